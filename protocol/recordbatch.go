@@ -1,0 +1,141 @@
+package protocol
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/batchfit/batchfit/internal/buffer"
+)
+
+// This file holds magic 2, the record batch of Kafka 0.11 and later (KIP-98).
+
+const (
+	batchCRCAt    = 17
+	batchCRCFrom  = 21
+	minRecordSize = 7
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func (r *Records) openBatch(data []byte, maxBytes int) error {
+	h := &r.header
+	if h.UnsafeReadFrom(data) != nil || logOverhead+int(h.Length) != len(data) {
+		return invalid("bytes follow the batch; a request holds one batch for a partition")
+	}
+	if sum := crc32.Checksum(data[batchCRCFrom:], castagnoli); sum != uint32(h.CRC) {
+		return corrupt(fmt.Sprintf("the batch's CRC is %08x, but its bytes give %08x", uint32(h.CRC), sum))
+	}
+	switch {
+	case h.Attributes&(controlBit|deleteHorizonBit) != 0:
+		return invalid("the batch has the control or delete-horizon flag, which only a broker may set")
+	case h.FirstOffset != 0:
+		return invalid(fmt.Sprintf("the batch's base offset is %d, not 0", h.FirstOffset))
+	case h.NumRecords <= 0 || h.LastOffsetDelta != h.NumRecords-1:
+		return invalid(fmt.Sprintf("the batch counts %d records, but its last offset delta is %d", h.NumRecords, h.LastOffsetDelta))
+	case h.ProducerID >= 0 && h.FirstSequence < 0:
+		return invalid(fmt.Sprintf("the batch has a producer id, but its sequence is %d", h.FirstSequence))
+	}
+
+	r.data = h.Records
+	if r.Codec != None {
+		if err := r.inflate(h.Records, maxBytes); err != nil {
+			return err
+		}
+	}
+	return r.indexRecords()
+}
+
+func (r *Records) indexRecords() error {
+	count := int(r.header.NumRecords)
+	if count > len(r.data)/minRecordSize {
+		return invalid(fmt.Sprintf("the batch counts %d records, too many for its %d bytes", count, len(r.data)))
+	}
+	r.index = make([]entry, count)
+	rest := kbin.Reader{Src: r.data}
+	for i := range r.index {
+		e := &r.index[i]
+		e.size = rest.Varint()
+		record := kbin.Reader{Src: rest.Span(int(e.size))}
+		if !rest.Ok() {
+			return invalid(fmt.Sprintf("the batch counts %d records, but ends in record %d", count, i))
+		}
+		e.attributes = record.Int8()
+		e.timestamp = r.header.FirstTimestamp + record.Varlong()
+		offsetDelta := record.Varint()
+		e.end = int32(len(r.data) - len(rest.Src))
+		e.start = e.end - int32(len(record.Src))
+		e.keyLen, e.valueLen = skipNullable(&record), skipNullable(&record)
+		if !skipHeaders(&record) || len(record.Src) > 0 {
+			return invalid(fmt.Sprintf("the fields of record %d do not add up to its length", i))
+		}
+		if int(offsetDelta) != i {
+			return invalid(fmt.Sprintf("record %d has the offset delta %d", i, offsetDelta))
+		}
+	}
+	if len(rest.Src) > 0 {
+		return invalid(fmt.Sprintf("the batch counts %d records, but %d bytes follow them", count, len(rest.Src)))
+	}
+	return nil
+}
+
+func skipNullable(r *kbin.Reader) (length int32) {
+	length = max(r.Varint(), -1)
+	r.Span(int(max(length, 0)))
+	return length
+}
+
+func skipHeaders(r *kbin.Reader) (ok bool) {
+	count := r.Varint()
+	for i := int32(0); i < count && r.Ok(); i++ {
+		r.Span(int(r.Varint())) // a header's key cannot be null
+		skipNullable(r)
+	}
+	return count >= 0 && r.Ok()
+}
+
+func (r *Records) appendBatch(dst []byte, from, to int) []byte {
+	h := r.header
+	h.Records = nil
+	h.NumRecords, h.LastOffsetDelta = int32(to-from), int32(to-from-1)
+	h.FirstSequence = r.SequenceAt(from)
+	h.FirstTimestamp = r.index[from].timestamp
+	if h.Attributes&logAppendTimeBit == 0 { // with the bit set, the maximum is every record's timestamp
+		h.MaxTimestamp = r.maxTimestamp(from, to)
+	}
+
+	start := len(dst)
+	dst = r.appendRecords(h.AppendTo(dst), r.Codec, r.dialect, from, to)
+	batch := dst[start:]
+	binary.BigEndian.PutUint32(batch[8:], uint32(len(batch)-logOverhead))
+	binary.BigEndian.PutUint32(batch[batchCRCAt:], crc32.Checksum(batch[batchCRCFrom:], castagnoli))
+	return dst
+}
+
+// appendRecords appends a run, in any format, as the records of a magic 2 batch.
+func (r *Records) appendRecords(dst []byte, codec Codec, d dialect, from, to int) []byte {
+	if codec != None {
+		plain := buffer.Get(r.PlainSize(from, to))
+		defer plain.Release()
+		plain.B = r.appendRecords(plain.B, None, d, from, to)
+		return compress(dst, plain.B, codec, d)
+	}
+	for i := from; i < to; i++ {
+		e := &r.index[i]
+		dst = kbin.AppendVarint(dst, int32(r.recordLength(from, i)))
+		dst = kbin.AppendInt8(dst, e.attributes)
+		dst = kbin.AppendVarlong(dst, e.timestamp-r.index[from].timestamp)
+		dst = kbin.AppendVarint(dst, int32(i-from))
+		if r.Magic == 2 {
+			dst = append(dst, r.data[e.start:e.end]...)
+			continue
+		}
+		key, value := r.keyAndValue(e)
+		dst = append(kbin.AppendVarint(dst, e.keyLen), key...)
+		dst = append(kbin.AppendVarint(dst, e.valueLen), value...)
+		dst = kbin.AppendVarint(dst, 0) // no headers
+	}
+	return dst
+}

@@ -1,0 +1,155 @@
+package protocol
+
+import (
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/buffer"
+)
+
+// NoTimestamp is the timestamp of a record that has none, as all magic 0 records do.
+const NoTimestamp = -1
+
+// Records is a verified and decompressed batch, from which any run of records can be written as a batch of its
+// own. It points into the bytes that it was opened from. Runs are half-open: from is in, to is not.
+type Records struct {
+	Batch
+
+	data     []byte         // the records, uncompressed
+	inflated *buffer.Buffer // holds data if the batch was compressed
+	index    []entry
+	dialect  dialect
+	header   kmsg.RecordBatch // of a message set, only Attributes is set: those of its wrapper
+}
+
+// entry locates a record in Records.data. It holds no pointers, so a large index costs the collector nothing.
+type entry struct {
+	timestamp int64
+	// start and end enclose, for magic 2, what follows the offset delta; for a message, all of it.
+	start, end int32
+	// keyLen and valueLen are -1 for null.
+	keyLen, valueLen int32
+	// size is the record's length as it was sent.
+	size       int32
+	attributes int8
+}
+
+// Record is what may be known of a record without looking at its contents.
+type Record struct {
+	// Bytes is its uncompressed size: the value of its length field.
+	Bytes     int
+	Timestamp int64
+	NullKey   bool
+}
+
+// OpenRecords checks a batch as a broker would (checksums, lengths, count, offsets, flags) and indexes its
+// records. It decompresses at most maxBytes. Errors are of type *BatchError.
+func OpenRecords(data []byte, maxBytes int) (*Records, error) {
+	batch, err := ParseBatch(data)
+	if err != nil {
+		return nil, err
+	}
+	r := &Records{Batch: batch}
+	maxBytes = min(maxBytes, math.MaxInt32-1) // entries hold 32-bit offsets
+	if batch.Magic == 2 {
+		err = r.openBatch(data, maxBytes)
+	} else {
+		err = r.openMessageSet(data, maxBytes)
+	}
+	if err != nil {
+		r.Close()
+		return nil, err
+	}
+	r.Count = len(r.index)
+	return r, nil
+}
+
+// Close frees the decompressed records. Only the fields of Batch may be used afterwards.
+func (r *Records) Close() {
+	r.inflated.Release()
+	r.inflated, r.data, r.index = nil, nil, nil
+}
+
+// At describes record i.
+func (r *Records) At(i int) Record {
+	e := &r.index[i]
+	return Record{Bytes: int(e.size), Timestamp: e.timestamp, NullKey: e.keyLen < 0}
+}
+
+// Largest returns the index and size of the largest record in a run.
+func (r *Records) Largest(from, to int) (index, bytes int) {
+	index = from
+	for i := from; i < to; i++ {
+		if size := int(r.index[i].size); size > bytes {
+			index, bytes = i, size
+		}
+	}
+	return index, bytes
+}
+
+// AppendBatch appends a run as a batch in the format and codec of the original.
+func (r *Records) AppendBatch(dst []byte, from, to int) []byte {
+	if r.Magic == 2 {
+		return r.appendBatch(dst, from, to)
+	}
+	return r.appendMessageSet(dst, from, to)
+}
+
+// PlainSize returns the size of a run as an uncompressed magic 2 batch, whatever the original's format.
+func (r *Records) PlainSize(from, to int) int {
+	size := BatchOverhead
+	for i := from; i < to; i++ {
+		size += r.plainRecordSize(from, i)
+	}
+	return size
+}
+
+// Reach returns the end of the longest run from a record whose PlainSize is within limit. The run is empty if
+// not even that record fits.
+func (r *Records) Reach(from, limit int) (to int) {
+	size := BatchOverhead
+	for to = from; to < len(r.index); to++ {
+		if size += r.plainRecordSize(from, to); size > limit {
+			break
+		}
+	}
+	return to
+}
+
+// SizeWith returns the size of a run as a magic 2 batch compressed with codec, framed as a broker frames it.
+func (r *Records) SizeWith(codec Codec, from, to int) int {
+	if codec == None {
+		return r.PlainSize(from, to)
+	}
+	packed := buffer.Get(r.PlainSize(from, to))
+	defer packed.Release()
+	packed.B = r.appendRecords(packed.B, codec, dialect{xerial: true}, from, to)
+	return BatchOverhead + len(packed.B)
+}
+
+func (r *Records) plainRecordSize(first, i int) int {
+	length := r.recordLength(first, i)
+	return kbin.VarintLen(int32(length)) + length
+}
+
+// recordLength returns the length field of record i in a magic 2 batch that starts with record first.
+func (r *Records) recordLength(first, i int) int {
+	e := &r.index[i]
+	length := 1 + kbin.VarlongLen(e.timestamp-r.index[first].timestamp) + kbin.VarintLen(int32(i-first))
+	if r.Magic == 2 {
+		return length + int(e.end-e.start)
+	}
+	const headerCount = 1
+	return length + kbin.VarintLen(e.keyLen) + int(max(e.keyLen, 0)) +
+		kbin.VarintLen(e.valueLen) + int(max(e.valueLen, 0)) + headerCount
+}
+
+func (r *Records) maxTimestamp(from, to int) int64 {
+	newest := r.index[from].timestamp
+	for i := from + 1; i < to; i++ {
+		newest = max(newest, r.index[i].timestamp)
+	}
+	return newest
+}
