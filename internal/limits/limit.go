@@ -1,0 +1,92 @@
+// Package limits knows what each topic accepts, and how that is known. It does no I/O and reads no clock.
+package limits
+
+import "math"
+
+// Source says where a limit came from. Its values are metric labels.
+type Source string
+
+// The sources of a limit.
+const (
+	SourceOperator Source = "operator" // --limit
+	SourceTopic    Source = "topic"    // max.message.bytes, set on the topic
+	SourceBroker   Source = "broker"   // message.max.bytes, inherited from the broker
+	SourceSegment  Source = "segment"  // segment.bytes, which is lower
+	SourceLearned  Source = "learned"  // what the broker has accepted and refused
+	SourceAssumed  Source = "assumed"  // Kafka's default, for want of anything better
+)
+
+// Kafka's default limit.
+const (
+	DefaultBefore25 = 1000012
+	Default         = 1048588
+)
+
+// Unbounded stands for a bound that is not known or not set.
+const Unbounded = math.MaxInt
+
+// Limit is what is known of a topic at one moment. The broker's real limit lies from Safe up to, but not
+// including, Refused; the two are adjacent when the topic's settings could be read.
+type Limit struct {
+	// Bytes and Source are the limit as it is reported.
+	Bytes  int
+	Source Source
+
+	// Safe is the largest size that the broker is known to take.
+	Safe int
+	// Refused is the smallest size that it is known to refuse.
+	Refused int
+	// Cap is the operator's limit.
+	Cap int
+	// Settings is nil if they could not be read. The pointer changes only when they do.
+	Settings *Settings
+
+	// suspect is the likeliest limit while the real one is unknown: Kafka's default, or what was learned before.
+	suspect int
+}
+
+// Exceeds reports whether a batch of this size is known to be too large.
+func (l Limit) Exceeds(size int) bool { return size >= l.Refused || size > l.Cap }
+
+// Admits reports whether a batch is known to fit, so that other requests may follow it without waiting.
+func (l Limit) Admits(size Size) bool {
+	if l.Settings == nil {
+		return size.Bytes <= min(l.Safe, l.Cap)
+	}
+	return size.Most <= l.Safe && size.Bytes <= l.Cap
+}
+
+// PieceSize returns the size to cut pieces to. Where the limit is not known closely, the pieces double as
+// probes: each size narrows the range, whether the broker takes it or not.
+func (l Limit) PieceSize() int { return min(l.probe(), l.Cap) }
+
+func (l Limit) probe() int {
+	if l.Refused == Unbounded {
+		return Unbounded
+	}
+	justOver := l.suspect + l.suspect/16
+	switch {
+	case l.settled():
+		return l.Safe
+	case l.Safe < l.suspect-l.suspect/8 && l.suspect < l.Refused:
+		return l.suspect
+	case l.Safe <= l.suspect && justOver < l.Refused:
+		return justOver
+	case l.Safe < l.Refused/4:
+		return l.Refused / 2
+	default:
+		return (l.Safe + l.Refused) / 2
+	}
+}
+
+// settled is true when the range is so narrow that another refusal would cost more than it could gain.
+func (l Limit) settled() bool { return l.Refused-l.Safe <= l.Safe/7+1 }
+
+// Below returns l as it stands for one batch, of which the broker refused this size though l allowed it.
+// That happens when the broker compresses worse than estimated, and says little about other batches.
+func (l Limit) Below(refused int) Limit {
+	if refused < l.Refused {
+		l.Refused, l.Safe = refused, min(l.Safe, refused/2)
+	}
+	return l
+}

@@ -1,0 +1,85 @@
+package limits
+
+import "github.com/batchfit/batchfit/protocol"
+
+// MaxDecompressedBytes bounds what one batch may decompress to.
+const MaxDecompressedBytes = 256 << 20
+
+// Size is a batch's size as the broker counts it: the larger of the size received and the size stored.
+// Where the broker compresses the batch itself, that can only be estimated.
+type Size struct {
+	// Bytes is the best estimate. The truth lies from Least to Most.
+	Bytes, Least, Most int
+}
+
+// Exact reports whether the size is certain.
+func (s Size) Exact() bool { return s.Least == s.Most }
+
+func exactly(bytes int) Size { return Size{bytes, bytes, bytes} }
+
+// Measure describes the records of one partition in a request. It opens them only if the broker will store
+// something other than what was sent. Bytes that are no batch count as they are: the broker will name the fault.
+func (l Limit) Measure(data []byte) (protocol.Batch, Size) {
+	batch, err := protocol.ParseBatch(data)
+	if err != nil || l.storedAsSent(batch) {
+		return batch, exactly(len(data))
+	}
+	records, err := protocol.OpenRecords(data, MaxDecompressedBytes)
+	if err != nil {
+		return batch, exactly(len(data))
+	}
+	defer records.Close()
+
+	size := l.MeasureRun(records, 0, records.Count, len(data))
+	if l.Settings != nil && l.Settings.OldFormat && isBareMessages(batch) && l.Settings.StoredCodec(batch.Codec) == protocol.None {
+		// Each message is checked by itself. Only segment.bytes applies to the set, and Kafka 3 may report an
+		// old format that it does not use, so this is not certain.
+		largest := largestMessage(records, 0, records.Count)
+		size = Size{Bytes: largest, Least: largest, Most: max(size.Most, len(data))}
+	}
+	return records.Batch, size
+}
+
+// MeasureRun returns the size of a run of records that takes sent bytes as a batch in its original format.
+func (l Limit) MeasureRun(records *protocol.Records, from, to, sent int) Size {
+	if l.storedAsSent(records.Batch) {
+		return exactly(sent)
+	}
+	received := sent
+	if isBareMessages(records.Batch) {
+		received = largestMessage(records, from, to)
+	}
+	plain := records.PlainSize(from, to)
+	worst := WorstCase(plain)
+
+	switch codec := l.Settings.StoredCodec(records.Codec); {
+	case codec == protocol.None:
+		return exactly(max(received, plain))
+	case codec == records.Codec:
+		// A converted wrapper mostly shrinks, as records have less overhead than messages.
+		return Size{Bytes: received, Least: received, Most: max(received, min(worst, 2*received))}
+	case worst <= min(l.Safe, l.Cap):
+		return Size{Bytes: received, Least: received, Most: max(received, worst)} // fits anyhow: spare the estimate
+	default:
+		estimate := records.SizeWith(codec, from, to)
+		estimate = min(estimate+estimate/32, worst)
+		return Size{Bytes: max(received, estimate), Least: received, Most: max(received, worst)}
+	}
+}
+
+// WorstCase bounds the size of plain bytes once any of Kafka's codecs has failed to compress them.
+func WorstCase(plain int) int { return plain + plain/64 + 64 }
+
+func (l Limit) storedAsSent(batch protocol.Batch) bool {
+	return batch.Magic == 2 && l.Settings.StoredCodec(batch.Codec) == batch.Codec
+}
+
+// isBareMessages is true of a message set without a wrapper, in which the broker receives each message as a
+// batch of its own.
+func isBareMessages(batch protocol.Batch) bool { return batch.Magic < 2 && batch.Codec == protocol.None }
+
+func largestMessage(records *protocol.Records, from, to int) int {
+	const offsetAndLength = 12
+	_, bytes := records.Largest(from, to)
+	return bytes + offsetAndLength
+}

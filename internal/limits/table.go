@@ -1,0 +1,87 @@
+package limits
+
+import (
+	"encoding/base64"
+	"strings"
+	"sync"
+)
+
+const (
+	// maxTopics bounds the table. A topic that is dropped only has its settings read again.
+	maxTopics = 100_000
+	// maxNameLength is Kafka's own bound. Longer names are cut, so that they cannot fill the table's memory.
+	maxNameLength = 249
+)
+
+// Table holds every topic that clients have produced to. It is safe for concurrent use.
+type Table struct {
+	cap int
+
+	mu     sync.RWMutex // guards the maps
+	topics map[string]*Topic
+	names  map[[16]byte]string
+}
+
+// NewTable returns an empty table. An operatorLimit of 0 means that the operator set none.
+func NewTable(operatorLimit int) *Table {
+	if operatorLimit == 0 {
+		operatorLimit = Unbounded
+	}
+	return &Table{cap: operatorLimit, topics: map[string]*Topic{}, names: map[[16]byte]string{}}
+}
+
+// Topic returns the entry for a name. It keeps a copy of the name, never the caller's.
+func (t *Table) Topic(name string) *Topic {
+	name = name[:min(len(name), maxNameLength+1)]
+	t.mu.RLock()
+	topic := t.topics[name]
+	t.mu.RUnlock()
+	if topic != nil {
+		return topic
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if topic = t.topics[name]; topic == nil {
+		makeRoom(t.topics)
+		topic = newTopic(strings.Clone(name), t.cap)
+		t.topics[topic.Name] = topic
+	}
+	return topic
+}
+
+// TopicByID returns the entry for a topic id. If the id's name is unknown, the entry is a stand-in that learns
+// from the broker's answers like any other.
+func (t *Table) TopicByID(id [16]byte) (topic *Topic, named bool) {
+	t.mu.RLock()
+	name, named := t.names[id]
+	t.mu.RUnlock()
+	if !named {
+		name = "id:" + base64.RawURLEncoding.EncodeToString(id[:])
+	}
+	return t.Topic(name), named
+}
+
+// Name notes the name behind a topic id. An id never changes its name.
+func (t *Table) Name(id [16]byte, name string) {
+	t.mu.RLock()
+	_, known := t.names[id]
+	t.mu.RUnlock()
+	if known || id == [16]byte{} {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	makeRoom(t.names)
+	t.names[id] = name
+}
+
+// makeRoom drops a random entry from a full map.
+func makeRoom[K comparable, V *Topic | string](m map[K]V) {
+	for key := range m {
+		if len(m) < maxTopics {
+			return
+		}
+		delete(m, key)
+	}
+}
