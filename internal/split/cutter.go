@@ -1,0 +1,122 @@
+// Package split cuts an oversized batch into pieces and decides, answer by answer, what to send next and what
+// to tell the client. It has no sockets and no clock.
+package split
+
+import (
+	"sort"
+
+	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+const (
+	// A compressed piece aims a little under the limit, so that one compression is usually enough, and is cut
+	// again if it comes out over the limit or under goodFill.
+	aimFill  = 0.95
+	goodFill = 0.85
+
+	// guidedTries is how many cuts follow the compression ratio before plain bisection takes over.
+	guidedTries = 4
+)
+
+// piece is a run of a batch's records, encoded as a batch.
+type piece struct {
+	from, to int
+	data     []byte
+	size     limits.Size
+}
+
+// cutter makes pieces, one at a time: a piece's data lasts until the cutter's next call.
+// Its cuts depend only on the batch and the limits that it is given.
+type cutter struct {
+	records *protocol.Records
+	out     *buffer.Buffer
+	// ratio is the size that the broker counts for each plain byte, as last seen.
+	ratio float64
+}
+
+func newCutter(records *protocol.Records, whole limits.Size) *cutter {
+	return &cutter{records: records, ratio: float64(whole.Bytes) / float64(records.PlainSize(0, records.Count))}
+}
+
+func (c *cutter) close() {
+	c.records.Close()
+	c.out.Release()
+}
+
+func (c *cutter) build(limit limits.Limit, from, to int) piece {
+	if c.out == nil {
+		c.out = buffer.Get(int(c.ratio * float64(c.records.PlainSize(from, to))))
+	}
+	c.out.B = c.records.AppendBatch(c.out.B[:0], from, to)
+	return piece{from, to, c.out.B, limit.MeasureRun(c.records, from, to, len(c.out.B))}
+}
+
+// cut returns a well-filled piece of at most target bytes that starts at a record, or that record alone if even
+// it is larger.
+func (c *cutter) cut(limit limits.Limit, from, target int) piece {
+	// A piece that ends at fits is within the target. One that ends at over is not, or does not exist.
+	fits, over := from, c.records.Count+1
+	to := c.guess(from, target)
+	if c.countsPlain(limit) {
+		to = c.records.Reach(from, target)
+		over = to + 1
+	}
+	for try := 1; ; try++ {
+		p := c.build(limit, from, max(min(to, over-1), fits+1))
+		c.ratio = float64(p.size.Bytes) / float64(c.records.PlainSize(from, p.to))
+		if p.size.Bytes <= target {
+			fits = p.to
+		} else {
+			over = p.to
+		}
+		switch {
+		case p.to == fits && (fits+1 >= over || float64(p.size.Bytes) >= goodFill*float64(target)):
+			return p
+		case over == from+1:
+			return p
+		case over == fits+1:
+			return c.build(limit, from, fits)
+		case try < guidedTries:
+			to = c.guess(from, target)
+		default:
+			// Not beyond twice what fits: a try costs as much as it covers.
+			to = (fits + over) / 2
+			if fits > from {
+				to = min(to, 2*fits-from)
+			}
+		}
+	}
+}
+
+// countsPlain is true if the broker holds the uncompressed size against the limit, as received or as stored.
+func (c *cutter) countsPlain(limit limits.Limit) bool {
+	return limit.Settings.StoredCodec(c.records.Codec) == protocol.None ||
+		c.records.Codec == protocol.None && c.records.Magic == 2
+}
+
+func (c *cutter) guess(from, target int) int {
+	return c.records.Reach(from, int(min(aimFill*float64(target)/c.ratio, limits.MaxDecompressedBytes*2)))
+}
+
+// largestAlone finds the record that makes the largest batch by itself, if that is over floor. Otherwise the
+// size is 0.
+func (c *cutter) largestAlone(limit limits.Limit, floor int) (index, size int) {
+	for i := range c.records.Count {
+		// A record's own length leaves out its batch's header and, at most, a wrapper's.
+		if limits.WorstCase(c.records.At(i).Bytes+2*protocol.BatchOverhead) <= max(floor, size) {
+			continue
+		}
+		if alone := c.build(limit, i, i+1).size.Bytes; alone > max(floor, size) {
+			index, size = i, alone
+		}
+	}
+	return index, size
+}
+
+// firstOfAtLeast returns the shortest first piece that is as large as size, which record index reaches alone.
+func (c *cutter) firstOfAtLeast(limit limits.Limit, size, index int) piece {
+	last := sort.Search(index, func(last int) bool { return c.build(limit, 0, last+1).size.Bytes >= size })
+	return c.build(limit, 0, last+1)
+}
