@@ -1,0 +1,181 @@
+// Package eventlog writes a line for each oversized batch and each failed connection, until they become a
+// storm: repeats are counted, and reported in a summary.
+package eventlog
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/batchfit/batchfit/internal/observe"
+)
+
+const (
+	// Interval is the time between summaries.
+	Interval = 10 * time.Second
+	// maxSubjects is how many subjects get lines of their own in an interval.
+	maxSubjects = 20
+)
+
+// subject is what makes two events repeats of each other.
+type subject struct {
+	clientID, topic string
+	outcome         observe.Outcome
+	failed          bool
+	fault           observe.Fault
+	cause           string
+}
+
+// repeats sums the events of a subject that got no line.
+type repeats struct {
+	events, records, bytes, largest int
+}
+
+// Log is safe for concurrent use.
+type Log struct {
+	out zerolog.Logger
+
+	mu       sync.Mutex // guards the rest
+	subjects map[subject]*repeats
+	others   repeats
+}
+
+// New returns a Log that writes to out. Summaries are written only while Run runs.
+func New(out zerolog.Logger) *Log { return &Log{out: out, subjects: map[subject]*repeats{}} }
+
+// Run writes a summary at every Interval, and a last one when ctx ends.
+func (l *Log) Run(ctx context.Context) {
+	ticker := time.NewTicker(Interval)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+		l.summarize()
+	}
+}
+
+// Batch reports a batch, unless it fits.
+func (l *Log) Batch(b *observe.Batch) {
+	if b.Outcome == observe.Fit {
+		return
+	}
+	s := subject{clientID: observe.Text(b.ClientID), topic: observe.Text(b.Topic), outcome: b.Outcome, failed: b.Error != 0 || b.Unanswered}
+	if !l.isNews(s, b.Records, b.Bytes) {
+		return
+	}
+	// Users' text goes in fields only: a console writer quotes those, and prints the message as it is.
+	line := l.out.WithLevel(s.level()).
+		Str("client_id", s.clientID).Str("client", b.Client).
+		Str("topic", s.topic).Int32("partition", b.Partition).
+		Int("batch_bytes", b.Bytes).Int("records", b.Records).Stringer("codec", b.Codec).
+		Int("largest_record_bytes", b.LargestRecord).Int("largest_record_index", b.LargestIndex).
+		Int("limit_bytes", b.Limit).Str("limit_source", string(b.LimitSource)).
+		Str("outcome", string(b.Outcome))
+	if b.Outcome == observe.Split || b.Pieces > 0 {
+		line.Int("pieces", b.Pieces)
+	}
+	if b.Cause != "" {
+		line.Str("cause", b.Cause)
+	}
+	switch {
+	case b.Unanswered:
+		line.Str("answer", "none: the connection ended")
+	case b.Error != 0:
+		line.Str("answer", observe.ErrorName(b.Error))
+	}
+	line.Msg(s.headline())
+}
+
+// Fault reports trouble with a connection. Peer is the client's address, if there is a client.
+func (l *Log) Fault(fault observe.Fault, peer, clientID string, err error) {
+	s := subject{fault: fault, cause: withoutNumbers(err.Error()), failed: true}
+	if l.isNews(s, 0, 0) {
+		l.out.Warn().Str("fault", string(fault)).Str("client", peer).Str("client_id", observe.Text(clientID)).
+			Err(err).Msg("connection failed")
+	}
+}
+
+// withoutNumbers drops the ports and sizes in which repeats of one cause differ.
+func withoutNumbers(cause string) string {
+	kept := make([]byte, 0, len(cause))
+	for _, c := range []byte(cause) {
+		if c < '0' || c > '9' {
+			kept = append(kept, c)
+		}
+	}
+	return string(kept)
+}
+
+func (s subject) level() zerolog.Level {
+	if s.outcome == observe.Split && !s.failed {
+		return zerolog.InfoLevel
+	}
+	return zerolog.WarnLevel
+}
+
+func (s subject) headline() string {
+	switch {
+	case s.outcome == observe.Split && s.failed:
+		return "oversized batch split, but not delivered in full"
+	case s.outcome == observe.Split:
+		return "oversized batch split"
+	case s.outcome == observe.Flagged:
+		return "oversized batch forwarded unchanged"
+	case s.outcome == observe.Rejected:
+		return "oversized batch rejected"
+	default:
+		return "oversized batch cannot be split"
+	}
+}
+
+// isNews reports whether an event gets a line of its own, and counts it if not.
+func (l *Log) isNews(s subject, records, bytes int) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r, known := l.subjects[s]
+	if !known {
+		if len(l.subjects) < maxSubjects {
+			l.subjects[s] = new(repeats)
+			return true
+		}
+		r = &l.others
+	}
+	r.events++
+	r.records += records
+	r.bytes += bytes
+	r.largest = max(r.largest, bytes)
+	return false
+}
+
+// summarize reports the repeats. A subject that had none is forgotten, so that its next event is news.
+func (l *Log) summarize() {
+	l.mu.Lock()
+	subjects, others := l.subjects, l.others
+	l.subjects, l.others = map[subject]*repeats{}, repeats{}
+	for s, r := range subjects {
+		// Half the places stay free, so that lasting storms cannot hide a new subject for good.
+		if r.events > 0 && len(l.subjects) < maxSubjects/2 {
+			l.subjects[s] = new(repeats)
+		}
+	}
+	l.mu.Unlock()
+
+	for s, r := range subjects {
+		switch {
+		case r.events == 0:
+		case s.fault != "":
+			l.out.Warn().Str("fault", string(s.fault)).Int("connections", r.events).Msg("summary: more connections failed")
+		default:
+			l.out.WithLevel(s.level()).Str("client_id", s.clientID).Str("topic", s.topic).Str("outcome", string(s.outcome)).
+				Int("batches", r.events).Int("records", r.records).Int("bytes", r.bytes).Int("largest_batch_bytes", r.largest).
+				Msg("summary: " + s.headline())
+		}
+	}
+	if others.events > 0 {
+		l.out.Warn().Int("events", others.events).Msg("summary: events of further clients and topics; the metrics count them")
+	}
+}

@@ -1,0 +1,88 @@
+// Package observe describes each batch once. Metrics and logs both read that description, so they agree.
+package observe
+
+import (
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// Outcome is what became of a batch. Its values are metric labels.
+type Outcome string
+
+// The outcomes.
+const (
+	Fit          Outcome = "fit"          // within the limit, and forwarded as it was
+	Split        Outcome = "split"        // too large, and sent in pieces
+	Flagged      Outcome = "flagged"      // too large, and forwarded as it was
+	Rejected     Outcome = "rejected"     // too large, and refused without being sent
+	Unsplittable Outcome = "unsplittable" // too large, and cutting could not help
+)
+
+// Batch is one partition's batch in one Produce request. It holds nothing of the records' contents.
+type Batch struct {
+	Time      time.Time
+	ClientID  string
+	Client    string // the client's address
+	Topic     string
+	Partition int32
+	Acks      int16
+	Magic     int8
+	Codec     protocol.Codec
+
+	// Bytes is the size as the broker counts it.
+	Bytes   int
+	Records int
+	// LargestRecord is the uncompressed size of the record at LargestIndex. It is 0 for a batch that fits,
+	// which is not opened to find out.
+	LargestRecord, LargestIndex int
+
+	Limit       int
+	LimitSource limits.Source
+
+	Outcome Outcome
+	// Cause says why a batch is Unsplittable.
+	Cause string
+	// Pieces counts the stored pieces of a split batch. Interleaved is true if other records came between them.
+	Pieces      int
+	Interleaved bool
+	// Error is the code that the client was given, or would have been given with acks above 0.
+	Error int16
+	// Unanswered is true if the connection ended before the batch's fate was known.
+	Unanswered bool
+	// BrokerErrors are the broker's own errors for the batch and its pieces, those that were mended included.
+	BrokerErrors []int16
+}
+
+// Fault is a kind of trouble that ends a connection. Its values are metric labels.
+type Fault string
+
+// The faults.
+const (
+	BadRequest        Fault = "bad_request"
+	BadResponse       Fault = "bad_response"
+	BrokerUnreachable Fault = "broker_unreachable"
+	BrokerClosed      Fault = "broker_closed"
+	AcceptFailed      Fault = "accept_failed"
+	Internal          Fault = "internal"
+)
+
+// ErrorName returns Kafka's name for an error code other than 0.
+func ErrorName(code int16) string { return kerr.TypedErrorForCode(code).Message }
+
+// Text makes a user's text, such as a client id, valid UTF-8 of bounded length.
+func Text(s string) string {
+	const maxBytes = 255
+	if len(s) > maxBytes {
+		s = s[:maxBytes]
+	}
+	if utf8.ValidString(s) {
+		return s
+	}
+	return strings.ToValidUTF8(s, "\uFFFD")
+}

@@ -1,0 +1,123 @@
+// Package metrics turns what the proxy sees into Prometheus series. The series' names and labels are the
+// interface for users; the proxy is the only caller of the methods.
+package metrics
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/batchfit/batchfit/internal/observe"
+)
+
+// Metrics is safe for concurrent use.
+type Metrics struct {
+	batches      *prometheus.CounterVec
+	records      *prometheus.CounterVec
+	pieces       *prometheus.CounterVec
+	interleaved  *prometheus.CounterVec
+	failed       *prometheus.CounterVec
+	brokerErrors *prometheus.CounterVec
+	size         *prometheus.HistogramVec
+	fill         *prometheus.HistogramVec
+	limit        *prometheus.GaugeVec
+
+	latency     prometheus.Histogram
+	connections prometheus.Gauge
+	accepted    prometheus.Counter
+	faults      *prometheus.CounterVec
+
+	maxLabels int
+	mu        sync.Mutex // guards the rest, and the series in the maps
+	topics    map[string]*topicSeries
+	clients   map[clientKey]*clientSeries
+	sweptAt   time.Time
+}
+
+// New registers the series. At most maxLabels topics, and as many pairs of topic and client id, get series of
+// their own; the rest are counted under the label "(other)".
+func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	m := &Metrics{
+		batches:      counter("batchfit_batches_total", "Batches that clients sent, by what became of them.", "topic", "client_id", "outcome"),
+		records:      counter("batchfit_records_total", "Records that clients sent, resends included.", "topic"),
+		pieces:       counter("batchfit_pieces_total", "Pieces of split batches that the broker stored.", "topic"),
+		interleaved:  counter("batchfit_interleaved_batches_total", "Split batches with other records between their pieces, whose clients were told inexact offsets.", "topic"),
+		failed:       counter("batchfit_failed_batches_total", "Batches that ended in an error, by the error that the client was given.", "topic", "error"),
+		brokerErrors: counter("batchfit_broker_errors_total", "Errors that brokers gave for batches and pieces, those that were mended included.", "topic", "error"),
+		faults:       counter("batchfit_connection_faults_total", "Connections that ended in a fault.", "fault"),
+		size: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "batchfit_batch_size_bytes",
+			Help:    "Size of the batches that clients sent, as the broker counts it.",
+			Buckets: []float64{1 << 8, 1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 19, 1 << 20, 1 << 21, 1 << 22, 1 << 24, 1 << 26},
+		}, []string{"topic"}),
+		fill: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "batchfit_batch_limit_ratio",
+			Help:    "Size of the batches that clients sent, as a share of their topic's limit.",
+			Buckets: []float64{0.1, 0.5, 0.8, 0.9, 1, 2, 5},
+		}, []string{"topic"}),
+		limit: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "batchfit_topic_limit_bytes",
+			Help: "The limit that applied to the topic's latest batch, and where it came from.",
+		}, []string{"topic", "source"}),
+		latency: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name:    "batchfit_produce_duration_seconds",
+			Help:    "Time from reading a Produce request to having its answer. Requests with acks=0 are left out.",
+			Buckets: []float64{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30},
+		}),
+		connections: prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_connections", Help: "Open client connections."}),
+		accepted:    prometheus.NewCounter(prometheus.CounterOpts{Name: "batchfit_connections_accepted_total", Help: "Client connections accepted."}),
+
+		maxLabels: maxLabels,
+		topics:    map[string]*topicSeries{},
+		clients:   map[clientKey]*clientSeries{},
+	}
+	var err error
+	for _, c := range []prometheus.Collector{
+		m.batches, m.records, m.pieces, m.interleaved, m.failed, m.brokerErrors, m.size, m.fill, m.limit,
+		m.latency, m.connections, m.accepted, m.faults,
+	} {
+		err = errors.Join(err, registry.Register(c))
+	}
+	return m, err
+}
+
+// Batch counts a batch.
+func (m *Metrics) Batch(b *observe.Batch) {
+	topic, batches := m.seriesFor(b)
+	batches.Inc()
+	topic.records.Add(float64(b.Records))
+	topic.size.Observe(float64(b.Bytes))
+	topic.fill.Observe(float64(b.Bytes) / float64(max(b.Limit, 1)))
+	if b.Pieces > 0 {
+		m.pieces.WithLabelValues(topic.label).Add(float64(b.Pieces))
+	}
+	if b.Interleaved {
+		m.interleaved.WithLabelValues(topic.label).Inc()
+	}
+	if b.Error != 0 {
+		m.failed.WithLabelValues(topic.label, observe.ErrorName(b.Error)).Inc()
+	}
+	for _, code := range b.BrokerErrors {
+		m.brokerErrors.WithLabelValues(topic.label, observe.ErrorName(code)).Inc()
+	}
+}
+
+// Produced notes how long a Produce request took.
+func (m *Metrics) Produced(took time.Duration) { m.latency.Observe(took.Seconds()) }
+
+// Connected counts a new client connection.
+func (m *Metrics) Connected() {
+	m.accepted.Inc()
+	m.connections.Inc()
+}
+
+// Disconnected notes the end of a client connection.
+func (m *Metrics) Disconnected() { m.connections.Dec() }
+
+// Fault counts a failed connection.
+func (m *Metrics) Fault(fault observe.Fault) { m.faults.WithLabelValues(string(fault)).Inc() }
