@@ -1,0 +1,133 @@
+// Package config holds the proxy's settings as one validated value. The struct tags define the flags of
+// "batchfit serve" and their BATCHFIT_ variables.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/alecthomas/kong"
+)
+
+// Mode says what to do with a batch that is too large.
+type Mode string
+
+// The modes.
+const (
+	// Split sends it in pieces that fit.
+	Split Mode = "split"
+	// Flag reports it and forwards it unchanged.
+	Flag Mode = "flag"
+	// Reject answers MESSAGE_TOO_LARGE without sending it.
+	Reject Mode = "reject"
+)
+
+// smallestLimit is the size of a batch that holds one empty record.
+const smallestLimit = 68
+
+// Config is the proxy's settings. Start from Default: the zero value is not valid.
+type Config struct {
+	Brokers       []string `placeholder:"HOST:PORT" help:"Brokers to bootstrap from. Required; one that answers is enough."`
+	Listen        string   `placeholder:"HOST:PORT" default:"127.0.0.1:19092" help:"Bootstrap address for clients (default ${default}). Port 0 picks a free range."`
+	Admin         string   `placeholder:"HOST:PORT" default:"127.0.0.1:19090" help:"Address of /metrics, /healthz and /readyz (default ${default})."`
+	Mode          Mode     `placeholder:"split|flag|reject" default:"split" help:"What to do with an oversized batch (default ${default})."`
+	Limit         Size     `placeholder:"SIZE" help:"Hold batches to this size, even where a topic takes more. By default each topic's own limit is found."`
+	BrokerPorts   int      `placeholder:"N" default:"97" help:"How many ports above --listen are opened for brokers (default ${default}). A prime keeps node ids apart best."`
+	AdvertiseHost string   `placeholder:"HOST" help:"Host that clients are told to dial. By default, the one they reached the proxy at."`
+	MaxLabels     int      `placeholder:"N" default:"500" help:"Most topics, and most pairs of topic and client id, with metric series of their own (default ${default})."`
+}
+
+// Default returns the settings that the flags default to. Only Brokers is missing.
+func Default() Config {
+	var c struct{ Config }
+	if err := kong.ApplyDefaults(&c); err != nil {
+		panic(err) // the struct tags are wrong
+	}
+	return c.Config
+}
+
+// Check returns an error that names each setting that is wrong, by its flag.
+func (c *Config) Check() error {
+	var problems []error
+	wrong := func(flag, problem string) { problems = append(problems, fmt.Errorf("--%s: %s", flag, problem)) }
+
+	listenHost, listenPort, err := splitAddress(c.Listen)
+	if err != nil {
+		wrong("listen", err.Error())
+	}
+	lastPort := listenPort + c.BrokerPorts
+	isOwn := func(host string, port int) bool {
+		return listenPort != 0 && port >= listenPort && port <= lastPort && sameHost(host, listenHost)
+	}
+	ownPorts := fmt.Sprintf("the proxy's own ports, %d to %d; change --listen or --broker-ports", listenPort, lastPort)
+
+	if len(c.Seeds()) == 0 {
+		wrong("brokers", "give at least one broker as HOST:PORT, or set BATCHFIT_BROKERS")
+	}
+	for _, seed := range c.Seeds() {
+		switch host, port, err := splitAddress(seed); {
+		case err != nil:
+			wrong("brokers", err.Error())
+		case host == "" || port == 0:
+			wrong("brokers", fmt.Sprintf("%q needs both a host and a port", seed))
+		case isOwn(host, port):
+			wrong("brokers", fmt.Sprintf("%s is one of %s", seed, ownPorts))
+		}
+	}
+	switch host, port, err := splitAddress(c.Admin); {
+	case err != nil:
+		wrong("admin", err.Error())
+	case isOwn(host, port):
+		wrong("admin", fmt.Sprintf("%s is one of %s", c.Admin, ownPorts))
+	}
+	if c.Mode != Split && c.Mode != Flag && c.Mode != Reject {
+		wrong("mode", fmt.Sprintf("%q is not split, flag or reject", c.Mode))
+	}
+	if c.Limit != 0 && c.Limit < smallestLimit {
+		wrong("limit", fmt.Sprintf("no batch is as small as %d bytes; is a unit missing, as in %dMiB?", c.Limit, c.Limit))
+	}
+	switch {
+	case c.BrokerPorts < 1:
+		wrong("broker-ports", "must be at least 1")
+	case c.BrokerPorts > math.MaxUint16-listenPort:
+		wrong("broker-ports", fmt.Sprintf("%d ports above %d do not fit below 65536; lower it, or --listen", c.BrokerPorts, listenPort))
+	}
+	if addr, err := netip.ParseAddr(c.AdvertiseHost); err == nil && addr.IsUnspecified() || err != nil && strings.ContainsAny(c.AdvertiseHost, ":/ []") {
+		wrong("advertise-host", fmt.Sprintf("%q is not a name or address that clients can dial; give no port or brackets", c.AdvertiseHost))
+	}
+	if c.MaxLabels < 1 {
+		wrong("max-labels", "must be at least 1")
+	}
+	return errors.Join(problems...)
+}
+
+// Seeds returns Brokers without the spaces and empty entries that typed lists have.
+func (c *Config) Seeds() []string {
+	return strings.Fields(strings.ReplaceAll(strings.Join(c.Brokers, " "), ",", " "))
+}
+
+func splitAddress(address string) (host string, port int, err error) {
+	if scheme, rest, found := strings.Cut(address, "://"); found {
+		return "", 0, fmt.Errorf("%q starts with %s://; write only %s", address, scheme, rest)
+	}
+	host, portText, err := net.SplitHostPort(address)
+	if err != nil {
+		return "", 0, fmt.Errorf("%q is not HOST:PORT", address)
+	}
+	number, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil {
+		return "", 0, fmt.Errorf("the port of %q is not a number up to 65535", address)
+	}
+	return host, int(number), nil
+}
+
+// sameHost reports whether a listener on listenHost is sure to be the one that host reaches.
+func sameHost(host, listenHost string) bool {
+	isLocal := func(h string) bool { return h == "localhost" || h == "127.0.0.1" || h == "" || h == "0.0.0.0" || h == "::" }
+	return host == listenHost || isLocal(host) && isLocal(listenHost)
+}
