@@ -128,6 +128,8 @@ func splitAddress(address string) (host string, port int, err error) {
 
 // sameHost reports whether a listener on listenHost is sure to be the one that host reaches.
 func sameHost(host, listenHost string) bool {
-	isLocal := func(h string) bool { return h == "localhost" || h == "127.0.0.1" || h == "" || h == "0.0.0.0" || h == "::" }
+	isLocal := func(h string) bool {
+		return h == "localhost" || h == "127.0.0.1" || h == "" || h == "0.0.0.0" || h == "::"
+	}
 	return host == listenHost || isLocal(host) && isLocal(listenHost)
 }

@@ -76,7 +76,9 @@ func (l Limit) storedAsSent(batch protocol.Batch) bool {
 
 // isBareMessages is true of a message set without a wrapper, in which the broker receives each message as a
 // batch of its own.
-func isBareMessages(batch protocol.Batch) bool { return batch.Magic < 2 && batch.Codec == protocol.None }
+func isBareMessages(batch protocol.Batch) bool {
+	return batch.Magic < 2 && batch.Codec == protocol.None
+}
 
 func largestMessage(records *protocol.Records, from, to int) int {
 	const offsetAndLength = 12

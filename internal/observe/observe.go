@@ -68,6 +68,8 @@ const (
 	BadResponse       Fault = "bad_response"
 	BrokerUnreachable Fault = "broker_unreachable"
 	BrokerClosed      Fault = "broker_closed"
+	BrokerStalled     Fault = "broker_stalled"
+	ClientStalled     Fault = "client_stalled"
 	AcceptFailed      Fault = "accept_failed"
 	Internal          Fault = "internal"
 )

@@ -1,0 +1,86 @@
+// Command batchfit is a Kafka proxy that measures each record batch, and splits, flags or rejects those that the
+// broker would refuse for their size.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+const description = `A Kafka proxy that splits, flags or rejects record batches that are too large for their topic.
+
+Examples:
+
+  batchfit demo                            see the problem and the cure, with no cluster
+  batchfit serve --brokers kafka:9092      then point the producer at 127.0.0.1:19092`
+
+type commands struct {
+	Serve   serveCommand   `cmd:"" help:"Run the proxy."`
+	Demo    demoCommand    `cmd:"" help:"Send oversized batches to an embedded cluster, directly and through the proxy."`
+	Version versionCommand `cmd:"" help:"Print the version."`
+}
+
+// usageError is a mistake in the flags, as opposed to a failure while running.
+type usageError struct{ error }
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+func run(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	dropEmptyVariables()
+	switch {
+	case len(args) == 0:
+		args = []string{"--help"}
+	case args[0] == "help":
+		args = append(args[1:], "--help")
+	case args[0] == "--version":
+		args = []string{"version"}
+	}
+	parser := kong.Must(new(commands), kong.Name("batchfit"), kong.Description(description),
+		kong.DefaultEnvars("BATCHFIT"), kong.BindFor(ctx))
+	command, err := parser.Parse(args)
+	if err != nil {
+		err = usageError{err}
+	} else {
+		err = command.Run()
+	}
+	return report(err)
+}
+
+// dropEmptyVariables makes an empty BATCHFIT_ variable mean the default, as templates leave them so.
+func dropEmptyVariables() {
+	for _, variable := range os.Environ() {
+		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "BATCHFIT_") && strings.TrimSpace(value) == "" {
+			_ = os.Unsetenv(name)
+		}
+	}
+}
+
+func report(err error) (exitCode int) {
+	if err == nil {
+		return 0
+	}
+	for line := range strings.Lines(err.Error()) {
+		fmt.Fprintln(os.Stderr, "batchfit:", strings.TrimSpace(line))
+	}
+	if _, ok := errors.AsType[usageError](err); ok {
+		fmt.Fprintln(os.Stderr, `Run "batchfit --help" for the commands, or "batchfit COMMAND --help" for a command's flags.`)
+		return exitUsage
+	}
+	return exitFailure
+}

@@ -1,0 +1,110 @@
+// Package demo shows the problem and its cure on an embedded cluster.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"sync/atomic"
+	"text/tabwriter"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/proxy"
+)
+
+const (
+	limit = limits.DefaultBefore25
+
+	directTopic, proxiedTopic, ownTopic = "direct", "proxied", "demo"
+)
+
+// Options says how to run the demo.
+type Options struct {
+	// Config is the proxy's settings, apart from its brokers.
+	Config config.Config
+	// Keep leaves the cluster and the proxy up until the context ends. Only then is Log written to.
+	Keep bool
+	Out  io.Writer
+	Log  zerolog.Logger
+}
+
+// Run runs the demo. It fails if a record sent through the proxy is not read back.
+func Run(ctx context.Context, options Options) (err error) {
+	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.AllowAutoTopicCreation(), kfake.DefaultNumPartitions(1),
+		kfake.BrokerConfigs(map[string]string{"message.max.bytes": strconv.Itoa(limit)}),
+		kfake.SeedTopics(1, directTopic, proxiedTopic, ownTopic))
+	if err != nil {
+		return fmt.Errorf("starting the embedded cluster: %w", err)
+	}
+	defer cluster.Close()
+	broker := cluster.ListenAddrs()[0]
+
+	var logging atomic.Bool
+	log := options.Log.Hook(zerolog.HookFunc(func(e *zerolog.Event, _ zerolog.Level, _ string) {
+		if !logging.Load() {
+			e.Discard()
+		}
+	}))
+	options.Config.Brokers = []string{broker}
+	p, err := proxy.Listen(options.Config, proxy.Options{Log: log})
+	if err != nil {
+		return err
+	}
+	serving, stop := context.WithCancel(ctx)
+	served := make(chan error)
+	go func() { served <- p.Serve(serving) }()
+	defer func() {
+		stop()
+		err = errors.Join(err, <-served)
+	}()
+
+	if err := compare(ctx, options.Out, broker, p.Addr()); err != nil || !options.Keep {
+		return err
+	}
+	fmt.Fprintf(options.Out, "\nStill running; Ctrl-C stops it. Produce to the topic %q:\n", ownTopic)
+	fmt.Fprintf(options.Out, "  through batchfit  %s\n  directly          %s\n  metrics           http://%s/metrics\n", p.Addr(), broker, p.AdminAddr())
+	logging.Store(true)
+	<-ctx.Done()
+	return nil
+}
+
+func compare(ctx context.Context, out io.Writer, broker, proxyAddress string) error {
+	values := traffic()
+	total, largest := 0, 0
+	for _, value := range values {
+		total, largest = total+len(value), max(largest, len(value))
+	}
+	fmt.Fprintf(out, "A producer with 5 MB batches sends %d records, of %.1f KB on average and %.1f KB at most,\n",
+		len(values), float64(total)/float64(len(values))/1000, float64(largest)/1000)
+	fmt.Fprintf(out, "to an embedded cluster whose limit is %d bytes.\n\n", limit)
+
+	before, err := try(ctx, broker, broker, directTopic, values)
+	if err != nil {
+		return fmt.Errorf("producing directly: %w", err)
+	}
+	after, err := try(ctx, proxyAddress, broker, proxiedTopic, values)
+	if err != nil {
+		return fmt.Errorf("producing through the proxy: %w", err)
+	}
+
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "\tdirect\tthrough batchfit")
+	row := func(name string, direct, proxied int) { fmt.Fprintf(table, "%s\t%d\t%d\n", name, direct, proxied) }
+	row("records acknowledged", before.acknowledged, after.acknowledged)
+	row("refused as too large", before.tooLarge, after.tooLarge)
+	row("read back, in order", before.readBack, after.readBack)
+	row("batches stored", before.batches, after.batches)
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	if after.readBack != len(values) {
+		return fmt.Errorf("only %d of the %d records sent through the proxy were read back", after.readBack, len(values))
+	}
+	return nil
+}

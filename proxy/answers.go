@@ -1,0 +1,103 @@
+package proxy
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// firstWithEarlyThrottle is the Produce version from which a broker answers at once and then mutes the
+// connection, where before it delayed the answer (KIP-219).
+const firstWithEarlyThrottle = 6
+
+// takeAnswers notes the broker's answers to a request that went up whole.
+func (c *conn) takeAnswers(r *request) error {
+	now := time.Now()
+	if err := c.decodeAnswers(r.produce, r.answer.B, r.produce.sentAt, now); err != nil {
+		return err
+	}
+	for pt, answer := range r.produce.answers() {
+		pt.note(answer, pt.size, now)
+		pt.result.Answer, pt.answered = answer, true
+	}
+	return nil
+}
+
+// decodeAnswers reads a Produce response into p.response, and notes its throttle.
+func (c *conn) decodeAnswers(p *produce, frame []byte, sentAt, now time.Time) error {
+	earlier := p.response.Brokers
+	p.response = kmsg.ProduceResponse{Version: p.request.Version}
+	if err := protocol.DecodeResponse(frame, &p.response); err != nil {
+		return err
+	}
+	for _, broker := range earlier {
+		if !slices.ContainsFunc(p.response.Brokers, func(b kmsg.ProduceResponseBroker) bool { return b.NodeID == broker.NodeID }) {
+			p.response.Brokers = append(p.response.Brokers, broker)
+		}
+	}
+	// Kafka 2.0 and later answer at once whatever the version, so for old versions the delay tells.
+	throttle := time.Duration(p.response.ThrottleMillis) * time.Millisecond
+	if throttle > 0 && (p.request.Version >= firstWithEarlyThrottle || now.Sub(sentAt) < throttle) {
+		c.update(func() { c.mutedUntil = now.Add(throttle) })
+	}
+	return nil
+}
+
+// answers yields each answer of the latest response with its part.
+func (p *produce) answers() iter.Seq2[*part, split.Answer] {
+	return func(yield func(*part, split.Answer) bool) {
+		position := 0
+		for _, t := range p.response.Topics {
+			for _, answer := range t.Partitions {
+				if pt := p.find(partName{t.Topic, t.TopicID, answer.Partition}, position); pt != nil && !yield(pt, answer) {
+					return
+				}
+				position++
+			}
+		}
+	}
+}
+
+// note learns from the broker's answer to a batch or piece of the given size. A refusal for size is left to the
+// worker, which first reads the settings again.
+func (pt *part) note(answer split.Answer, size limits.Size, now time.Time) {
+	if answer.ErrorCode == 0 {
+		pt.topic.Accepted(now, size)
+	} else {
+		pt.brokerErrors = append(pt.brokerErrors, answer.ErrorCode)
+	}
+}
+
+// respondMerged gives the client one answer for a request that the worker delivered.
+func (c *conn) respondMerged(r *request) {
+	p := r.produce
+	merged := kmsg.ProduceResponse{Version: r.version, ThrottleMillis: p.response.ThrottleMillis, Brokers: p.response.Brokers}
+	if r.version >= firstWithEarlyThrottle {
+		c.mu.Lock()
+		merged.ThrottleMillis = int32(max(time.Until(c.mutedUntil).Milliseconds(), 0))
+		c.mu.Unlock()
+	}
+	for i := range p.parts {
+		pt := &p.parts[i]
+		if i == 0 || !pt.name.sameTopic(p.parts[i-1].name) {
+			merged.Topics = append(merged.Topics, kmsg.ProduceResponseTopic{Topic: pt.name.topic, TopicID: pt.name.topicID})
+		}
+		answer := pt.result.Answer
+		answer.Partition = pt.name.index
+		topic := &merged.Topics[len(merged.Topics)-1]
+		topic.Partitions = append(topic.Partitions, answer)
+	}
+	c.proxy.cluster.Redirect(&merged, c.host)
+	c.observe(r)
+	c.respond(r, &merged)
+}
+
+func (n partName) sameTopic(other partName) bool {
+	return n.topic == other.topic && n.topicID == other.topicID
+}

@@ -1,0 +1,219 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/split"
+)
+
+// errClosed ends work on a connection whose end has been dealt with already.
+var errClosed = errors.New("the connection is closed")
+
+// conn is one client connection and the broker connection that serves it. Up to three goroutines run it:
+//
+//   - The reader (requests.go) reads the client's requests. One that is known to fit, it writes to the broker.
+//   - The responder (responses.go) reads the broker's answers and writes them to the client.
+//   - The worker (worker.go) exists only while there is more to do: a limit to look up, a batch to split, a
+//     refusal to mend. Meanwhile the reader leaves requests in the inbox, and so notices if the client goes.
+//
+// A request moves inbox -> awaited -> held, and skips the first and the last on the common path.
+type conn struct {
+	proxy  *Proxy
+	client net.Conn
+	broker net.Conn // set once, under mu, before the responder starts
+	peer   string
+	host   string // the advertised host
+
+	// ctx ends when the connection is closed.
+	ctx    context.Context
+	cancel context.CancelFunc
+	others sync.WaitGroup // the responder and the worker
+
+	// clientID is the client id of the latest request.
+	clientID atomic.Pointer[string]
+	stalls   stalls
+
+	gaps      split.Gaps // the worker's
+	abandoned bool       // the worker's: a batch was left undelivered because the client had gone
+
+	mu      sync.Mutex // guards the rest
+	changed sync.Cond  // broadcast when any of the rest changes
+	inbox   queue      // read, but not yet sent
+	awaited queue      // sent; removed once the answer is written or held
+	held    []*request // answered, but kept back until the first of them is mended
+	working bool
+	// producesAwaited counts the client's Produce requests in awaited.
+	producesAwaited int
+	// bytesInHand and requestsInHand count what has been read and not yet finished with.
+	bytesInHand, requestsInHand int
+	// mutedUntil is when the broker's latest quota throttle ends.
+	mutedUntil time.Time
+	// blindAt is when a request last went up with acks=0.
+	blindAt  time.Time
+	versions *brokerVersions
+
+	stopped    bool // no more requests are read
+	clientGone bool
+	closed     bool
+}
+
+func newConn(p *Proxy, client net.Conn) *conn {
+	c := &conn{proxy: p, client: client, peer: client.RemoteAddr().String(), host: p.advertisedHost(client)}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.changed.L = &c.mu
+	c.clientID.Store(new(""))
+	return c
+}
+
+// serve is the reader's goroutine. It returns when the others have.
+func (c *conn) serve() {
+	if c.dial() {
+		c.others.Go(func() { c.guard(c.readResponses) })
+		c.guard(c.readRequests)
+		c.windDown()
+	}
+	c.others.Wait()
+	c.close()
+	c.guard(c.discardUnanswered)
+}
+
+func (c *conn) dial() bool {
+	var broker net.Conn
+	var err error
+	if port := tcpAddr(c.client.LocalAddr()).Port; port == portOf(c.proxy.listeners[0]) {
+		broker, err = c.proxy.cluster.DialAny(c.ctx)
+	} else {
+		broker, err = c.proxy.cluster.DialPort(c.ctx, port)
+	}
+	if err != nil {
+		c.fail(observe.BrokerUnreachable, err)
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		_ = broker.Close()
+		return false
+	}
+	c.broker = broker
+	return true
+}
+
+// guard keeps a bug that one connection meets from ending the others.
+func (c *conn) guard(work func()) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			c.proxy.fault(observe.Internal, c.peer, *c.clientID.Load(), fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+			c.close()
+		}
+	}()
+	work()
+}
+
+// windDown sees the requests in hand through once no more are read. Sockets are closed for writing first:
+// closing one with bytes unread resets it, and the peer then loses what it had not yet read.
+func (c *conn) windDown() {
+	const lastAnswers, lastRequests = time.Second, 250 * time.Millisecond
+	c.stalls.ending.begin()
+	c.mu.Lock()
+	c.stopped = true
+	for !c.closed && (c.working || c.producesAwaited > 0) {
+		c.changed.Wait()
+	}
+	// Other requests, such as a Fetch, may wait for minutes, and lose nothing by being cut off.
+	c.waitUntil(time.Now().Add(lastAnswers), func() bool { return c.awaited.len() == 0 })
+	gone, blind := c.clientGone, time.Since(c.blindAt) < lingerTimeout
+	c.mu.Unlock()
+
+	if !gone {
+		closeWrite(c.client)
+		_ = c.client.SetReadDeadline(time.Now().Add(lastRequests))
+		_, _ = io.Copy(io.Discard, c.client)
+	}
+	if blind {
+		closeWrite(c.broker)
+		<-c.ctx.Done() // the broker closes its side when it has read everything
+	}
+	c.close()
+}
+
+func closeWrite(socket net.Conn) {
+	if half, ok := socket.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	}
+}
+
+// waitUntil waits, with mu held, until done is true, the deadline has passed or the connection is closed.
+func (c *conn) waitUntil(deadline time.Time, done func() bool) {
+	if done() || !time.Now().Before(deadline) {
+		return
+	}
+	alarm := time.AfterFunc(time.Until(deadline), func() { c.update(func() {}) })
+	defer alarm.Stop()
+	for !c.closed && !done() && time.Now().Before(deadline) {
+		c.changed.Wait()
+	}
+}
+
+// update makes a change under mu and wakes whoever waits for one.
+func (c *conn) update(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	c.changed.Broadcast()
+}
+
+// stopReading ends the connection once the requests already read are finished.
+func (c *conn) stopReading() {
+	c.update(func() {
+		if !c.stopped {
+			c.stopped = true
+			_ = c.client.SetReadDeadline(time.Now())
+		}
+	})
+}
+
+// report logs and counts a fault, unless it is only the echo of the connection's end.
+func (c *conn) report(fault observe.Fault, err error) {
+	if c.ctx.Err() == nil {
+		c.proxy.fault(fault, c.peer, *c.clientID.Load(), err)
+	}
+}
+
+// fail ends the connection at once, for a fault. It returns errClosed.
+func (c *conn) fail(fault observe.Fault, err error) error {
+	c.report(fault, err)
+	c.close()
+	return errClosed
+}
+
+// close ends the connection at once. It may be called many times, from any goroutine.
+func (c *conn) close() {
+	c.cancel()
+	c.update(func() {
+		c.closed = true
+		_ = c.client.Close()
+		if c.broker != nil {
+			_ = c.broker.Close()
+		}
+	})
+}
+
+// discardUnanswered accounts for what was left when all the goroutines had ended.
+func (c *conn) discardUnanswered() {
+	for _, r := range slices.Concat(c.held, c.awaited.all(), c.inbox.all()) {
+		if !r.own {
+			c.finish(r)
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/batchfit/batchfit/internal/observe"
+)
+
+// A free range is sought below the ports that systems hand to outgoing connections.
+const (
+	freeRangeFrom, freeRangeTo = 20000, 32000
+	freeRangeTries             = 50
+)
+
+// listenOnRange opens an address and the n ports above it. All are opened at the start because Java clients
+// before 4.0 return to a broker's port after a restart, never to the bootstrap address.
+func listenOnRange(address string, n int) ([]net.Listener, error) {
+	host, portText, _ := net.SplitHostPort(address) // checked with the settings
+	port, _ := strconv.Atoi(portText)
+	if port != 0 {
+		return listenFrom(host, port, n)
+	}
+	for try := 1; ; try++ {
+		listeners, err := listenFrom(host, freeRangeFrom+rand.IntN(freeRangeTo-freeRangeFrom), n)
+		if err == nil || try == freeRangeTries {
+			return listeners, err
+		}
+	}
+}
+
+func listenFrom(host string, first, n int) ([]net.Listener, error) {
+	var listeners []net.Listener
+	for port := first; port <= first+n; port++ {
+		listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+		if err != nil {
+			closeAll(listeners)
+			return nil, fmt.Errorf("--listen and --broker-ports need ports %d to %d: %w", first, first+n, err)
+		}
+		listeners = append(listeners, listener)
+	}
+	return listeners, nil
+}
+
+func closeAll(listeners []net.Listener) {
+	for _, listener := range listeners {
+		_ = listener.Close()
+	}
+}
+
+func portOf(listener net.Listener) int { return tcpAddr(listener.Addr()).Port }
+
+func tcpAddr(addr net.Addr) *net.TCPAddr {
+	tcp, _ := addr.(*net.TCPAddr)
+	return tcp
+}
+
+// accept serves one port until it is closed.
+func (p *Proxy) accept(listener net.Listener, conns *sync.WaitGroup) {
+	const firstPause, longestPause = 5 * time.Millisecond, time.Second
+	pause := firstPause
+	for {
+		client, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil { // such as running out of file descriptors, which passes
+			p.fault(observe.AcceptFailed, "", "", err)
+			time.Sleep(pause)
+			pause = min(2*pause, longestPause)
+			continue
+		}
+		pause = firstPause
+
+		c := newConn(p, client)
+		p.mu.Lock()
+		p.conns[c] = struct{}{}
+		p.mu.Unlock()
+		p.metrics.Connected()
+		conns.Go(func() {
+			c.serve()
+			p.mu.Lock()
+			delete(p.conns, c)
+			p.mu.Unlock()
+			p.metrics.Disconnected()
+		})
+	}
+}
+
+// advertisedHost returns the host under which a client is told to find the brokers.
+func (p *Proxy) advertisedHost(client net.Conn) string {
+	if p.config.AdvertiseHost != "" {
+		return p.config.AdvertiseHost
+	}
+	if tcpAddr(p.listeners[0].Addr()).IP.IsUnspecified() {
+		return tcpAddr(client.LocalAddr()).IP.String()
+	}
+	host, _, _ := net.SplitHostPort(p.config.Listen)
+	return host
+}

@@ -1,0 +1,78 @@
+package proxy
+
+import (
+	"time"
+
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// observe describes the batches of a request, once. It runs before the answer is written, so that a client
+// which has its answer finds its batch in the metrics.
+func (c *conn) observe(r *request) {
+	p := r.produce
+	if p == nil || p.observed {
+		return
+	}
+	p.observed = true
+	now := time.Now()
+	answered := r.expectsAnswer()
+	for i := range p.parts {
+		pt := &p.parts[i]
+		answered = answered && pt.answered
+		if !pt.measured || len(pt.brokerErrors) > 0 || pt.size.Bytes > pt.limit.Bytes {
+			pt.measure(now) // the answer may have taught something
+		}
+		b := observe.Batch{
+			Time: now, ClientID: r.clientID, Client: c.peer, Topic: pt.topic.Name, Partition: pt.name.index,
+			Acks: p.request.Acks, Magic: pt.batch.Magic, Codec: pt.batch.Codec, Bytes: pt.size.Bytes, Records: pt.batch.Count,
+			Limit: pt.limit.Bytes, LimitSource: pt.limit.Source,
+			Outcome: pt.outcome(c.proxy.config.Mode), Cause: pt.result.Unsplittable,
+			Pieces: pt.result.Pieces, Interleaved: pt.result.Interleaved,
+			Error: pt.result.Answer.ErrorCode, Unanswered: !pt.answered && !p.sentBlind, BrokerErrors: pt.brokerErrors,
+		}
+		if b.Outcome != observe.Fit {
+			b.LargestIndex, b.LargestRecord = pt.largestRecord()
+		}
+		c.proxy.observe(&b)
+	}
+	if answered {
+		c.proxy.metrics.Produced(now.Sub(p.readAt))
+	}
+}
+
+func (pt *part) outcome(mode config.Mode) observe.Outcome {
+	code := pt.result.Answer.ErrorCode
+	// The broker's verdict outranks the proxy's, except on the operator's own limit.
+	oversized := split.TooLarge(code) || pt.size.Bytes > pt.limit.Cap ||
+		pt.size.Bytes > pt.limit.Bytes && (!pt.answered || !split.Stored(code))
+	switch {
+	case pt.rejected:
+		return observe.Rejected
+	case pt.result.Unsplittable != "":
+		return observe.Unsplittable
+	case pt.result.Cut:
+		return observe.Split
+	case !oversized:
+		return observe.Fit
+	case mode == config.Split && split.TooLarge(code):
+		return observe.Unsplittable
+	}
+	return observe.Flagged
+}
+
+// largestRecord opens the batch if it has not been. It returns zeros for one that cannot be read.
+func (pt *part) largestRecord() (index, bytes int) {
+	if pt.result.LargestBytes > 0 {
+		return pt.result.LargestIndex, pt.result.LargestBytes
+	}
+	records, err := protocol.OpenRecords(pt.data, limits.MaxDecompressedBytes)
+	if err != nil {
+		return 0, 0
+	}
+	defer records.Close()
+	return records.Largest(0, records.Count)
+}

@@ -1,0 +1,98 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/batchfit/batchfit/internal/observe"
+)
+
+const (
+	watchInterval = time.Second
+	// stallTimeout is how long a peer may take over one frame, and a broker over an answer beyond the time that
+	// the request gives it.
+	stallTimeout = 2 * time.Minute
+	// lingerTimeout is how long the broker may make no progress once the client's requests have ended.
+	lingerTimeout = 30 * time.Second
+)
+
+// wait times one kind of waiting. It counts the watchdog's rounds, so starting it reads no clock and sets no
+// timer: that would be paid for on every request.
+type wait struct {
+	rounds atomic.Int32 // 0 while nothing waits
+}
+
+func (w *wait) begin() { w.rounds.Store(1) }
+func (w *wait) end()   { w.rounds.Store(0) }
+
+// tick counts a round and returns the least that the wait has lasted.
+func (w *wait) tick() time.Duration {
+	rounds := w.rounds.Load()
+	if rounds == 0 || !w.rounds.CompareAndSwap(rounds, rounds+1) {
+		return 0
+	}
+	return time.Duration(rounds-1) * watchInterval
+}
+
+// stalls are the waits of one connection.
+type stalls struct {
+	clientWrite, brokerWrite wait
+	// answer runs from when the oldest awaited request became the oldest.
+	answer wait
+	// ending runs from when the client's requests ended, or from the last progress since.
+	ending wait
+}
+
+// watch ends the connections whose peers have stalled, until ctx ends.
+func (p *Proxy) watch(ctx context.Context) {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		for _, c := range p.connections() {
+			if fault, err := c.stalled(); err != nil {
+				_ = c.fail(fault, err)
+			}
+		}
+		p.watchedAt.Store(time.Now().UnixNano())
+	}
+}
+
+// healthy fails if the watchdog is stuck. It takes the lock of every connection, so a deadlock shows here.
+func (p *Proxy) healthy() error {
+	if idle := time.Since(time.Unix(0, p.watchedAt.Load())); idle > time.Minute {
+		return fmt.Errorf("the connections could not be checked for %s", idle.Round(time.Second))
+	}
+	return nil
+}
+
+func (c *conn) stalled() (observe.Fault, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := &c.stalls
+	clientWrite, brokerWrite, answer, ending := s.clientWrite.tick(), s.brokerWrite.tick(), s.answer.tick(), s.ending.tick()
+	oldest := c.awaited.head
+	switch {
+	case clientWrite >= stallTimeout:
+		return observe.ClientStalled, fmt.Errorf("the client has not read an answer for %s", clientWrite)
+	case clientWrite > 0: // the broker may be waiting for the client too
+	case time.Now().Before(c.mutedUntil):
+		s.answer.begin()
+		if ending > 0 {
+			s.ending.begin()
+		}
+	case oldest != nil && oldest.patience > 0 && answer >= oldest.patience+stallTimeout:
+		return observe.BrokerStalled, fmt.Errorf("the broker has not answered %s for %s", oldest.key.Name(), answer)
+	case oldest == nil && brokerWrite >= stallTimeout:
+		return observe.BrokerStalled, fmt.Errorf("the broker has not read a request for %s", brokerWrite)
+	case ending >= lingerTimeout && (oldest == nil || answer >= lingerTimeout):
+		return observe.BrokerStalled, fmt.Errorf("the broker has not finished the last requests %s after the client did", ending)
+	}
+	return "", nil
+}
