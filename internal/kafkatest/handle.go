@@ -1,0 +1,90 @@
+package kafkatest
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Handle does what the broker does with the request, and sets Response.
+func (e *Exchange) Handle() {
+	b := e.broker
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch req := e.Request.(type) {
+	case nil:
+		e.Hangup = true
+	case *kmsg.ApiVersionsRequest:
+		resp := &kmsg.ApiVersionsResponse{Version: req.Version}
+		for key := range kmsg.MaxKey + 1 {
+			if api := kmsg.RequestForKey(int16(key)); api != nil {
+				resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: api.Key(), MaxVersion: api.MaxVersion()})
+			}
+		}
+		e.Response = resp
+	case *kmsg.MetadataRequest:
+		resp := &kmsg.MetadataResponse{Version: req.Version, Brokers: slices.Clone(b.state.Nodes)}
+		for _, t := range req.Topics {
+			topic := kmsg.MetadataResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+			if name, ok := b.ids[t.TopicID]; ok {
+				topic.Topic = &name
+			} else if t.Topic == nil {
+				topic.ErrorCode = kerr.UnknownTopicID.Code
+			}
+			resp.Topics = append(resp.Topics, topic)
+		}
+		e.Response = resp
+	case *kmsg.DescribeConfigsRequest:
+		e.Response = b.describeConfigs(req)
+	case *kmsg.ProduceRequest:
+		e.Response = answerEach(req, func(t kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) Answer {
+			if t.Topic == "" {
+				if t.Topic = b.ids[t.TopicID]; t.Topic == "" {
+					return Refusal(kerr.UnknownTopicID)
+				}
+			}
+			return b.log(t.Topic, p.Partition).Append(p.Records, b.state.Limit)
+		})
+	default:
+		e.Response = req.ResponseKind()
+	}
+}
+
+func (b *Broker) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response {
+	resp := &kmsg.DescribeConfigsResponse{Version: req.Version}
+	for _, asked := range req.Resources {
+		resource := kmsg.DescribeConfigsResponseResource{ResourceType: asked.ResourceType, ResourceName: asked.ResourceName}
+		add := func(name, value string) {
+			resource.Configs = append(resource.Configs, kmsg.DescribeConfigsResponseResourceConfig{
+				Name: name, Value: &value, Source: kmsg.ConfigSourceDynamicTopicConfig,
+			})
+		}
+		if b.state.DenySettings {
+			resource.ErrorCode = kerr.TopicAuthorizationFailed.Code
+		} else {
+			add("max.message.bytes", strconv.Itoa(b.state.Limit))
+			for name, value := range b.state.Settings {
+				add(name, value)
+			}
+		}
+		resp.Resources = append(resp.Resources, resource)
+	}
+	return resp
+}
+
+// answerEach lists the partitions backwards, since brokers keep no order.
+func answerEach(req *kmsg.ProduceRequest, answer func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Answer) *kmsg.ProduceResponse {
+	resp := &kmsg.ProduceResponse{Version: req.Version}
+	for _, t := range req.Topics {
+		topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
+		for _, p := range slices.Backward(t.Partitions) {
+			a := answer(t, p)
+			a.Partition = p.Partition
+			topic.Partitions = append(topic.Partitions, a)
+		}
+		resp.Topics = append(resp.Topics, topic)
+	}
+	return resp
+}

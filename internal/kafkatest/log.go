@@ -1,0 +1,110 @@
+package kafkatest
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// duplicateWindow is how many of a producer's batches a broker remembers for each partition.
+const duplicateWindow = 5
+
+// Log models one partition of a broker: the size check, and the rules for idempotent producers.
+type Log struct {
+	// StrictStart makes a producer without state start at sequence 0, as before Kafka 2.5.
+	StrictStart bool
+	// AppendTime, if not 0, makes it a LogAppendTime topic with that clock.
+	AppendTime int64
+
+	Records []Record
+	// Sizes holds the size of each stored batch.
+	Sizes     []int
+	producers map[int64]*producerState
+}
+
+type producerState struct {
+	epoch  int16
+	recent []storedBatch
+}
+
+type storedBatch struct {
+	first, next       int32
+	offset, timestamp int64
+}
+
+// Refusal returns an answer with an error.
+func Refusal(err *kerr.Error) Answer {
+	a := kmsg.NewProduceResponseTopicPartition()
+	a.ErrorCode, a.BaseOffset = err.Code, -1
+	return a
+}
+
+// Append stores a batch if a broker with that limit would.
+func (l *Log) Append(data []byte, limit int) Answer {
+	if len(data) > limit {
+		return Refusal(kerr.MessageTooLarge)
+	}
+	b, err := Decode(data)
+	if err != nil {
+		return Refusal(kerr.CorruptMessage)
+	}
+	a := kmsg.NewProduceResponseTopicPartition()
+	a.BaseOffset, a.LogStartOffset = int64(len(l.Records)), 0
+	if l.AppendTime != 0 {
+		a.LogAppendTime = l.AppendTime
+	}
+	if p := b.Producer; p != nil {
+		stored := storedBatch{first: p.Sequence, next: int32((int64(p.Sequence) + int64(len(b.Records))) % (1 << 31)), offset: a.BaseOffset}
+		for _, r := range b.Records {
+			stored.timestamp = max(stored.timestamp, r.Timestamp)
+		}
+		if l.AppendTime != 0 {
+			stored.timestamp = l.AppendTime
+		}
+		if earlier, ok := l.duplicateOf(p, stored); ok {
+			a.BaseOffset, a.LogAppendTime = earlier.offset, earlier.timestamp
+			return a
+		}
+		if err := l.admit(p, stored); err != nil {
+			return Refusal(err)
+		}
+	}
+	l.Records, l.Sizes = append(l.Records, b.Records...), append(l.Sizes, len(data))
+	return a
+}
+
+// duplicateOf goes by the exact range, never by content.
+func (l *Log) duplicateOf(p *Producer, batch storedBatch) (storedBatch, bool) {
+	if state := l.producers[p.ID]; state != nil && state.epoch == p.Epoch {
+		for _, earlier := range state.recent {
+			if earlier.first == batch.first && earlier.next == batch.next {
+				return earlier, true
+			}
+		}
+	}
+	return storedBatch{}, false
+}
+
+func (l *Log) admit(p *Producer, batch storedBatch) *kerr.Error {
+	state := l.producers[p.ID]
+	switch {
+	case state == nil && l.StrictStart && p.Sequence != 0:
+		return kerr.UnknownProducerID
+	case state == nil:
+	case p.Epoch < state.epoch:
+		return kerr.InvalidProducerEpoch
+	case p.Epoch > state.epoch && p.Sequence != 0, p.Epoch == state.epoch && p.Sequence != state.recent[len(state.recent)-1].next:
+		return kerr.OutOfOrderSequenceNumber
+	}
+	if state == nil || p.Epoch > state.epoch {
+		state = &producerState{epoch: p.Epoch}
+		if l.producers == nil {
+			l.producers = map[int64]*producerState{}
+		}
+		l.producers[p.ID] = state
+	}
+	state.recent = append(state.recent[max(len(state.recent)+1-duplicateWindow, 0):], batch)
+	return nil
+}
+
+// ForgetProducers drops the producers' state, as its expiry does.
+func (l *Log) ForgetProducers() { l.producers = nil }

@@ -1,0 +1,71 @@
+package proxy_test
+
+import (
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/goleak"
+
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+	"github.com/batchfit/batchfit/internal/proxytest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const (
+	topic = "events"
+	// At this limit a piece holds nine records of small or large.
+	limit = 10_000
+)
+
+// small returns a batch that fits, and large one that takes five pieces.
+func small(seed uint64) k.Batch { return k.Plain(k.Noise(seed, 5, 1000)) }
+func large(seed uint64) k.Batch { return k.Plain(k.Noise(seed, 45, 1000)) }
+
+func idempotent(batch k.Batch, sequence int32) k.Batch {
+	batch.Producer = &k.Producer{ID: 7, Sequence: sequence}
+	return batch
+}
+
+func withoutAcks(req *kmsg.ProduceRequest) *kmsg.ProduceRequest {
+	req.Acks = 0
+	return req
+}
+
+func start(t *testing.T, settings ...proxytest.Setting) (*k.Broker, *proxytest.Proxy, *k.Client) {
+	t.Helper()
+	t.Parallel()
+	broker := k.NewBroker(t, limit)
+	p := proxytest.Start(t, broker.Addr(), settings...)
+	return broker, p, p.Dial()
+}
+
+func wantStored(t *testing.T, broker *k.Broker, batches ...k.Batch) {
+	t.Helper()
+	var want [][]byte
+	for _, batch := range batches {
+		want = append(want, k.Values(batch.Records)...)
+	}
+	k.SameValues(t, k.Values(broker.Stored(topic, 0).Records), want)
+}
+
+func waitStored(t *testing.T, broker *k.Broker, records int) {
+	t.Helper()
+	k.Eventually(t, "the records are stored", func() bool { return len(broker.Stored(topic, 0).Records) >= records })
+}
+
+func setLimit(broker *k.Broker, bytes int) { broker.Set(func(s *k.BrokerState) { s.Limit = bytes }) }
+func denySettings(broker *k.Broker)        { broker.Set(func(s *k.BrokerState) { s.DenySettings = true }) }
+
+// gate makes the broker wait at its nth Produce request. It returns when that has arrived, and how to go on.
+func gate(t *testing.T, broker *k.Broker, nth int) (reached <-chan struct{}, open func()) {
+	arrived, opened := make(chan struct{}), make(chan struct{})
+	broker.OnProduce(nth, func(*k.Exchange) {
+		close(arrived)
+		select {
+		case <-opened:
+		case <-t.Context().Done():
+		}
+	})
+	return arrived, func() { close(opened) }
+}
