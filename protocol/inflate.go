@@ -142,7 +142,7 @@ func readAll(dst *buffer.Buffer, r io.Reader, maxBytes int) error {
 		switch {
 		case len(dst.B) > maxBytes:
 			return errInflatesTooFar
-		case err == io.EOF: //nolint:errorlint // a wrapped EOF is a cut-off stream, not its end
+		case err == io.EOF: // a wrapped EOF is a cut-off stream, not its end
 			return nil
 		case err != nil:
 			return err

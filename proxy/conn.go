@@ -96,7 +96,7 @@ func (c *conn) dial() bool {
 		broker, err = c.proxy.cluster.DialPort(c.ctx, port)
 	}
 	if err != nil {
-		c.fail(observe.BrokerUnreachable, err)
+		_ = c.fail(observe.BrokerUnreachable, err)
 		return false
 	}
 	c.mu.Lock()

@@ -20,7 +20,7 @@ func TestLoweredLimitIsMendedAndTheBatchesBehindAreReplayed(t *testing.T) {
 	k.WantCode(t, client.Produce(topic, batches[0]), nil)
 
 	setLimit(broker, 3000)
-	reached, open := gate(t, broker, 2)
+	reached, open := gate(t, broker)
 	client.Send(k.Produce(topic, batches[1]), k.Produce(topic, batches[2]), kmsg.NewPtrMetadataRequest(), k.Produce(topic, batches[3]))
 	<-reached
 	open()
@@ -37,7 +37,7 @@ func TestRefusalStandsIfMendingWouldReorder(t *testing.T) {
 	k.WantCode(t, client.Produce(topic, small(1)), nil)
 	setLimit(broker, 3000)
 	// The refusal is held back until the request behind it has left the proxy, which the fault behind that shows.
-	reached, open := gate(t, broker, 2)
+	reached, open := gate(t, broker)
 	tiny := k.Plain(k.Noise(3, 1, 100))
 	client.Send(k.Produce(topic, small(2)), k.Produce(topic, tiny))
 	client.SendRaw([]byte{0, 0, 0, 0})

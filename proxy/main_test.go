@@ -57,10 +57,10 @@ func waitStored(t *testing.T, broker *k.Broker, records int) {
 func setLimit(broker *k.Broker, bytes int) { broker.Set(func(s *k.BrokerState) { s.Limit = bytes }) }
 func denySettings(broker *k.Broker)        { broker.Set(func(s *k.BrokerState) { s.DenySettings = true }) }
 
-// gate makes the broker wait at its nth Produce request. It returns when that has arrived, and how to go on.
-func gate(t *testing.T, broker *k.Broker, nth int) (reached <-chan struct{}, open func()) {
+// gate makes the broker wait at its second Produce request. It returns when that has arrived, and how to go on.
+func gate(t *testing.T, broker *k.Broker) (reached <-chan struct{}, open func()) {
 	arrived, opened := make(chan struct{}), make(chan struct{})
-	broker.OnProduce(nth, func(*k.Exchange) {
+	broker.OnProduce(2, func(*k.Exchange) {
 		close(arrived)
 		select {
 		case <-opened:

@@ -221,7 +221,7 @@ func TestRequestsWithoutAcksAreNotKept(t *testing.T) {
 
 func TestRecordsOfOthersBetweenPiecesAreCounted(t *testing.T) {
 	broker, p, client := start(t)
-	reached, open := gate(t, broker, 2)
+	reached, open := gate(t, broker)
 	client.Send(k.Produce(topic, large(1)))
 	<-reached
 	k.WantCode(t, p.Dial().Produce(topic, small(2)), nil)
@@ -239,7 +239,7 @@ func TestOperatorsLimitHoldsBatchesBelowTheTopics(t *testing.T) {
 
 func TestStoppingFinishesTheBatchInHand(t *testing.T) {
 	broker, p, client := start(t)
-	reached, open := gate(t, broker, 2)
+	reached, open := gate(t, broker)
 	client.Send(k.Produce(topic, large(1)))
 	<-reached
 	go p.Stop()

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 
 	"github.com/batchfit/batchfit/config"
@@ -22,5 +23,9 @@ func (c *demoCommand) Run(ctx context.Context) error {
 		cfg.Listen, cfg.Admin = "127.0.0.1:0", "127.0.0.1:0"
 	}
 	cfg.Listen, cfg.Admin = cmp.Or(c.Listen, cfg.Listen), cmp.Or(c.Admin, cfg.Admin)
-	return demo.Run(ctx, demo.Options{Config: cfg, Keep: c.Keep, Out: os.Stdout, Log: c.logger()})
+	err := demo.Run(ctx, demo.Options{Config: cfg, Keep: c.Keep, Out: os.Stdout, Log: c.logger()})
+	if errors.Is(err, context.Canceled) {
+		return nil // stopped by the user
+	}
+	return err
 }

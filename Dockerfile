@@ -1,0 +1,17 @@
+# The builder needs Go and the system's CA certificates.
+ARG BUILDER=golang:1.26
+
+FROM ${BUILDER} AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG VERSION
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=${VERSION}" -o /batchfit ./cmd/batchfit
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /batchfit /batchfit
+USER 65532:65532
+ENTRYPOINT ["/batchfit"]
+CMD ["serve"]

@@ -1,0 +1,43 @@
+package config_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/batchfit/batchfit/config"
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+)
+
+func TestSizesAreReadAsPeopleTypeThem(t *testing.T) {
+	for text, want := range map[string]config.Size{
+		"1000012": 1000012, "1MiB": 1 << 20, "900 kB": 900_000, " 1.5 mib ": 3 << 19, "1,000,012": 1000012, "1_000": 1000, "64k": 64_000, "": 0,
+	} {
+		var got config.Size
+		k.Must(t, got.UnmarshalText([]byte(text)))
+		k.Equal(t, text, got, want)
+	}
+	for _, text := range []string{"1,5 MB", "1.000", "-1", "lots", "5 TB", "3GiB"} {
+		k.Contains(t, fmt.Sprint(new(config.Size).UnmarshalText([]byte(text))), text)
+	}
+}
+
+func TestEachWrongSettingIsNamedByItsFlag(t *testing.T) {
+	for want, change := range map[string]func(*config.Config){
+		"--brokers: give at least one":          func(c *config.Config) { c.Brokers = []string{" "} },
+		`--brokers: "kafka" is not HOST:PORT`:   func(c *config.Config) { c.Brokers = []string{"kafka"} },
+		"write only kafka:9092":                 func(c *config.Config) { c.Brokers = []string{"PLAINTEXT://kafka:9092"} },
+		"localhost:19093 is one of the proxy's": func(c *config.Config) { c.Brokers = []string{"localhost:19093"} },
+		"--admin: 127.0.0.1:19100 is one of":    func(c *config.Config) { c.Admin = "127.0.0.1:19100" },
+		"--listen: the port of":                 func(c *config.Config) { c.Listen = ":99999" },
+		"do not fit below 65536":                func(c *config.Config) { c.Listen = ":65500" },
+		"--mode":                                func(c *config.Config) { c.Mode = "cut" },
+		"--limit: no batch is as small":         func(c *config.Config) { c.Limit = 1 },
+		"--advertise-host":                      func(c *config.Config) { c.AdvertiseHost = "proxy:19092" },
+	} {
+		cfg := config.Default()
+		cfg.Brokers = []string{"kafka-1:9092, kafka-2:9092,"}
+		k.Must(t, cfg.Check())
+		change(&cfg)
+		k.Contains(t, fmt.Sprint(cfg.Check()), want)
+	}
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+func produceFranzGo(j job) error {
+	codecs := map[string]kgo.CompressionCodec{
+		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
+		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+	}
+	// Without the last option, franz-go hides an out-of-order error by writing everything again.
+	client, err := kgo.NewClient(kgo.SeedBrokers(j.bootstrap), kgo.DefaultProduceTopic(j.topic), kgo.ProducerBatchCompression(codecs[j.codec]),
+		kgo.ProducerBatchMaxBytes(int32(j.number("batch", 4<<20))), kgo.ProducerLinger(time.Duration(j.number("linger", 500))*time.Millisecond),
+		kgo.MetadataMinAge(250*time.Millisecond), kgo.StopProducerOnDataLossDetected())
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for value := range input() {
+		client.Produce(context.Background(), kgo.SliceRecord(value), func(r *kgo.Record, err error) { report(r.Value, err) })
+	}
+	return client.Flush(context.Background())
+}
+
+func consumeFranzGo(j job) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(j.bootstrap), kgo.ConsumeTopics(j.topic), kgo.ConsumerGroup(j.topic))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for left := j.count(); left > 0; {
+		fetches := client.PollFetches(context.Background())
+		if err := fetches.Err(); err != nil {
+			return err
+		}
+		for record := range fetches.RecordsAll() {
+			consumed(record.Value)
+			left--
+		}
+	}
+	return nil
+}

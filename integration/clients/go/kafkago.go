@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+
+	"github.com/segmentio/kafka-go"
+)
+
+// produceKafkaGo keeps the Writer's defaults, acks=0 among them, unless settings say otherwise.
+func produceKafkaGo(j job) error {
+	w := &kafka.Writer{
+		Addr: kafka.TCP(j.bootstrap), Topic: j.topic, RequiredAcks: kafka.RequiredAcks(j.number("acks", 0)),
+		BatchSize: j.number("BatchSize", 0), BatchBytes: int64(j.number("BatchBytes", 0)),
+	}
+	if err := w.Compression.UnmarshalText([]byte(j.codec)); err != nil {
+		return err
+	}
+	var messages []kafka.Message
+	for value := range input() {
+		messages = append(messages, kafka.Message{Value: value})
+	}
+	err := w.WriteMessages(context.Background(), messages...)
+	for _, m := range messages {
+		report(m.Value, err)
+	}
+	return w.Close()
+}
+
+func consumeKafkaGo(j job) error {
+	r := kafka.NewReader(kafka.ReaderConfig{Brokers: []string{j.bootstrap}, Topic: j.topic, GroupID: j.topic, MaxWait: 100e6, CommitInterval: 1e9})
+	for range j.count() {
+		m, err := r.ReadMessage(context.Background())
+		if err != nil {
+			return err
+		}
+		consumed(m.Value)
+	}
+	return r.Close()
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+func saramaConfig(j job) (*sarama.Config, error) {
+	cfg := sarama.NewConfig()
+	var err error
+	cfg.Version, err = sarama.ParseKafkaVersion(cmp.Or(j.settings["version"], "2.8.0"))
+	return cfg, err
+}
+
+func produceSarama(j job) error {
+	cfg, err := saramaConfig(j)
+	if err != nil {
+		return err
+	}
+	cfg.Producer.MaxMessageBytes, cfg.Producer.Flush.Frequency = 20<<20, 500*time.Millisecond
+	cfg.Producer.Return.Successes = true
+	if err := cfg.Producer.Compression.UnmarshalText([]byte(j.codec)); err != nil {
+		return err
+	}
+	producer, err := sarama.NewAsyncProducer([]string{j.bootstrap}, cfg)
+	if err != nil {
+		return err
+	}
+	var reporting sync.WaitGroup
+	reporting.Go(func() {
+		for m := range producer.Successes() {
+			value, _ := m.Value.Encode()
+			report(value, nil)
+		}
+	})
+	reporting.Go(func() {
+		for failure := range producer.Errors() {
+			value, _ := failure.Msg.Value.Encode()
+			report(value, failure.Err)
+		}
+	})
+	for value := range input() {
+		producer.Input() <- &sarama.ProducerMessage{Topic: j.topic, Value: sarama.ByteEncoder(value)}
+	}
+	producer.AsyncClose()
+	reporting.Wait()
+	return nil
+}
+
+// saramaReader stops the group's session after a number of records.
+type saramaReader struct {
+	left int
+	stop context.CancelFunc
+}
+
+func (*saramaReader) Setup(sarama.ConsumerGroupSession) error   { return nil }
+func (*saramaReader) Cleanup(sarama.ConsumerGroupSession) error { return nil }
+
+func (r *saramaReader) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for m := range claim.Messages() {
+		consumed(m.Value)
+		if r.left--; r.left == 0 {
+			r.stop()
+		}
+	}
+	return nil
+}
+
+func consumeSarama(j job) error {
+	cfg, err := saramaConfig(j)
+	if err != nil {
+		return err
+	}
+	cfg.Consumer.Offsets.Initial, cfg.Consumer.MaxWaitTime = sarama.OffsetOldest, 100*time.Millisecond
+	group, err := sarama.NewConsumerGroup([]string{j.bootstrap}, j.topic, cfg)
+	if err != nil {
+		return err
+	}
+	defer group.Close()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	return group.Consume(ctx, []string{j.topic}, &saramaReader{j.count(), stop})
+}

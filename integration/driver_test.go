@@ -1,0 +1,217 @@
+//go:build integration
+
+package integration
+
+import (
+	"bufio"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+	"github.com/batchfit/batchfit/internal/realkafka"
+)
+
+// A driver is a small program around a real client, under clients/. A producing one takes the bootstrap address,
+// the topic, the codec and settings as name=value. It sends each line of its input to partition 0, and prints
+// "ok ID" or "error ID CAUSE" for each, where ID is the line's first eight characters.
+type driver struct {
+	t      *testing.T
+	cmd    *exec.Cmd
+	in     io.WriteCloser
+	exited chan struct{}
+	stderr tail
+
+	mu  sync.Mutex // guards out
+	out []string
+}
+
+// tail keeps the end of what is written to it.
+type tail struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (w *tail) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.text = append(w.text[max(len(w.text)-3000, 0):], p...)
+	return len(p), nil
+}
+
+func (w *tail) String() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return string(w.text)
+}
+
+func startDriver(t *testing.T, command []string, args ...string) *driver {
+	t.Helper()
+	d := &driver{t: t, cmd: realkafka.Command(command[0], slices.Concat(command[1:], args)...), exited: make(chan struct{})}
+	d.cmd.Stderr = &d.stderr
+	var err error
+	d.in, err = d.cmd.StdinPipe()
+	k.Must(t, err)
+	stdout, err := d.cmd.StdoutPipe()
+	k.Must(t, err)
+	k.Must(t, d.cmd.Start())
+	go func() {
+		defer close(d.exited)
+		lines := bufio.NewScanner(stdout)
+		for lines.Buffer(nil, 16<<20); lines.Scan(); {
+			d.mu.Lock()
+			d.out = append(d.out, lines.Text())
+			d.mu.Unlock()
+		}
+		_ = d.cmd.Wait()
+	}()
+	t.Cleanup(func() {
+		d.kill()
+		if t.Failed() {
+			errs := d.printed("error")
+			t.Logf("the client's first errors: %q\nits last log lines:\n%s", errs[:min(len(errs), 3)], d.stderr.String())
+		}
+	})
+	return d
+}
+
+func (d *driver) kill() {
+	_ = d.cmd.Process.Kill()
+	<-d.exited
+}
+
+func (d *driver) send(lines ...[]byte) *driver {
+	for _, line := range lines {
+		if _, err := d.in.Write(append(slices.Clip(line), '\n')); err != nil {
+			break // the client has ended; what it printed says why
+		}
+	}
+	return d
+}
+
+// call has the Java driver call methods of its producer.
+func (d *driver) call(methods ...string) *driver {
+	for _, method := range methods {
+		d.send([]byte("!" + method))
+	}
+	return d
+}
+
+// finish ends the input and waits for the client to end.
+func (d *driver) finish() *driver {
+	d.t.Helper()
+	_ = d.in.Close()
+	select {
+	case <-d.exited:
+	case <-time.After(3 * time.Minute):
+		d.t.Fatal("the client did not end")
+	}
+	return d
+}
+
+// printed returns the rest of each output line that starts with a word.
+func (d *driver) printed(word string) []string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var found []string
+	for _, line := range d.out {
+		if rest, ok := strings.CutPrefix(line, word+" "); ok {
+			found = append(found, rest)
+		}
+	}
+	return found
+}
+
+// wantAcknowledged waits for the client to end, and fails unless it reported n records stored and no error.
+func (d *driver) wantAcknowledged(n int) {
+	d.t.Helper()
+	d.finish()
+	k.Equal(d.t, "errors", len(d.printed("error"))+len(d.printed("failed")), 0)
+	k.Equal(d.t, "acknowledged", len(d.printed("ok")), n)
+}
+
+// sends returns how many records the Java producer has sent, resends included.
+func (d *driver) sends() int {
+	d.t.Helper()
+	before := len(d.printed("sends"))
+	d.call("countSends")
+	k.Eventually(d.t, "the producer reports", func() bool { return len(d.printed("sends")) > before })
+	n, err := strconv.Atoi(d.printed("sends")[before])
+	k.Must(d.t, err)
+	return n
+}
+
+// line returns a line of noise that starts with its number.
+func line(number, size int) []byte {
+	noise := base64.StdEncoding.EncodeToString(k.Noise(uint64(number), 1, size)[0].Value)
+	return fmt.Appendf(nil, "%08d%s", number, noise)[:size]
+}
+
+func lines(first, n, size int) [][]byte {
+	all := make([][]byte, n)
+	for i := range all {
+		all[i] = line(first+i, size)
+	}
+	return all
+}
+
+var built sync.Map
+
+// buildOnce prepares a driver the first time that it is asked for, and returns its command line.
+func buildOnce(t *testing.T, name string, build func(dir string) ([]string, error)) []string {
+	t.Helper()
+	once, _ := built.LoadOrStore(name, sync.OnceValues(func() ([]string, error) {
+		cache, err := realkafka.CacheDir()
+		if err != nil {
+			return nil, err
+		}
+		dir := filepath.Join(cache, name)
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return nil, err
+		}
+		return build(dir)
+	}))
+	get, _ := once.(func() ([]string, error))
+	command, err := get()
+	k.Must(t, err)
+	return command
+}
+
+func run(dir, name string, args ...string) error {
+	cmd := realkafka.Command(name, args...)
+	cmd.Dir = dir
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", name, err, out)
+	}
+	return nil
+}
+
+// java returns the command line of a Java driver, built against a version of kafka-clients.
+func java(t *testing.T, version, class string) []string {
+	t.Helper()
+	return buildOnce(t, "java-"+class+"-"+version, func(dir string) ([]string, error) {
+		jars, err := realkafka.Classpath("org.apache.kafka:kafka-clients:" + version)
+		if err != nil {
+			return nil, err
+		}
+		return realkafka.Java(dir+string(filepath.ListSeparator)+jars, class), run("clients/java", "javac", "-cp", jars, "-d", dir, class+".java")
+	})
+}
+
+// goClients returns the command line of the driver for franz-go, Sarama and kafka-go.
+func goClients(t *testing.T) []string {
+	t.Helper()
+	return buildOnce(t, "go-clients", func(dir string) ([]string, error) {
+		binary := filepath.Join(dir, "clients")
+		return []string{binary}, run("clients/go", "go", "build", "-o", binary, ".")
+	})
+}

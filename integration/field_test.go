@@ -1,0 +1,169 @@
+//go:build integration
+
+package integration
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+	"github.com/batchfit/batchfit/internal/proxytest"
+	"github.com/batchfit/batchfit/internal/realkafka"
+)
+
+// Failures that people reported, each shown first without the proxy.
+
+func TestJavaProducerThatResendsForEverSendsEachRecordOnce(t *testing.T) {
+	t.Parallel()
+	sizes := rand.New(rand.NewPCG(1, 1))
+	spans := make([][]byte, 5000)
+	for i := range spans {
+		spans[i] = line(i, min(200+int(sizes.ExpFloat64()*2560), 9600))
+	}
+	for _, batchSize := range []string{"batch.size=5000000", "batch.size=1048576"} {
+		t.Run(batchSize, func(t *testing.T) {
+			t.Parallel()
+			c := oldKafka(t)
+			produce := func(bootstrap, topic string, values [][]byte) *driver {
+				producer := startDriver(t, java(t, "1.1.1", "Produce"), bootstrap, topic, "none", batchSize, "linger.ms=5000", "retries=3")
+				for tenth := range slices.Chunk(values, 100) { // 1000 records a second
+					producer.send(tenth...)
+					time.Sleep(100 * time.Millisecond)
+				}
+				return producer
+			}
+
+			topic := c.topic()
+			direct := produce(c.Addr(), topic, spans[:2000])
+			k.Eventually(t, "each record was sent ten times", func() bool { return direct.sends() > 10*2000 })
+			direct.kill()
+			t.Logf("directly, %d of 2000 records were stored after ten sends of each", c.end(topic, 0))
+
+			topic = c.topic()
+			p := proxytest.Start(t, c.Addr())
+			proxied := produce(p.Addr(), topic, spans).call("flush")
+			k.Equal(t, "records sent", proxied.sends(), len(spans))
+			proxied.wantAcknowledged(len(spans))
+			c.wantStored(topic, spans)
+			k.Equal(t, "broker errors", p.Metric("batchfit_broker_errors_total"), 0)
+			k.Equal(t, "limit", p.Metric("batchfit_topic_limit_bytes", `source="broker"`), 1000012)
+			t.Logf("through the proxy, %d batches were split into %d pieces", p.Batches("split"), p.Metric("batchfit_pieces_total"))
+		})
+	}
+}
+
+func TestLibrdkafkaWithItsDefaultsOnASmallLimit(t *testing.T) {
+	onBoth(t, func(t *testing.T, c cluster) {
+		burst := lines(0, 2000, 500)
+		produce := func(bootstrap string) (topic string, succeeded bool) {
+			topic = c.topic("max.message.bytes=32768")
+			kcat := startDriver(t, []string{"kcat", "-P", "-b", bootstrap, "-t", topic}).send(burst...).finish()
+			return topic, kcat.cmd.ProcessState.Success()
+		}
+		topic, succeeded := produce(c.Addr())
+		k.Equal(t, "success without the proxy", succeeded, false)
+		t.Logf("directly, %d of 2000 records were stored", c.end(topic, 0))
+
+		p := proxytest.Start(t, c.Addr())
+		topic, succeeded = produce(p.Addr())
+		k.Equal(t, "success", succeeded, true)
+		c.wantStored(topic, burst)
+		t.Logf("through the proxy, all were, in %d pieces", p.Metric("batchfit_pieces_total"))
+	})
+}
+
+func TestSmallMessagesThatTheBrokerMergesIntoOneBatch(t *testing.T) {
+	t.Parallel()
+	c := oldKafka(t)
+	client := proxytest.Start(t, c.Addr()).Dial()
+	for version := range int16(3) {
+		topic := c.topic()
+		batch := k.Batch{Magic: int8(version / 2), Records: k.Noise(1, 2048, 3000)}
+		req := k.Produce(topic, batch)
+		req.Version = version
+		direct := k.Dial(t, c.Addr())
+		direct.Send(req)
+		k.WantCode(t, direct.Answer(), kerr.MessageTooLarge)
+		client.Send(req)
+		k.WantCode(t, client.Answer(), nil)
+		c.wantStored(topic, k.Values(batch.Records))
+	}
+}
+
+func TestProducerWithoutAcksThatClosesAtOnce(t *testing.T) {
+	t.Parallel()
+	c := oldKafka(t)
+	topic := c.topic()
+	batch := k.Batch{Codec: k.Snappy, Xerial: true, Records: k.Noise(1, 1000, 3000)}
+	req := k.Produce(topic, batch)
+	req.Version, req.Acks = 0, 0
+	direct := k.Dial(t, c.Addr())
+	direct.Send(req)
+	direct.WantClosed()
+	k.Equal(t, "stored without the proxy", c.end(topic, 0), 0)
+
+	client := proxytest.Start(t, c.Addr()).Dial()
+	client.Send(req)
+	k.Must(t, client.Close())
+	c.waitStored(topic, k.Values(batch.Records))
+}
+
+func TestBareKafkaGoWriterLosesNothing(t *testing.T) {
+	t.Parallel()
+	c := newKafka(t)
+	burst := lines(0, 2000, 500)
+	topic := c.topic("max.message.bytes=32768")
+	startDriver(t, goClients(t), "kafka-go", "produce", c.Addr(), topic, "none").send(burst...).finish()
+	k.Equal(t, "stored without the proxy", c.end(topic, 0), 0)
+
+	startDriver(t, goClients(t), "kafka-go", "produce", proxytest.Start(t, c.Addr()).Addr(), topic, "none").send(burst...).wantAcknowledged(len(burst))
+	c.waitStored(topic, burst)
+}
+
+func TestOneRecordThatCannotFitStoresNothingAndIsNamed(t *testing.T) {
+	onBoth(t, func(t *testing.T, c cluster) {
+		topic := c.topic("max.message.bytes=2000")
+		p := proxytest.Start(t, c.Addr())
+		batch := k.Plain(slices.Concat(k.Noise(1, 3, 100), k.Noise(2, 1, 3000), k.Noise(3, 2, 100)))
+		req := k.Produce(topic, batch)
+		req.Version = 5
+		k.WantCode(t, k.Ask[*kmsg.ProduceResponse](p.Dial(), req).Topics[0].Partitions[0], kerr.MessageTooLarge)
+		k.Equal(t, "stored", c.end(topic, 0), 0)
+		p.WantLog(`"outcome":"unsplittable"`, `"largest_record_index":3`, `"largest_record_bytes":3007`)
+	})
+}
+
+func TestNewJavaStillSavesTheRecordsBesideOneThatCannotFit(t *testing.T) {
+	t.Parallel()
+	c := newKafka(t)
+	topic := c.topic("max.message.bytes=2000")
+	producer := startDriver(t, java(t, "4.4.0", "Produce"), proxytest.Start(t, c.Addr()).Addr(), topic, "none", "linger.ms=1000")
+	producer.send(line(0, 3000)).send(lines(1, 5, 100)...).finish()
+	k.Equal(t, "errors", len(producer.printed("error")), 1)
+	c.wantStored(topic, lines(1, 5, 100))
+}
+
+func TestMetricsSatisfyPromtool(t *testing.T) {
+	t.Parallel()
+	c := newKafka(t)
+	p := proxytest.Start(t, c.Addr())
+	client, topic := p.Dial(), c.topic("max.message.bytes=10000")
+	client.ID = "not \xff UTF-8"
+	k.WantCode(t, client.Produce(topic, k.Plain(k.Noise(1, 50, 1000))), nil)
+	k.WantCode(t, client.Produce(topic, k.Plain(k.Noise(1, 1, 50000))), kerr.MessageTooLarge)
+	client.SendRaw([]byte("GET /"))
+	client.WantClosed()
+
+	_, body := p.Get("/metrics")
+	promtool := realkafka.Command("promtool", "check", "metrics")
+	promtool.Stdin = strings.NewReader(body)
+	if out, err := promtool.CombinedOutput(); err != nil {
+		t.Fatalf("promtool: %v\n%s", err, out)
+	}
+}

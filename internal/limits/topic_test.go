@@ -1,0 +1,74 @@
+package limits_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+	"github.com/batchfit/batchfit/internal/limits"
+)
+
+var start = time.Unix(1_700_000_000, 0)
+
+func exactly(bytes int) limits.Size { return limits.Size{Bytes: bytes, Least: bytes, Most: bytes} }
+
+func reported(topic *limits.Topic, at time.Time) string {
+	limit := topic.Limit(at)
+	return fmt.Sprint(limit.Bytes, " ", limit.Source)
+}
+
+func TestLimitComesFromTheBestSource(t *testing.T) {
+	topic := limits.NewTable(0).Topic("events")
+	topic.Unreadable(start, true, limits.DefaultBefore25)
+	k.Equal(t, "at first", reported(topic, start), "1000012 assumed")
+	topic.Refused(start, exactly(50_000), topic.Limit(start))
+	topic.Accepted(start, exactly(45_000))
+	k.Equal(t, "after a refusal", reported(topic, start), "45000 learned")
+	topic.Read(start, limits.Settings{Bytes: 48_000, Source: limits.SourceTopic})
+	k.Equal(t, "with settings", reported(topic, start), "48000 topic")
+
+	capped := limits.NewTable(30_000).Topic("events")
+	capped.Read(start, limits.Settings{Bytes: 48_000, Source: limits.SourceTopic})
+	k.Equal(t, "under the operator's limit", reported(capped, start), "30000 operator")
+	capped.Read(start, limits.Settings{Bytes: 20_000, Source: limits.SourceTopic})
+	k.Equal(t, "under a lower topic limit", reported(capped, start), "20000 topic")
+}
+
+func TestRefusalsExpire(t *testing.T) {
+	topic := limits.NewTable(0).Topic("events")
+	topic.Refused(start, exactly(50_000), topic.Limit(start))
+	k.Equal(t, "too large now", topic.Limit(start).Exceeds(60_000), true)
+	k.Equal(t, "too large later", topic.Limit(start.Add(2*time.Minute)).Exceeds(60_000), false)
+}
+
+func TestDeniedSettingsAreAskedForEverMoreRarely(t *testing.T) {
+	topic, asked := limits.NewTable(0).Topic("events"), 0
+	for now := start; now.Before(start.Add(time.Hour)); now = now.Add(time.Second) {
+		if topic.Due(now, 0) {
+			topic.Unreadable(now, true, limits.Default)
+			asked++
+		}
+	}
+	k.Equal(t, "times asked in an hour", asked, 7)
+}
+
+func TestSettingsAreReadAsBrokersGiveThem(t *testing.T) {
+	parse := func(settings ...string) (limits.Settings, bool) {
+		var configs []kmsg.DescribeConfigsResponseResourceConfig
+		for _, setting := range settings {
+			name, value, _ := strings.Cut(setting, "=")
+			configs = append(configs, kmsg.DescribeConfigsResponseResourceConfig{Name: name, Value: &value, Source: kmsg.ConfigSourceDefaultConfig})
+		}
+		return limits.ParseSettings(configs)
+	}
+	s, _ := parse("max.message.bytes=5000", "segment.bytes=9000", "compression.type=producer")
+	k.Equal(t, "inherited", fmt.Sprint(s.Bytes, s.Source, s.Recompresses), fmt.Sprint(5000, limits.SourceBroker, false))
+	s, _ = parse("max.message.bytes=5000", "segment.bytes=4000", "compression.type=uncompressed", "cleanup.policy=delete,compact")
+	k.Equal(t, "small segments", fmt.Sprint(s.Bytes, s.Source, s.Recompresses, s.Compacted), fmt.Sprint(4000, limits.SourceSegment, true, true))
+	_, ok := parse("max.message.bytes=lots")
+	k.Equal(t, "usable without a limit", ok, false)
+}

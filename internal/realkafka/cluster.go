@@ -1,0 +1,208 @@
+package realkafka
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// Options describes a cluster.
+type Options struct {
+	// Version is a Kafka version: 2.0.0, or one that runs without ZooKeeper.
+	Version string
+	// Brokers is their number. With more than one, the controller is a process of its own, so any may be killed.
+	Brokers int
+	// Properties are further lines of every broker's server.properties.
+	Properties []string
+	// Listeners names further listeners of each broker. Properties must map them to a security protocol, unless
+	// they are named after one.
+	Listeners []string
+}
+
+// Broker is one broker's process. Its Address is its plain listener.
+type Broker struct {
+	Process
+	ID        int32
+	Listeners map[string]string
+}
+
+// Cluster is a running cluster.
+type Cluster struct {
+	Options
+	Nodes []*Broker
+	// Admin talks straight to the brokers.
+	Admin *kadm.Client
+
+	dir         string
+	classpath   string
+	coordinator *Process // ZooKeeper, or a controller of its own
+}
+
+// Start starts a cluster and waits until all its brokers have joined.
+func Start(options Options) (*Cluster, error) {
+	dir, err := os.MkdirTemp("", "batchfit-kafka")
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{Options: options, dir: dir}
+	if err := c.start(); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("starting Kafka %s: %w", options.Version, err)
+	}
+	return c, nil
+}
+
+// Addr returns the brokers' addresses, separated by commas.
+func (c *Cluster) Addr() string {
+	var addresses []string
+	for _, node := range c.Nodes {
+		addresses = append(addresses, node.Address)
+	}
+	return strings.Join(addresses, ",")
+}
+
+// Close kills the cluster and removes its data.
+func (c *Cluster) Close() {
+	if c.Admin != nil {
+		c.Admin.Close()
+	}
+	for _, node := range c.Nodes {
+		node.Stop(os.Kill)
+	}
+	if c.coordinator != nil {
+		c.coordinator.Stop(os.Kill)
+	}
+	_ = os.RemoveAll(c.dir)
+}
+
+func (c *Cluster) usesZooKeeper() bool { return strings.HasPrefix(c.Version, "2.") }
+
+func (c *Cluster) start() (err error) {
+	artifacts := []string{"org.apache.kafka:kafka_2.13:" + c.Version}
+	if c.usesZooKeeper() { // later ZooKeeper 3.4 clients cannot connect on Java 17
+		artifacts = []string{"org.apache.kafka:kafka_2.11:" + c.Version, "org.apache.zookeeper:zookeeper:3.4.12"}
+	}
+	if c.classpath, err = Classpath(artifacts...); err != nil {
+		return err
+	}
+	coordinator := FreeAddress(0)
+	if err := c.startCoordinator(coordinator); err != nil {
+		return err
+	}
+	for id := range int32(c.Brokers) {
+		node := &Broker{ID: id + 1, Listeners: map[string]string{"PLAINTEXT": FreeAddress(0)}}
+		for _, name := range c.Listeners {
+			node.Listeners[name] = FreeAddress(0)
+		}
+		node.Address = node.Listeners["PLAINTEXT"]
+		c.Nodes = append(c.Nodes, node)
+		if err := c.startKafka(&node.Process, fmt.Sprint("broker", node.ID), c.brokerProperties(node, coordinator)); err != nil {
+			return err
+		}
+	}
+	for _, node := range c.Nodes {
+		if err := node.WaitUp(); err != nil {
+			return err
+		}
+	}
+	return c.connect()
+}
+
+func (c *Cluster) startCoordinator(address string) error {
+	switch {
+	case c.usesZooKeeper():
+		host, port, _ := strings.Cut(address, ":")
+		file, err := c.write("zookeeper", []string{"dataDir=" + filepath.Join(c.dir, "zookeeper"), "clientPortAddress=" + host, "clientPort=" + port, "forceSync=no"})
+		if err != nil {
+			return err
+		}
+		c.coordinator = &Process{Args: Java(c.classpath, "org.apache.zookeeper.server.ZooKeeperServerMain", file), LogFile: file + ".log", Address: address}
+		return c.coordinator.Restart(os.Kill)
+	case c.Brokers > 1:
+		c.coordinator = &Process{Address: address}
+		return c.startKafka(c.coordinator, "controller", slices.Concat(quorumProperties(controllerID, address), []string{
+			"process.roles=controller", fmt.Sprint("node.id=", controllerID), "listeners=CONTROLLER://" + address,
+		}))
+	}
+	return nil
+}
+
+const controllerID = 100
+
+// quorumProperties make a killed broker's partitions fail over in about 3 s, not 9.
+func quorumProperties(id int32, address string) []string {
+	return []string{
+		fmt.Sprintf("controller.quorum.voters=%d@%s", id, address), "controller.listener.names=CONTROLLER",
+		"broker.heartbeat.interval.ms=500", "broker.session.timeout.ms=3000",
+	}
+}
+
+func (c *Cluster) brokerProperties(node *Broker, coordinator string) []string {
+	var listeners []string
+	for name, address := range node.Listeners {
+		listeners = append(listeners, name+"://"+address)
+	}
+	advertised := strings.Join(listeners, ",")
+	properties := []string{
+		"advertised.listeners=" + advertised, "group.initial.rebalance.delay.ms=0", "log.cleaner.dedupe.buffer.size=2097152",
+		"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1", "transaction.state.log.min.isr=1",
+		fmt.Sprint("offsets.topic.replication.factor=", c.Brokers), fmt.Sprint("transaction.state.log.replication.factor=", c.Brokers),
+		"auto.create.topics.enable=false",
+	}
+	switch {
+	case c.usesZooKeeper():
+		properties = append(properties, fmt.Sprint("broker.id=", node.ID), "zookeeper.connect="+coordinator, "zookeeper.session.timeout.ms=30000", "listeners="+advertised)
+	case c.Brokers > 1:
+		properties = append(properties, fmt.Sprint("node.id=", node.ID), "process.roles=broker", "listeners="+advertised)
+		properties = append(properties, quorumProperties(controllerID, coordinator)...)
+	default:
+		properties = append(properties, fmt.Sprint("node.id=", node.ID), "process.roles=broker,controller", "listeners="+advertised+",CONTROLLER://"+coordinator)
+		properties = append(properties, quorumProperties(node.ID, coordinator)[:2]...)
+	}
+	return append(properties, c.Properties...)
+}
+
+func (c *Cluster) startKafka(p *Process, name string, properties []string) error {
+	file, err := c.write(name, append(properties, "log.dirs="+filepath.Join(c.dir, name)))
+	if err != nil {
+		return err
+	}
+	if !c.usesZooKeeper() {
+		const clusterID = "YmF0Y2hmaXQtdGVzdGluZw"
+		format := Java(c.classpath, "kafka.tools.StorageTool", "format", "-t", clusterID, "-c", file)
+		if out, err := Command(format[0], format[1:]...).CombinedOutput(); err != nil {
+			return fmt.Errorf("formatting storage: %w\n%s", err, out)
+		}
+	}
+	p.Args, p.LogFile = Java(c.classpath, "kafka.Kafka", file), file+".log"
+	return p.Start()
+}
+
+func (c *Cluster) write(name string, lines []string) (file string, err error) {
+	file = filepath.Join(c.dir, name+".properties")
+	return file, os.WriteFile(file, []byte(strings.Join(lines, "\n")+"\n"), 0o644)
+}
+
+func (c *Cluster) connect() error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(strings.Split(c.Addr(), ",")...), kgo.MetadataMinAge(10*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	c.Admin = kadm.NewClient(client)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	for ctx.Err() == nil {
+		if metadata, err := c.Admin.BrokerMetadata(ctx); err == nil && len(metadata.Brokers) == c.Brokers && metadata.Controller >= 0 {
+			return nil
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	return fmt.Errorf("the brokers did not all join:\n%s", c.Nodes[0].Output(4000))
+}

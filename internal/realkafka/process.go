@@ -1,0 +1,109 @@
+package realkafka
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"sync/atomic"
+	"time"
+)
+
+// Process is a child process that can be stopped and started again. It does not outlive the test binary.
+type Process struct {
+	// Args is the command line. Output is appended to the file LogFile.
+	Args    []string
+	LogFile string
+	// Address accepts connections once the process is up.
+	Address string
+
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// Start starts the process, without waiting for it to be up.
+func (p *Process) Start() error {
+	log, err := os.OpenFile(p.LogFile, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := Command(p.Args[0], p.Args[1:]...)
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	exited := make(chan struct{})
+	p.cmd, p.exited = cmd, exited
+	go func() {
+		_ = cmd.Wait()
+		close(exited)
+	}()
+	return nil
+}
+
+// WaitUp waits until Address accepts connections.
+func (p *Process) WaitUp() error {
+	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); {
+		if conn, err := net.Dial("tcp", p.Address); err == nil {
+			return conn.Close()
+		}
+		select {
+		case <-p.exited:
+			return fmt.Errorf("%s ended at its start:\n%s", p.Args[0], p.Output(4000))
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	return fmt.Errorf("%s did not open %s:\n%s", p.Args[0], p.Address, p.Output(4000))
+}
+
+// Output returns the last bytes of what the process has written.
+func (p *Process) Output(most int) string {
+	log, _ := os.ReadFile(p.LogFile)
+	return string(log[max(len(log)-most, 0):])
+}
+
+// Stop sends a signal and waits for the process to end.
+func (p *Process) Stop(signal os.Signal) {
+	if p.cmd != nil {
+		_ = p.cmd.Process.Signal(signal)
+		<-p.exited
+	}
+}
+
+// Restart is Stop, Start and WaitUp.
+func (p *Process) Restart(signal os.Signal) error {
+	p.Stop(signal)
+	if err := p.Start(); err != nil {
+		return err
+	}
+	return p.WaitUp()
+}
+
+// Ports are handed out in order, from below those that systems give to outgoing connections, so that one stays
+// free while its process restarts.
+const firstPort, portCount = 10000, 9000
+
+var portsTaken atomic.Int32
+
+// FreeAddress returns a loopback address whose port, and the extra ports above it, are free.
+func FreeAddress(extra int) string {
+next:
+	for {
+		taken := int(portsTaken.Add(int32(extra + 1)))
+		first := firstPort + (os.Getpid()*500+taken-extra-1)%portCount
+		for port := first; port <= first+extra; port++ {
+			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
+			if err != nil {
+				continue next
+			}
+			_ = listener.Close()
+		}
+		return fmt.Sprint("127.0.0.1:", first)
+	}
+}
+
+// Java returns the command line of a small JVM that starts quickly.
+func Java(classpath string, args ...string) []string {
+	return append([]string{"java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", classpath}, args...)
+}
