@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/alecthomas/kong"
 )
@@ -27,8 +28,11 @@ const (
 	Reject Mode = "reject"
 )
 
-// smallestLimit is the size of a batch that holds one empty record.
-const smallestLimit = 68
+const (
+	// smallestLimit is the size of a batch that holds one empty record.
+	smallestLimit = 68
+	smallestGuard = 4 << 10
+)
 
 // Config is the proxy's settings. Start from Default: the zero value is not valid.
 type Config struct {
@@ -40,6 +44,13 @@ type Config struct {
 	BrokerPorts   int      `placeholder:"N" default:"97" help:"How many ports above --listen are opened for brokers (default ${default}). A prime keeps node ids apart best."`
 	AdvertiseHost string   `placeholder:"HOST" help:"Host that clients are told to dial. By default, the one they reached the proxy at."`
 	MaxLabels     int      `placeholder:"N" default:"500" help:"Most topics, and most pairs of topic and client id, with metric series of their own (default ${default})."`
+
+	MaxClientRequest Size          `group:"Guards:" placeholder:"SIZE" default:"128MiB" help:"Largest request that a client may send (default ${default})."`
+	MaxDecompressed  Size          `group:"Guards:" placeholder:"SIZE" default:"256MiB" help:"Most that one batch may decompress to, if it has to be opened (default ${default})."`
+	MaxConnections   int           `group:"Guards:" placeholder:"N" default:"10000" help:"Most client connections (default ${default})."`
+	MaxProducers     int           `group:"Guards:" placeholder:"N" default:"50000" help:"Most pairs of idempotent producer and partition whose retries are recognised (default ${default})."`
+	Memory           Size          `group:"Guards:" placeholder:"SIZE" default:"512MiB" help:"Memory for the data of all connections; reading pauses when it is spent (default ${default})."`
+	StallTimeout     time.Duration `group:"Guards:" placeholder:"DURATION" default:"2m" help:"How long a client or broker may stall before its connection is closed (default ${default})."`
 }
 
 // Default returns the settings that the flags default to. Only Brokers is missing.
@@ -91,6 +102,9 @@ func (c *Config) Check() error {
 	if c.Limit != 0 && c.Limit < smallestLimit {
 		wrong("limit", fmt.Sprintf("no batch is as small as %d bytes; is a unit missing, as in %dMiB?", c.Limit, c.Limit))
 	}
+	if c.Limit > math.MaxInt32 {
+		wrong("limit", fmt.Sprintf("is more than the %d bytes that Kafka's protocol can carry", math.MaxInt32))
+	}
 	switch {
 	case c.BrokerPorts < 1:
 		wrong("broker-ports", "must be at least 1")
@@ -100,8 +114,24 @@ func (c *Config) Check() error {
 	if addr, err := netip.ParseAddr(c.AdvertiseHost); err == nil && addr.IsUnspecified() || err != nil && strings.ContainsAny(c.AdvertiseHost, ":/ []") {
 		wrong("advertise-host", fmt.Sprintf("%q is not a name or address that clients can dial; give no port or brackets", c.AdvertiseHost))
 	}
-	if c.MaxLabels < 1 {
-		wrong("max-labels", "must be at least 1")
+	for _, count := range []struct {
+		flag  string
+		value int
+	}{{"max-labels", c.MaxLabels}, {"max-connections", c.MaxConnections}, {"max-producers", c.MaxProducers}} {
+		if count.value < 1 {
+			wrong(count.flag, "must be at least 1")
+		}
+	}
+	for _, size := range []struct {
+		flag  string
+		value Size
+	}{{"max-client-request", c.MaxClientRequest}, {"max-decompressed", c.MaxDecompressed}, {"memory", c.Memory}} {
+		if size.value < smallestGuard {
+			wrong(size.flag, fmt.Sprintf("must be at least 4KiB; is a unit missing, as in %dMiB?", size.value))
+		}
+	}
+	if c.StallTimeout < time.Second {
+		wrong("stall-timeout", "must be at least 1s")
 	}
 	return errors.Join(problems...)
 }

@@ -16,7 +16,7 @@ func TestSizesAreReadAsPeopleTypeThem(t *testing.T) {
 		k.Must(t, got.UnmarshalText([]byte(text)))
 		k.Equal(t, text, got, want)
 	}
-	for _, text := range []string{"1,5 MB", "1.000", "-1", "lots", "5 TB", "3GiB"} {
+	for _, text := range []string{"1,5 MB", "1.000", "-1", "lots", "5 TB", "99999999999999GiB"} {
 		k.Contains(t, fmt.Sprint(new(config.Size).UnmarshalText([]byte(text))), text)
 	}
 }
@@ -30,6 +30,8 @@ func TestEachWrongSettingIsNamedByItsFlag(t *testing.T) {
 		"--admin: 127.0.0.1:19100 is one of":    func(c *config.Config) { c.Admin = "127.0.0.1:19100" },
 		"--listen: the port of":                 func(c *config.Config) { c.Listen = ":99999" },
 		"do not fit below 65536":                func(c *config.Config) { c.Listen = ":65500" },
+		"--limit: is more than":                 func(c *config.Config) { c.Limit = 3 << 30 },
+		"--memory: must be at least":            func(c *config.Config) { c.Memory = 512 },
 		"--mode":                                func(c *config.Config) { c.Mode = "cut" },
 		"--limit: no batch is as small":         func(c *config.Config) { c.Limit = 1 },
 		"--advertise-host":                      func(c *config.Config) { c.AdvertiseHost = "proxy:19092" },

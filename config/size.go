@@ -27,8 +27,8 @@ func (s *Size) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%q is not a size; write it like 1000012, 900kB or 1.5MiB", text)
 	}
 	bytes, err := humanize.ParseBytes(strings.NewReplacer(" ", "", "_", "").Replace(typed))
-	if err != nil || bytes > math.MaxInt32 {
-		return fmt.Errorf("%q is more than the %d bytes that Kafka's protocol can carry", text, math.MaxInt32)
+	if err != nil || bytes > math.MaxInt {
+		return fmt.Errorf("%q is too large a size", text)
 	}
 	*s = Size(bytes)
 	return nil

@@ -109,7 +109,7 @@ func (m *Metrics) sweep(now time.Time) {
 		}
 		delete(m.topics, label)
 		for _, vec := range []*prometheus.MetricVec{
-			m.records.MetricVec, m.pieces.MetricVec, m.interleaved.MetricVec, m.failed.MetricVec,
+			m.records.MetricVec, m.pieces.MetricVec, m.interleaved.MetricVec, m.recovered.MetricVec, m.failed.MetricVec,
 			m.brokerErrors.MetricVec, m.size.MetricVec, m.fill.MetricVec, m.limit.MetricVec,
 		} {
 			vec.DeletePartialMatch(prometheus.Labels{"topic": label})

@@ -18,16 +18,18 @@ type Metrics struct {
 	records      *prometheus.CounterVec
 	pieces       *prometheus.CounterVec
 	interleaved  *prometheus.CounterVec
+	recovered    *prometheus.CounterVec
 	failed       *prometheus.CounterVec
 	brokerErrors *prometheus.CounterVec
 	size         *prometheus.HistogramVec
 	fill         *prometheus.HistogramVec
 	limit        *prometheus.GaugeVec
 
-	latency     prometheus.Histogram
-	connections prometheus.Gauge
-	accepted    prometheus.Counter
-	faults      *prometheus.CounterVec
+	latency           prometheus.Histogram
+	connections       prometheus.Gauge
+	memory, producers prometheus.Gauge
+	accepted          prometheus.Counter
+	faults            *prometheus.CounterVec
 
 	maxLabels int
 	mu        sync.Mutex // guards the rest, and the series in the maps
@@ -47,6 +49,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		records:      counter("batchfit_records_total", "Records that clients sent, resends included.", "topic"),
 		pieces:       counter("batchfit_pieces_total", "Pieces of split batches that the broker stored.", "topic"),
 		interleaved:  counter("batchfit_interleaved_batches_total", "Split batches with other records between their pieces, whose clients were told inexact offsets.", "topic"),
+		recovered:    counter("batchfit_recovered_batches_total", "Retried batches whose records, or the first of them, were found to be stored already and were not stored again.", "topic"),
 		failed:       counter("batchfit_failed_batches_total", "Batches that ended in an error, by the error that the client was given.", "topic", "error"),
 		brokerErrors: counter("batchfit_broker_errors_total", "Errors that brokers gave for batches and pieces, those that were mended included.", "topic", "error"),
 		faults:       counter("batchfit_connection_faults_total", "Connections that ended in a fault.", "fault"),
@@ -70,6 +73,8 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 			Buckets: []float64{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30},
 		}),
 		connections: prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_connections", Help: "Open client connections."}),
+		memory:      prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_memory_bytes", Help: "Bytes that count against the memory budget."}),
+		producers:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_ledger_producers", Help: "Pairs of idempotent producer and partition whose retries are recognised."}),
 		accepted:    prometheus.NewCounter(prometheus.CounterOpts{Name: "batchfit_connections_accepted_total", Help: "Client connections accepted."}),
 
 		maxLabels: maxLabels,
@@ -78,8 +83,8 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 	}
 	var err error
 	for _, c := range []prometheus.Collector{
-		m.batches, m.records, m.pieces, m.interleaved, m.failed, m.brokerErrors, m.size, m.fill, m.limit,
-		m.latency, m.connections, m.accepted, m.faults,
+		m.batches, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, m.size, m.fill, m.limit,
+		m.latency, m.connections, m.memory, m.producers, m.accepted, m.faults,
 	} {
 		err = errors.Join(err, registry.Register(c))
 	}
@@ -98,6 +103,9 @@ func (m *Metrics) Batch(b *observe.Batch) {
 	}
 	if b.Interleaved {
 		m.interleaved.WithLabelValues(topic.label).Inc()
+	}
+	if b.Recovered {
+		m.recovered.WithLabelValues(topic.label).Inc()
 	}
 	if b.Error != 0 {
 		m.failed.WithLabelValues(topic.label, observe.ErrorName(b.Error)).Inc()
@@ -121,3 +129,9 @@ func (m *Metrics) Disconnected() { m.connections.Dec() }
 
 // Fault counts a failed connection.
 func (m *Metrics) Fault(fault observe.Fault) { m.faults.WithLabelValues(string(fault)).Inc() }
+
+// Usage notes how much of its bounded resources the proxy holds.
+func (m *Metrics) Usage(memoryBytes, producers int) {
+	m.memory.Set(float64(memoryBytes))
+	m.producers.Set(float64(producers))
+}

@@ -33,6 +33,9 @@ type Batch struct {
 	ProducerID    int64
 	ProducerEpoch int16
 	Sequence      int32
+	// CRC and MaxTimestamp are as a magic 2 header claims them.
+	CRC          uint32
+	MaxTimestamp int64
 }
 
 // SequenceAt returns the sequence number of record i, which wraps at 2^31. With i = Count it is the first
@@ -50,12 +53,16 @@ type BatchError struct {
 	Code int16
 	// Reason names the fault. It never quotes a record.
 	Reason string
+
+	cause error
 }
+
+func (e *BatchError) Unwrap() error { return e.cause }
 
 func (e *BatchError) Error() string { return e.Reason }
 
-func corrupt(reason string) error { return &BatchError{kerr.CorruptMessage.Code, reason} }
-func invalid(reason string) error { return &BatchError{kerr.InvalidRecord.Code, reason} }
+func corrupt(reason string) error { return &BatchError{Code: kerr.CorruptMessage.Code, Reason: reason} }
+func invalid(reason string) error { return &BatchError{Code: kerr.InvalidRecord.Code, Reason: reason} }
 
 // ParseBatch reads the first header in data. It neither decompresses nor verifies anything.
 // Errors are of type *BatchError.
@@ -75,6 +82,7 @@ func ParseBatch(data []byte) (Batch, error) {
 		b.Codec = Codec(header.Attributes & codecBits)
 		b.Count = max(int(header.NumRecords), 0)
 		b.ProducerID, b.ProducerEpoch, b.Sequence = header.ProducerID, header.ProducerEpoch, header.FirstSequence
+		b.CRC, b.MaxTimestamp = uint32(header.CRC), header.MaxTimestamp
 	default:
 		return b, corrupt(fmt.Sprintf("the batch has the unknown magic %d", b.Magic))
 	}

@@ -44,17 +44,6 @@ func ParseRequestHeader(frame []byte) (RequestHeader, error) {
 	return h, nil
 }
 
-// DecodeProduce decodes the Produce request in frame, whose header is h. The strings and records of req point
-// into the frame. It returns the header's bytes, for AppendRequest.
-func DecodeProduce(frame []byte, h RequestHeader, req *kmsg.ProduceRequest) (header []byte, err error) {
-	req.Version = h.Version
-	body := skipTags(frame[h.end:], req.IsFlexible())
-	if err := req.UnsafeReadFrom(body); err != nil {
-		return nil, fmt.Errorf("a Produce v%d request of %d bytes ends before its contents do", h.Version, len(frame))
-	}
-	return frame[4 : len(frame)-len(body)], nil
-}
-
 // AppendRequest appends a frame made of an encoded header and req.
 func AppendRequest(dst, header []byte, req kmsg.Request) []byte {
 	start := len(dst)

@@ -12,79 +12,73 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 	"github.com/twmb/franz-go/pkg/kbin"
-	"github.com/twmb/franz-go/pkg/kerr"
-
-	"github.com/batchfit/batchfit/internal/buffer"
 )
 
-var (
-	gzipReaders, lz4Readers, zstdReaders sync.Pool
+var gzipReaders, lz4Readers, zstdReaders sync.Pool
 
-	errInflatesTooFar = errors.New("too large when decompressed")
-)
-
-// inflate decompresses src onto the end of r.data, up to maxBytes in all, and notes the client's dialect.
-func (r *Records) inflate(src []byte, maxBytes int) error {
-	if r.inflated == nil {
-		r.inflated = buffer.Get(min(2*len(src), maxBytes))
-	}
-	var err error
-	switch r.Codec {
-	case Gzip:
-		err = inflateGzip(r.inflated, src, maxBytes)
-	case Snappy:
-		r.dialect.xerial, err = inflateSnappy(r.inflated, src, maxBytes)
-	case LZ4:
-		r.dialect.oldLZ4, err = inflateLZ4(r.inflated, src, maxBytes, r.Magic)
-	default:
-		err = inflateZstd(r.inflated, src, maxBytes)
-	}
-	r.data = r.inflated.B
-	switch {
-	case errors.Is(err, errInflatesTooFar):
-		return &BatchError{kerr.MessageTooLarge.Code, fmt.Sprintf("the batch decompresses to more than %d bytes", maxBytes)}
-	case err != nil:
-		return corrupt(fmt.Sprintf("the batch is not valid %s: %v", r.Codec, err))
-	}
-	return nil
-}
-
-func inflateGzip(dst *buffer.Buffer, src []byte, maxBytes int) error {
-	r, ok := gzipReaders.Get().(*gzip.Reader)
-	if !ok {
-		r = new(gzip.Reader)
-	}
-	defer gzipReaders.Put(r)
-	if err := r.Reset(bytes.NewReader(src)); err != nil {
+// inflate decompresses src onto the end of r.data, and notes the client's dialect.
+func (r *Records) inflate(src []byte) error {
+	err := r.grow(max(min(2*len(src), r.maxBytes-len(r.data)), 1))
+	if err != nil {
 		return err
 	}
-	return readAll(dst, r, maxBytes)
+	switch r.Codec {
+	case Gzip:
+		err = r.inflateGzip(src)
+	case Snappy:
+		err = r.inflateSnappy(src)
+	case LZ4:
+		err = r.inflateLZ4(src)
+	default:
+		err = r.inflateZstd(src)
+	}
+	r.data = r.inflated.B
+	if _, named := errors.AsType[*BatchError](err); err != nil && !named {
+		return corrupt(fmt.Sprintf("the batch is not valid %s: %v", r.Codec, err))
+	}
+	return err
+}
+
+func (r *Records) inflateGzip(src []byte) error {
+	reader, ok := gzipReaders.Get().(*gzip.Reader)
+	if !ok {
+		reader = new(gzip.Reader)
+	}
+	defer gzipReaders.Put(reader)
+	if err := reader.Reset(bytes.NewReader(src)); err != nil {
+		return err
+	}
+	return r.readAll(reader)
 }
 
 // inflateSnappy tells the two framings apart by content, as brokers do.
-func inflateSnappy(dst *buffer.Buffer, src []byte, maxBytes int) (xerial bool, err error) {
+func (r *Records) inflateSnappy(src []byte) (err error) {
 	const xerialMagic, xerialHeaderSize = "\x82SNAPPY\x00", 16
 	if len(src) < xerialHeaderSize || string(src[:len(xerialMagic)]) != xerialMagic {
-		return false, inflateSnappyBlock(dst, src, maxBytes)
+		return r.inflateSnappyBlock(src)
 	}
+	r.dialect.xerial = true
 	for blocks := (kbin.Reader{Src: src[xerialHeaderSize:]}); len(blocks.Src) > 0 && err == nil; {
-		err = inflateSnappyBlock(dst, blocks.Span(int(blocks.Int32())), maxBytes)
+		err = r.inflateSnappyBlock(blocks.Span(int(blocks.Int32())))
 	}
-	return true, err
+	return err
 }
 
-func inflateSnappyBlock(dst *buffer.Buffer, block []byte, maxBytes int) error {
+func (r *Records) inflateSnappyBlock(block []byte) error {
 	const maxRatio = 22 // snappy's best: 64 bytes from 3
+	dst := r.inflated
 	n, err := snappy.DecodedLen(block)
 	switch {
 	case err != nil:
 		return err
 	case n/maxRatio > len(block):
 		return snappy.ErrCorrupt
-	case n > maxBytes-len(dst.B):
-		return errInflatesTooFar
+	case n > r.maxBytes-len(dst.B):
+		return r.noRoom()
 	}
-	dst.Grow(n)
+	if err := r.grow(n); err != nil {
+		return err
+	}
 	end := len(dst.B) + n
 	if _, err := snappy.DecodeStrict(dst.B[len(dst.B):end], block); err != nil {
 		return err
@@ -93,55 +87,87 @@ func inflateSnappyBlock(dst *buffer.Buffer, block []byte, maxBytes int) error {
 	return nil
 }
 
-func inflateLZ4(dst *buffer.Buffer, src []byte, maxBytes int, magic int8) (oldChecksum bool, err error) {
+func (r *Records) inflateLZ4(src []byte) error {
 	const frameMagic, independentBlocks, hasContentSize = "\x04\x22\x4d\x18", 0x20, 0x08
 	size := lz4MinHeaderSize
 	if len(src) >= size && src[lz4DescriptorAt]&hasContentSize != 0 {
 		size += 8
 	}
 	if len(src) < size || string(src[:lz4DescriptorAt]) != frameMagic {
-		return false, errors.New("no frame header")
+		return errors.New("no frame header")
 	}
 	if src[lz4DescriptorAt]&independentBlocks == 0 {
-		return false, errors.New("its blocks depend on each other, which Kafka does not read")
+		return errors.New("its blocks depend on each other, which Kafka does not read")
 	}
 	header := bytes.Clone(src[:size])
-	if magic == 0 { // brokers ignore this checksum in magic 0
+	if r.Magic == 0 { // brokers ignore this checksum in magic 0
 		header[size-1] = lz4HeaderChecksum(header[lz4DescriptorAt : size-1])
+		r.dialect.oldLZ4 = header[size-1] != src[size-1]
 	}
+	// The reader holds a block twice, at the size that the header claims.
+	blockBytes := 1 << (8 + 2*(header[lz4DescriptorAt+1]>>4&7))
+	if err := r.take(2 * blockBytes); err != nil {
+		return err
+	}
+	defer r.give(2 * blockBytes)
 
-	r, ok := lz4Readers.Get().(*lz4.Reader)
+	reader, ok := lz4Readers.Get().(*lz4.Reader)
 	if !ok {
-		r = lz4.NewReader(nil)
+		reader = lz4.NewReader(nil)
 	}
-	defer lz4Readers.Put(r)
-	r.Reset(io.MultiReader(bytes.NewReader(header), bytes.NewReader(src[size:])))
-	return header[size-1] != src[size-1], readAll(dst, r, maxBytes)
+	defer lz4Readers.Put(reader)
+	reader.Reset(io.MultiReader(bytes.NewReader(header), bytes.NewReader(src[size:])))
+	return r.readAll(reader)
 }
 
-func inflateZstd(dst *buffer.Buffer, src []byte, maxBytes int) (err error) {
-	r, ok := zstdReaders.Get().(*zstd.Decoder)
+// inflateZstd starts again with more room when it runs out. Streaming would instead allocate whatever window the
+// frame claims.
+func (r *Records) inflateZstd(src []byte) (err error) {
+	decoder, ok := zstdReaders.Get().(*zstd.Decoder)
 	if !ok {
-		const brokersMaxWindow = 128 << 20
-		if r, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(brokersMaxWindow)); err != nil {
+		if decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {
 			return err
 		}
 	}
-	defer zstdReaders.Put(r)
-	if err := r.Reset(bytes.NewReader(src)); err != nil {
-		return err
+	defer zstdReaders.Put(decoder)
+
+	const usualRatio, believableRatio, maxBlockBytes = 8, 64, 128 << 10
+	room := usualRatio * len(src)
+	if h := new(zstd.Header); h.Decode(src) == nil && h.HasFCS && h.FrameContentSize <= believableRatio*uint64(len(src)) {
+		room = int(h.FrameContentSize)
 	}
-	return readAll(dst, r, maxBytes)
+	for dst := r.inflated; ; room = 4 * cap(dst.B) {
+		if err := r.grow(min(room, r.maxBytes)); err != nil {
+			return err
+		}
+		space := min(cap(dst.B), r.maxBytes)
+		out, err := decoder.DecodeAll(src, dst.B[:0:space])
+		// Out of room within a block, the decoder can blame the block.
+		if full := errors.Is(err, zstd.ErrDecoderSizeExceeded) || err != nil && len(out)+maxBlockBytes > space && space < r.maxBytes; !full {
+			dst.B = append(dst.B, out[:min(len(out), space)]...)
+			return err
+		}
+		if space == r.maxBytes {
+			return r.noRoom()
+		}
+	}
 }
 
-func readAll(dst *buffer.Buffer, r io.Reader, maxBytes int) error {
-	for {
-		dst.Grow(1)
-		n, err := r.Read(dst.B[len(dst.B):min(cap(dst.B), maxBytes+1)])
+func (r *Records) readAll(src io.Reader) error {
+	for dst := r.inflated; ; {
+		into := []byte{0} // at the bound, only to see whether the stream ends
+		if len(dst.B) < r.maxBytes {
+			if err := r.grow(1); err != nil {
+				return err
+			}
+			into = dst.B[len(dst.B):min(cap(dst.B), r.maxBytes)]
+		}
+		n, err := src.Read(into)
+		if len(dst.B)+n > r.maxBytes {
+			return r.noRoom()
+		}
 		dst.B = dst.B[:len(dst.B)+n]
 		switch {
-		case len(dst.B) > maxBytes:
-			return errInflatesTooFar
 		case err == io.EOF: // a wrapped EOF is a cut-off stream, not its end
 			return nil
 		case err != nil:

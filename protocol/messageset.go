@@ -21,16 +21,17 @@ type message struct {
 	timestamp         int64
 }
 
-func (r *Records) openMessageSet(set []byte, maxBytes int) error {
-	r.data = set
-	if r.Codec != None {
+func (r *Records) openMessageSet(set []byte) error {
+	if r.Codec == None {
+		r.data = set
+	} else {
 		// Brokers before 2.4 take several wrappers in one set, and merge them.
 		for n := 0; len(set) > 0; n++ {
 			wrapper, err := r.readMessage(set, r.Codec, n)
 			if err != nil {
 				return err
 			}
-			if err := r.inflate(wrapper.value, maxBytes); err != nil {
+			if err := r.inflate(wrapper.value); err != nil {
 				return err
 			}
 			r.header.Attributes = int16(wrapper.attributes)
@@ -38,6 +39,15 @@ func (r *Records) openMessageSet(set []byte, maxBytes int) error {
 		}
 	}
 
+	count := 0
+	for rest := (kbin.Reader{Src: r.data}); len(rest.Src) > 0; count++ {
+		rest.Int64()
+		rest.Span(int(rest.Int32()))
+	}
+	if err := r.makeIndex(count); err != nil {
+		return err
+	}
+	r.index = r.index[:0]
 	// Offsets go unchecked: a broker assigns new ones to the messages of a set.
 	for at := 0; at < len(r.data); {
 		m, err := r.readMessage(r.data[at:], None, len(r.index))
@@ -117,7 +127,7 @@ func (r *Records) appendMessageSet(dst []byte, from, to int) []byte {
 		dst = (&kmsg.MessageV0{Offset: last, Attributes: attributes, Value: packed.B}).AppendTo(dst)
 	} else {
 		dst = (&kmsg.MessageV1{
-			Offset: last, Magic: 1, Attributes: attributes, Timestamp: r.maxTimestamp(from, to), Value: packed.B,
+			Offset: last, Magic: 1, Attributes: attributes, Timestamp: r.MaxTimestampOf(from, to), Value: packed.B,
 		}).AppendTo(dst)
 	}
 	wrapper := dst[start:]

@@ -20,7 +20,7 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func (r *Records) openBatch(data []byte, maxBytes int) error {
+func (r *Records) openBatch(data []byte) error {
 	h := &r.header
 	if h.UnsafeReadFrom(data) != nil || logOverhead+int(h.Length) != len(data) {
 		return invalid("bytes follow the batch; a request holds one batch for a partition")
@@ -39,11 +39,10 @@ func (r *Records) openBatch(data []byte, maxBytes int) error {
 		return invalid(fmt.Sprintf("the batch has a producer id, but its sequence is %d", h.FirstSequence))
 	}
 
-	r.data = h.Records
-	if r.Codec != None {
-		if err := r.inflate(h.Records, maxBytes); err != nil {
-			return err
-		}
+	if r.Codec == None {
+		r.data = h.Records
+	} else if err := r.inflate(h.Records); err != nil {
+		return err
 	}
 	return r.indexRecords()
 }
@@ -53,7 +52,9 @@ func (r *Records) indexRecords() error {
 	if count > len(r.data)/minRecordSize {
 		return invalid(fmt.Sprintf("the batch counts %d records, too many for its %d bytes", count, len(r.data)))
 	}
-	r.index = make([]entry, count)
+	if err := r.makeIndex(count); err != nil {
+		return err
+	}
 	rest := kbin.Reader{Src: r.data}
 	for i := range r.index {
 		e := &r.index[i]
@@ -103,7 +104,7 @@ func (r *Records) appendBatch(dst []byte, from, to int) []byte {
 	h.FirstSequence = r.SequenceAt(from)
 	h.FirstTimestamp = r.index[from].timestamp
 	if h.Attributes&logAppendTimeBit == 0 { // with the bit set, the maximum is every record's timestamp
-		h.MaxTimestamp = r.maxTimestamp(from, to)
+		h.MaxTimestamp = r.MaxTimestampOf(from, to)
 	}
 
 	start := len(dst)

@@ -22,6 +22,9 @@ type Records struct {
 	index    []entry
 	dialect  dialect
 	header   kmsg.RecordBatch // of a message set, only Attributes is set: those of its wrapper
+
+	room            Room
+	maxBytes, taken int
 }
 
 // entry locates a record in Records.data. It holds no pointers, so a large index costs the collector nothing.
@@ -45,18 +48,17 @@ type Record struct {
 }
 
 // OpenRecords checks a batch as a broker would (checksums, lengths, count, offsets, flags) and indexes its
-// records. It decompresses at most maxBytes. Errors are of type *BatchError.
-func OpenRecords(data []byte, maxBytes int) (*Records, error) {
+// records. Errors are of type *BatchError.
+func OpenRecords(data []byte, room Room) (*Records, error) {
 	batch, err := ParseBatch(data)
 	if err != nil {
 		return nil, err
 	}
-	r := &Records{Batch: batch}
-	maxBytes = min(maxBytes, math.MaxInt32-1) // entries hold 32-bit offsets
+	r := &Records{Batch: batch, room: room, maxBytes: min(room.MaxBytes(), math.MaxInt32)} // entries hold 32-bit offsets
 	if batch.Magic == 2 {
-		err = r.openBatch(data, maxBytes)
+		err = r.openBatch(data)
 	} else {
-		err = r.openMessageSet(data, maxBytes)
+		err = r.openMessageSet(data)
 	}
 	if err != nil {
 		r.Close()
@@ -70,6 +72,7 @@ func OpenRecords(data []byte, maxBytes int) (*Records, error) {
 func (r *Records) Close() {
 	r.inflated.Release()
 	r.inflated, r.data, r.index = nil, nil, nil
+	r.give(r.taken)
 }
 
 // At describes record i.
@@ -146,7 +149,8 @@ func (r *Records) recordLength(first, i int) int {
 		kbin.VarintLen(e.valueLen) + int(max(e.valueLen, 0)) + headerCount
 }
 
-func (r *Records) maxTimestamp(from, to int) int64 {
+// MaxTimestampOf returns the largest timestamp in a run.
+func (r *Records) MaxTimestampOf(from, to int) int64 {
 	newest := r.index[from].timestamp
 	for i := from + 1; i < to; i++ {
 		newest = max(newest, r.index[i].timestamp)

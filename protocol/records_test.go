@@ -26,7 +26,7 @@ func TestAnyRunOfRecordsIsAFaithfulBatch(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		records, err := protocol.OpenRecords(original.Encode(), math.MaxInt)
+		records, err := protocol.OpenRecords(original.Encode(), protocol.FixedRoom(1<<30))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -88,7 +88,7 @@ func TestMalformedBatchesAreRefusedWithTheirCause(t *testing.T) {
 		"ends in message 2":     changed(k.Batch{}, func(b []byte) []byte { return b[:len(b)-1] }),
 		"holds one batch":       changed(k.Batch{Magic: 2}, func(b []byte) []byte { return append(b, b...) }),
 	} {
-		_, err := protocol.OpenRecords(data, math.MaxInt)
+		_, err := protocol.OpenRecords(data, protocol.FixedRoom(1<<30))
 		k.Contains(t, fmt.Sprint(err), cause)
 	}
 }
@@ -96,7 +96,7 @@ func TestMalformedBatchesAreRefusedWithTheirCause(t *testing.T) {
 func TestDecompressionStopsAtItsBound(t *testing.T) {
 	for codec := int8(k.Gzip); codec <= k.Zstd; codec++ {
 		bomb := k.Batch{Magic: 2, Codec: codec, Records: []k.Record{{Value: make([]byte, 1<<20)}}}
-		_, err := protocol.OpenRecords(bomb.Encode(), 1<<16)
+		_, err := protocol.OpenRecords(bomb.Encode(), protocol.FixedRoom(1<<16))
 		refusal, ok := errors.AsType[*protocol.BatchError](err)
 		k.Equal(t, k.Codecs[codec]+" is refused for its size", ok && refusal.Code == kerr.MessageTooLarge.Code, true)
 	}
@@ -106,7 +106,7 @@ func TestOldLZ4HeaderChecksumIsReadAndKept(t *testing.T) {
 	// The frame header that Kafka 0.8 and 0.9 write: the right checksum would be 0x82.
 	const right, old = "\x04\x22\x4d\x18\x60\x40\x82", "\x04\x22\x4d\x18\x60\x40\x1a"
 	piece := func(data []byte) []byte {
-		records, err := protocol.OpenRecords(data, math.MaxInt)
+		records, err := protocol.OpenRecords(data, protocol.FixedRoom(1<<30))
 		k.Must(t, err)
 		defer records.Close()
 		return records.AppendBatch(nil, 0, records.Count)

@@ -26,7 +26,26 @@ func (c *conn) takeAnswers(r *request) error {
 		pt.note(answer, pt.size, now)
 		pt.result.Answer, pt.answered = answer, true
 	}
+	for i := range c.ledgered(r) {
+		pt := &r.produce.parts[i]
+		answer := &pt.result.Answer
+		pt.unsettled = split.TooLarge(answer.ErrorCode) || split.OutOfOrder(answer.ErrorCode) || pt.mayBeDuplicate(answer)
+		if pt.answered && !pt.unsettled {
+			given := answer.ErrorCode
+			c.session.Answered(&pt.Parcel, answer)
+			r.produce.changed = r.produce.changed || answer.ErrorCode != given
+		}
+	}
 	return nil
+}
+
+// review shows the session the final answers of a request, which it may change.
+func (c *conn) review(r *request) {
+	for i := range c.ledgered(r) {
+		if pt := &r.produce.parts[i]; pt.answered {
+			c.session.Review(&pt.Parcel, &pt.result.Answer)
+		}
+	}
 }
 
 // decodeAnswers reads a Produce response into p.response, and notes its throttle.
@@ -94,7 +113,7 @@ func (c *conn) respondMerged(r *request) {
 		topic.Partitions = append(topic.Partitions, answer)
 	}
 	c.proxy.cluster.Redirect(&merged, c.host)
-	c.observe(r)
+	c.observe(r, &c.workerRoom)
 	c.respond(r, &merged)
 }
 

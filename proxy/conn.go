@@ -43,8 +43,11 @@ type conn struct {
 	clientID atomic.Pointer[string]
 	stalls   stalls
 
-	gaps      split.Gaps // the worker's
-	abandoned bool       // the worker's: a batch was left undelivered because the client had gone
+	session *split.Session
+	// Each goroutine decompresses in its own room, so that none waits for another.
+	readerRoom, responderRoom, workerRoom room
+
+	abandoned bool // the worker's: a batch was left undelivered because the client had gone
 
 	mu      sync.Mutex // guards the rest
 	changed sync.Cond  // broadcast when any of the rest changes
@@ -71,6 +74,8 @@ func newConn(p *Proxy, client net.Conn) *conn {
 	c := &conn{proxy: p, client: client, peer: client.RemoteAddr().String(), host: p.advertisedHost(client)}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.changed.L = &c.mu
+	c.readerRoom, c.responderRoom, c.workerRoom = c.newRoom(), c.newRoom(), c.newRoom()
+	c.session = p.ledger.NewSession()
 	c.clientID.Store(new(""))
 	return c
 }
@@ -85,6 +90,9 @@ func (c *conn) serve() {
 	c.others.Wait()
 	c.close()
 	c.guard(c.discardUnanswered)
+	for _, room := range []*room{&c.readerRoom, &c.responderRoom, &c.workerRoom} {
+		room.Release() // nothing is left, unless a goroutine panicked
+	}
 }
 
 func (c *conn) dial() bool {
@@ -213,7 +221,7 @@ func (c *conn) close() {
 func (c *conn) discardUnanswered() {
 	for _, r := range slices.Concat(c.held, c.awaited.all(), c.inbox.all()) {
 		if !r.own {
-			c.finish(r)
+			c.finish(r, &c.readerRoom)
 		}
 	}
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
+var errPartitionLeftOut = errors.New("the broker's answer to Produce leaves out a partition")
+
 // round is one Produce request that the worker sends: for some of the parts, a piece or the whole batch.
 type round map[*part]split.Send
 
@@ -26,7 +28,7 @@ func (c *conn) deliverNew(r *request) error {
 	for i := range p.parts {
 		switch pt := &p.parts[i]; {
 		case c.proxy.config.Mode == config.Split:
-			pt.delivery = split.NewDelivery(pt.data)
+			pt.delivery = c.session.Deliver(&pt.Parcel, &c.workerRoom)
 		case pt.limit.Exceeds(pt.size.Least):
 			pt.rejected, pt.answered = true, true
 			pt.result.Answer = split.Failure(kerr.MessageTooLarge.Code,
@@ -39,33 +41,38 @@ func (c *conn) deliverNew(r *request) error {
 // deliver sends rounds until every part has its answer, and gives those to the client. One round is in flight at
 // a time, since pipelined pieces could leave a hole.
 func (c *conn) deliver(r *request) error {
-	p := r.produce
 	err := c.sendRounds(r)
+	if r.produce.endDeliveries(); err == nil {
+		c.conclude(r)
+	}
+	return err
+}
+
+func (p *produce) endDeliveries() {
 	for i := range p.parts {
-		pt := &p.parts[i]
-		if d := pt.delivery; d != nil {
-			pt.result, pt.answered, pt.delivery = d.Result(), d.Done(), nil
-			d.Close()
-		}
-		if pt.answered && c.proxy.config.Mode == config.Split {
-			c.gaps.Review(pt.partition(), pt.batch, &pt.result.Answer)
+		if pt := &p.parts[i]; pt.delivery != nil {
+			pt.delivery.Close()
+			pt.result, pt.answered, pt.delivery = pt.delivery.Result(), pt.delivery.Done(), nil
 		}
 	}
+}
+
+// conclude tells the client what became of a request whose deliveries have ended.
+func (c *conn) conclude(r *request) {
+	c.review(r)
 	switch {
-	case err != nil:
 	case r.expectsAnswer():
 		c.respondMerged(r)
-	case p.lostLeader():
+	case r.produce.lostLeader():
 		// A closed connection is the only way to make a client with acks=0 look for the new leader.
 		c.stopReading()
 	}
-	return err
 }
 
 func (c *conn) sendRounds(r *request) error {
 	p := r.produce
 	for {
-		sends := p.nextRound(time.Now())
+		sends := p.nextRound(&c.workerRoom, time.Now())
 		if len(sends) == 0 {
 			return nil
 		}
@@ -81,17 +88,18 @@ func (c *conn) sendRounds(r *request) error {
 	}
 }
 
-func (p *produce) nextRound(now time.Time) round {
+func (p *produce) nextRound(room *room, now time.Time) round {
 	sends := round{}
 	for i := range p.parts {
 		switch pt := &p.parts[i]; {
+		case pt.delivery != nil && !pt.delivery.Opened() && room.isFull(): // it waits for a later round
 		case pt.delivery != nil && !pt.delivery.Done():
-			pt.measure(now)
+			pt.measure(room, now)
 			if send, ok := pt.delivery.Next(pt.limit, pt.size, now); ok {
 				sends[pt] = send
 			}
 		case pt.delivery == nil && !pt.answered:
-			sends[pt] = split.Send{Data: pt.data, Size: pt.size, Whole: true}
+			sends[pt] = split.Send{Data: pt.Data, Size: pt.size, Whole: true}
 		}
 	}
 	return sends
@@ -194,53 +202,59 @@ func (p *produce) requestFor(sends round) (req *kmsg.ProduceRequest, bytes int) 
 	return req, bytes
 }
 
+// reply is the broker's answer to a batch or piece of a size.
+type reply struct {
+	split.Answer
+	size limits.Size
+}
+
 // takeRound hands the answers of a round to its parts.
 func (c *conn) takeRound(r *request, sends round) error {
 	now := time.Now()
-	refused := map[*part]limits.Size{}
+	replies := make(map[*part]reply, len(sends))
 	for pt, answer := range r.produce.answers() {
-		send, ok := sends[pt]
-		if !ok {
-			continue
-		}
-		delete(sends, pt)
-		pt.note(answer, send.Size, now)
-		if split.TooLarge(answer.ErrorCode) {
-			refused[pt] = send.Size
-		}
-		if pt.delivery != nil {
-			pt.delivery.Answer(answer)
-		} else {
-			pt.result.Answer, pt.answered = answer, true
+		if send, ok := sends[pt]; ok {
+			pt.note(answer, send.Size, now)
+			replies[pt] = reply{answer, send.Size}
 		}
 	}
-	if len(sends) > 0 {
-		return c.fail(observe.BadResponse, errors.New("the broker's answer to Produce leaves out a partition"))
+	if len(replies) < len(sends) {
+		return c.fail(observe.BadResponse, errPartitionLeftOut)
 	}
-	return c.learnFromRefusals(r, refused)
+	return c.takeReplies(r, replies)
 }
 
-// learnFromRefusals updates the limits after the broker refused the given sizes.
-func (c *conn) learnFromRefusals(r *request, refused map[*part]limits.Size) error {
-	if len(refused) == 0 {
-		return nil
-	}
-	under := make(map[*part]limits.Limit, len(refused))
-	for pt := range refused {
-		under[pt] = pt.limit
-	}
-	err := c.refresh(r, func(pt *part) time.Duration {
-		if size, ok := refused[pt]; ok && size.Bytes < under[pt].Refused {
-			return 0
+// takeReplies first reads again the settings that the replies cast doubt on.
+func (c *conn) takeReplies(r *request, replies map[*part]reply) error {
+	under := map[*part]limits.Limit{}
+	for pt, reply := range replies {
+		if split.TooLarge(reply.ErrorCode) && reply.size.Bytes < pt.limit.Refused || pt.mayBeDuplicate(&reply.Answer) {
+			under[pt] = pt.limit
 		}
-		return limits.Routine
-	})
-	now := time.Now()
-	for pt, size := range refused {
-		pt.topic.Refused(now, size, under[pt])
-		pt.measure(now)
 	}
-	return err
+	if len(under) > 0 {
+		err := c.refresh(r, func(pt *part) time.Duration {
+			if _, doubted := under[pt]; doubted {
+				return 0
+			}
+			return limits.Routine
+		})
+		if err != nil {
+			return err
+		}
+	}
+	now := time.Now()
+	for pt, reply := range replies {
+		if limit, doubted := under[pt]; doubted && split.TooLarge(reply.ErrorCode) {
+			pt.topic.Refused(now, reply.size, limit)
+		}
+		if pt.delivery != nil {
+			pt.delivery.Answer(reply.Answer, pt.limit.Settings)
+		} else {
+			pt.result.Answer, pt.answered = reply.Answer, true
+		}
+	}
+	return nil
 }
 
 // lostLeader reports whether a batch failed in a way that fresh metadata may cure.

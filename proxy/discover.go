@@ -57,7 +57,7 @@ func (c *conn) refresh(r *request, maxAge func(*part) time.Duration) error {
 	due := map[string]*limits.Topic{}
 	for i := range p.parts {
 		pt := &p.parts[i]
-		if pt.measure(now); !pt.unnamed && pt.topic.Due(now, maxAge(pt)) {
+		if pt.measure(&c.workerRoom, now); !pt.unnamed && pt.topic.Due(now, maxAge(pt)) {
 			due[pt.topic.Name] = pt.topic
 		}
 	}
@@ -67,7 +67,7 @@ func (c *conn) refresh(r *request, maxAge func(*part) time.Duration) error {
 	err := c.readSettings(r, due)
 	now = time.Now()
 	for i := range p.parts {
-		p.parts[i].measure(now)
+		p.parts[i].measure(&c.workerRoom, now)
 	}
 	return err
 }

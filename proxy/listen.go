@@ -78,9 +78,10 @@ func (p *Proxy) accept(listener net.Listener, conns *sync.WaitGroup) {
 		pause = firstPause
 
 		c := newConn(p, client)
-		p.mu.Lock()
-		p.conns[c] = struct{}{}
-		p.mu.Unlock()
+		if !p.admit(c) {
+			_ = c.fail(observe.TooManyConnections, fmt.Errorf("%d clients are connected, as many as --max-connections allows", p.config.MaxConnections))
+			continue
+		}
 		p.metrics.Connected()
 		conns.Go(func() {
 			c.serve()
@@ -90,6 +91,16 @@ func (p *Proxy) accept(listener net.Listener, conns *sync.WaitGroup) {
 			p.metrics.Disconnected()
 		})
 	}
+}
+
+func (p *Proxy) admit(c *conn) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.conns) >= p.config.MaxConnections {
+		return false
+	}
+	p.conns[c] = struct{}{}
+	return true
 }
 
 // advertisedHost returns the host under which a client is told to find the brokers.

@@ -3,8 +3,6 @@ package proxy
 import (
 	"slices"
 
-	"github.com/batchfit/batchfit/config"
-	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/split"
 )
@@ -18,7 +16,7 @@ type mending struct {
 	mended map[split.Partition]bool
 }
 
-// mend answers the held requests in order. The first of them met a refusal that the proxy did not expect.
+// mend answers the held requests in order. The first of them met an answer that the proxy did not expect.
 func (c *conn) mend(held []*request) (err error) {
 	if len(held) == 0 {
 		return nil
@@ -31,7 +29,7 @@ func (c *conn) mend(held []*request) (err error) {
 		for i := range r.produce.parts {
 			pt := &r.produce.parts[i]
 			if code := pt.result.Answer.ErrorCode; split.Stored(code) || split.InDoubt(code) {
-				m.lastStored[pt.partition()] = position
+				m.lastStored[pt.Partition] = position
 			}
 		}
 	}
@@ -39,7 +37,7 @@ func (c *conn) mend(held []*request) (err error) {
 		if err == nil {
 			err = c.mendRequest(r, position, &m)
 		}
-		c.finish(r)
+		c.finish(r, &c.workerRoom)
 	}
 	return err
 }
@@ -49,46 +47,64 @@ func (c *conn) mendRequest(r *request, position int, m *mending) error {
 	if p == nil {
 		return c.relayHeld(r)
 	}
-	resend := c.proxy.config.Mode == config.Split && !p.repeatsPartition() &&
-		!slices.ContainsFunc(p.parts, func(pt part) bool { return !pt.answered })
-	refused := map[*part]limits.Size{}
+	replies, refusals := map[*part]reply{}, map[*part]split.Answer{}
+	if len(c.ledgered(r)) == 0 { // nothing is sent again, but the limits are brought up to date
+		for pt, answer := range p.answers() {
+			replies[pt] = reply{answer, pt.size}
+		}
+		if err := c.takeReplies(r, replies); err != nil {
+			return err
+		}
+		return c.relayHeld(r)
+	}
+	if slices.ContainsFunc(p.parts, func(pt part) bool { return !pt.answered }) {
+		return c.fail(observe.BadResponse, errPartitionLeftOut)
+	}
+
 	var resent []*part
 	for i := range p.parts {
 		pt := &p.parts[i]
-		code, overtaken := pt.result.Answer.ErrorCode, m.lastStored[pt.partition()] > position
-		if split.TooLarge(code) {
-			refused[pt] = pt.size
+		answer, overtaken, mended := pt.result.Answer, m.lastStored[pt.Partition] > position, m.mended[pt.Partition]
+		if delete(m.mended, pt.Partition); !pt.unsettled {
+			continue
+		}
+		if split.TooLarge(answer.ErrorCode) && overtaken {
+			refusals[pt] = answer
 		}
 		switch {
-		case !resend:
-		case split.TooLarge(code) && overtaken:
-			pt.result.Unsplittable = "a later batch of the partition was already stored, so sending this one again would reorder"
-		case split.TooLarge(code):
-			pt.delivery = split.Resume(pt.data, pt.size, pt.limit)
-			pt.delivery.Answer(pt.result.Answer)
-		case split.OutOfOrder(code) && m.mended[pt.partition()] && !overtaken:
-			pt.delivery = split.NewDelivery(pt.data)
+		case split.OutOfOrder(answer.ErrorCode) && mended:
+			c.session.Answered(&pt.Parcel, &answer)
+			pt.delivery = c.session.Deliver(&pt.Parcel, &c.workerRoom)
+		case split.TooLarge(answer.ErrorCode) && overtaken && pt.Batch.ProducerID < 0:
+			replies[pt] = reply{answer, pt.size}
+		default:
+			// An overtaken batch that is idempotent cannot be stored out of order, and may be stored already.
+			pt.delivery = c.session.Resume(&pt.Parcel, &c.workerRoom, pt.size, pt.limit)
+			replies[pt] = reply{answer, pt.size}
 		}
-		if pt.delivery != nil {
-			resent = append(resent, pt)
-		}
-		delete(m.mended, pt.partition())
+		resent = append(resent, pt)
 	}
-	if err := c.learnFromRefusals(r, refused); err != nil {
+	err := c.takeReplies(r, replies)
+	if err == nil {
+		err = c.sendRounds(r)
+	}
+	if p.endDeliveries(); err != nil {
 		return err
 	}
-	if !resend {
-		return c.relayHeld(r)
-	}
-	err := c.deliver(r)
 	for _, pt := range resent {
-		m.mended[pt.partition()] = split.Stored(pt.result.Answer.ErrorCode)
+		code := pt.result.Answer.ErrorCode
+		m.mended[pt.Partition] = split.Stored(code)
+		if refusal, overtaken := refusals[pt]; overtaken && pt.result.Pieces == 0 && (split.TooLarge(code) || split.OutOfOrder(code)) {
+			pt.result.Answer = refusal
+			pt.result.Unsplittable = "a later batch of the partition was already stored, so sending this one again would reorder"
+		}
 	}
-	return err
+	c.conclude(r)
+	return nil
 }
 
 func (c *conn) relayHeld(r *request) error {
-	if err := c.relay(r); err != nil {
+	if err := c.relay(r, &c.workerRoom); err != nil {
 		return c.fail(observe.BadResponse, err)
 	}
 	return nil

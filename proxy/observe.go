@@ -1,10 +1,11 @@
 package proxy
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/batchfit/batchfit/config"
-	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/split"
 	"github.com/batchfit/batchfit/protocol"
@@ -12,7 +13,7 @@ import (
 
 // observe describes the batches of a request, once. It runs before the answer is written, so that a client
 // which has its answer finds its batch in the metrics.
-func (c *conn) observe(r *request) {
+func (c *conn) observe(r *request, room *room) {
 	p := r.produce
 	if p == nil || p.observed {
 		return
@@ -24,20 +25,24 @@ func (c *conn) observe(r *request) {
 		pt := &p.parts[i]
 		answered = answered && pt.answered
 		if !pt.measured || len(pt.brokerErrors) > 0 || pt.size.Bytes > pt.limit.Bytes {
-			pt.measure(now) // the answer may have taught something
+			pt.measure(room, now) // the answer may have taught something
 		}
 		b := observe.Batch{
 			Time: now, ClientID: r.clientID, Client: c.peer, Topic: pt.topic.Name, Partition: pt.name.index,
-			Acks: p.request.Acks, Magic: pt.batch.Magic, Codec: pt.batch.Codec, Bytes: pt.size.Bytes, Records: pt.batch.Count,
+			Acks: p.request.Acks, Magic: pt.Batch.Magic, Codec: pt.Batch.Codec, Bytes: pt.size.Bytes, Records: pt.Batch.Count,
 			Limit: pt.limit.Bytes, LimitSource: pt.limit.Source,
 			Outcome: pt.outcome(c.proxy.config.Mode), Cause: pt.result.Unsplittable,
-			Pieces: pt.result.Pieces, Interleaved: pt.result.Interleaved,
+			Pieces: pt.result.Pieces, Interleaved: pt.result.Interleaved, Recovered: pt.result.Recovered,
 			Error: pt.result.Answer.ErrorCode, Unanswered: !pt.answered && !p.sentBlind, BrokerErrors: pt.brokerErrors,
 		}
 		if b.Outcome != observe.Fit {
-			b.LargestIndex, b.LargestRecord = pt.largestRecord()
+			b.LargestIndex, b.LargestRecord = pt.largestRecord(room)
 		}
 		c.proxy.observe(&b)
+		if pt.noRoom {
+			c.proxy.fault(observe.DecompressionLimit, c.peer, r.clientID,
+				fmt.Errorf("a batch of %d bytes takes more than the %d that --max-decompressed allows", len(pt.Data), room.maxBytes))
+		}
 	}
 	if answered {
 		c.proxy.metrics.Produced(now.Sub(p.readAt))
@@ -65,12 +70,13 @@ func (pt *part) outcome(mode config.Mode) observe.Outcome {
 }
 
 // largestRecord opens the batch if it has not been. It returns zeros for one that cannot be read.
-func (pt *part) largestRecord() (index, bytes int) {
-	if pt.result.LargestBytes > 0 {
+func (pt *part) largestRecord(room *room) (index, bytes int) {
+	if pt.result.LargestBytes > 0 || pt.noRoom {
 		return pt.result.LargestIndex, pt.result.LargestBytes
 	}
-	records, err := protocol.OpenRecords(pt.data, limits.MaxDecompressedBytes)
+	records, err := protocol.OpenRecords(pt.Data, room)
 	if err != nil {
+		pt.noRoom = errors.Is(err, protocol.ErrNoRoom)
 		return 0, 0
 	}
 	defer records.Close()

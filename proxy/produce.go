@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -24,29 +25,34 @@ type produce struct {
 	// sentAt is when the request, or the first of it, went to the broker.
 	sentAt    time.Time
 	sentBlind bool
-	observed  bool
+	// changed is true if the client must not get the broker's response as it is.
+	changed  bool
+	observed bool
 }
 
 // part is the batch for one partition.
 type part struct {
+	split.Parcel
 	name  partName
 	topic *limits.Topic
 	// unnamed is true while the name behind the topic's id is unknown.
 	unnamed bool
-	data    []byte
 
-	// batch and size were measured under limit.
+	// Batch and size were measured under limit.
 	measured bool
-	batch    protocol.Batch
-	size     limits.Size
-	limit    limits.Limit
+	// noRoom is true if the batch had to be opened, and was over the limit on decompressing.
+	noRoom bool
+	size   limits.Size
+	limit  limits.Limit
 
 	// delivery is set while the worker delivers the batch in split mode, and result once it has.
 	delivery *split.Delivery
 	result   split.Result
 	// answered is true once result.Answer is set. It is the broker's own unless the worker changed it.
-	answered     bool
-	rejected     bool
+	answered bool
+	rejected bool
+	// unsettled is true while the ledger has not been given that answer, which is left to the worker.
+	unsettled    bool
 	brokerErrors []int16
 }
 
@@ -57,48 +63,55 @@ type partName struct {
 	index   int32
 }
 
-func decodeProduce(frame []byte, header protocol.RequestHeader, topics *limits.Table) (*produce, error) {
+func (c *conn) decodeProduce(r *request, header protocol.RequestHeader) (err error) {
 	const firstWithTopicIDs = 13 // KIP-516
-	p := &produce{readAt: time.Now()}
+	p, topics := &produce{readAt: time.Now()}, c.proxy.topics
 	p.sentAt = p.readAt
-	var err error
-	if p.header, err = protocol.DecodeProduce(frame, header, &p.request); err != nil {
-		return nil, err
+	p.header, err = protocol.DecodeProduce(r.frame.B, header, &p.request, func(entries int) error { return c.reserve(r, entries*bytesPerEntry) })
+	if err != nil {
+		return err
 	}
+	r.produce, r.patience = p, p.patience()
 	for _, t := range p.request.Topics {
 		if len(t.Partitions) == 0 {
 			continue
 		}
-		next := part{name: partName{topic: t.Topic, topicID: t.TopicID}}
+		next := part{Parcel: split.Parcel{ReadAt: p.readAt}, name: partName{topic: t.Topic, topicID: t.TopicID}}
 		if header.Version >= firstWithTopicIDs {
 			next.findTopic(topics)
 		} else {
 			next.topic = topics.Topic(t.Topic)
+			next.Partition.Topic = next.topic.Name
 		}
 		for _, partition := range t.Partitions {
-			next.name.index, next.data = partition.Partition, partition.Records
+			next.name.index, next.Partition.Index, next.Data = partition.Partition, partition.Partition, partition.Records
 			p.parts = append(p.parts, next)
 		}
 	}
-	return p, nil
+	return nil
 }
 
 func (pt *part) findTopic(topics *limits.Table) {
 	topic, named := topics.TopicByID(pt.name.topicID)
-	pt.topic, pt.unnamed = topic, !named
+	pt.topic, pt.unnamed, pt.Partition.Topic = topic, !named, topic.Name
 }
 
-func (pt *part) partition() split.Partition {
-	return split.Partition{Topic: pt.topic.Name, Index: pt.name.index}
+// ledgered returns the parts of a request that the ledger follows: none unless batches may be split.
+func (c *conn) ledgered(r *request) []part {
+	if c.proxy.config.Mode != config.Split || r.produce.repeatsPartition() {
+		return nil
+	}
+	return r.produce.parts
 }
 
 // measure brings the limit up to date. It measures again only if the size may differ, as that can decompress.
-func (pt *part) measure(now time.Time) {
+func (pt *part) measure(room *room, now time.Time) {
 	before := pt.limit.Settings
 	pt.limit = pt.topic.Limit(now)
 	if !pt.measured || pt.limit.Settings != before {
-		pt.batch, pt.size = pt.limit.Measure(pt.data)
-		pt.measured = true
+		var err error
+		pt.Batch, pt.size, err = pt.limit.Measure(pt.Data, room)
+		pt.measured, pt.noRoom = true, errors.Is(err, protocol.ErrNoRoom)
 	}
 }
 
@@ -111,10 +124,10 @@ func (p *produce) maxAge(pt *part) time.Duration {
 }
 
 // isPlain measures the batches and reports whether the request can go up as it is, with nothing to look up.
-func (p *produce) isPlain(mode config.Mode, now time.Time) bool {
+func (p *produce) isPlain(mode config.Mode, room *room, now time.Time) bool {
 	for i := range p.parts {
 		pt := &p.parts[i]
-		if pt.measure(now); pt.topic.Due(now, p.maxAge(pt)) {
+		if pt.measure(room, now); pt.topic.Due(now, p.maxAge(pt)) {
 			return false
 		}
 	}
@@ -142,11 +155,12 @@ func (p *produce) goesWhole(mode config.Mode, now time.Time) bool {
 
 // needsMending reports whether the worker must see the broker's answers before the client does.
 func (p *produce) needsMending(mode config.Mode) bool {
+	if p.changed {
+		return true
+	}
 	for i := range p.parts {
 		pt := &p.parts[i]
-		code := pt.result.Answer.ErrorCode
-		if split.TooLarge(code) && (mode == config.Split || pt.size.Bytes < pt.limit.Refused) ||
-			split.OutOfOrder(code) && mode == config.Split {
+		if pt.unsettled || mode != config.Split && split.TooLarge(pt.result.Answer.ErrorCode) && pt.size.Bytes < pt.limit.Refused {
 			return true
 		}
 	}
@@ -179,3 +193,8 @@ func (p *produce) index() map[partName]*part {
 // repeatsPartition reports whether a partition is named twice. Brokers keep one of the batches and give one
 // answer, so such a request is passed on as it is.
 func (p *produce) repeatsPartition() bool { return len(p.parts) > 1 && len(p.index()) < len(p.parts) }
+
+// mayBeDuplicate reports whether an answer's timestamp could show that the broker took the batch for another.
+func (pt *part) mayBeDuplicate(answer *split.Answer) bool {
+	return pt.limit.Settings != nil && pt.limit.Settings.CreateTime && split.Suspicious(&pt.Parcel, answer)
+}

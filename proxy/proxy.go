@@ -20,10 +20,12 @@ import (
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/admin"
+	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/cluster"
 	"github.com/batchfit/batchfit/internal/eventlog"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/split"
 	"github.com/batchfit/batchfit/metrics"
 )
 
@@ -41,12 +43,14 @@ type Options struct {
 
 // Proxy is a proxy whose ports are open.
 type Proxy struct {
-	config  config.Config
-	log     zerolog.Logger
-	events  *eventlog.Log
-	metrics *metrics.Metrics
-	cluster *cluster.Cluster
-	topics  *limits.Table
+	config                config.Config
+	log                   zerolog.Logger
+	events                *eventlog.Log
+	metrics               *metrics.Metrics
+	cluster               *cluster.Cluster
+	topics                *limits.Table
+	ledger                *split.Ledger
+	frames, decompressing *budget.Budget
 
 	// listeners holds the bootstrap port, then the brokers' ports in order.
 	listeners     []net.Listener
@@ -74,7 +78,8 @@ func Listen(cfg config.Config, options Options) (*Proxy, error) {
 	}
 	p := &Proxy{
 		config: cfg, log: options.Log, events: eventlog.New(options.Log),
-		topics: limits.NewTable(int(cfg.Limit)), conns: map[*conn]struct{}{},
+		topics: limits.NewTable(int(cfg.Limit)), ledger: split.NewLedger(cfg.MaxProducers),
+		frames: budget.New(int(cfg.Memory / 2)), decompressing: budget.New(int(cfg.Memory / 2)), conns: map[*conn]struct{}{},
 	}
 	var err error
 	if p.listeners, err = listenOnRange(cfg.Listen, cfg.BrokerPorts); err != nil {

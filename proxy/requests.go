@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/observe"
@@ -16,8 +17,6 @@ import (
 )
 
 const (
-	maxRequestBytes = 128 << 20
-
 	// Reading pauses while a connection has this much in hand. There is room for the five batches that a
 	// producer keeps in flight, so that its leaving is seen behind them.
 	maxBytesInHand    = 64 << 20
@@ -36,7 +35,10 @@ type request struct {
 	// patience is how long the broker may rightly take to answer, or 0 if there is no telling.
 	patience time.Duration
 
-	frame *buffer.Buffer
+	frame  *buffer.Buffer
+	memory budget.Holder
+	// alone is true if the connection had at most one other request in hand when this one was read.
+	alone bool
 	// users counts who needs frame: whoever will finish the request, and a goroutine that is writing it.
 	users  atomic.Int32
 	answer *buffer.Buffer // set while the request is held, or for the worker
@@ -49,17 +51,16 @@ func (r *request) expectsAnswer() bool { return r.produce == nil || r.produce.re
 func (r *request) tooNew() bool { return r.version > protocol.MaxVersion(r.key) }
 
 func (c *conn) readRequests() {
-	frames := frame.NewReader(c.client, maxRequestBytes)
-	for c.waitForRoom() {
-		f, err := frames.Read()
-		if err != nil {
-			c.readFailed(err)
+	frames := frame.NewReader(watchedReader{c.client, &c.stalls.clientRead}, int(min(c.proxy.config.MaxClientRequest, frame.AnyLength)))
+	for {
+		alone, goOn := c.waitForRoom()
+		if !goOn {
 			return
 		}
-		r, err := c.parse(f)
-		if err != nil {
-			f.Release()
-			c.report(observe.BadRequest, err)
+		r := &request{memory: c.proxy.frames.Holder(), alone: alone}
+		if !c.read(r, frames) {
+			r.frame.Release()
+			r.memory.Release()
 			return
 		}
 		if c.dispatch(r) != nil {
@@ -68,49 +69,63 @@ func (c *conn) readRequests() {
 	}
 }
 
-func (c *conn) waitForRoom() (goOn bool) {
+func (c *conn) waitForRoom() (alone, goOn bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for !c.closed && !c.stopped && (c.bytesInHand >= maxBytesInHand || c.requestsInHand >= maxRequestsInHand) {
 		c.changed.Wait()
 	}
-	return !c.closed && !c.stopped
+	return c.requestsInHand <= 1, !c.closed && !c.stopped
+}
+
+func (c *conn) read(r *request, frames *frame.Reader) (ok bool) {
+	if frames.Buffered() {
+		c.stalls.clientRead.begin()
+	}
+	var err error
+	r.frame, err = frames.Read(func(bytes int) error { return c.reserve(r, bytes) })
+	if c.stalls.clientRead.end(); err != nil {
+		c.readFailed(err)
+	} else if err = c.parse(r); err != nil {
+		c.report(observe.BadRequest, err)
+	}
+	return err == nil
 }
 
 func (c *conn) readFailed(err error) {
 	malformed := errors.Is(err, frame.ErrMalformed)
+	if errors.Is(err, frame.ErrTooLong) {
+		err = fmt.Errorf("%w that --max-client-request sets", err)
+	}
 	if malformed || errors.Is(err, io.ErrUnexpectedEOF) {
 		c.report(observe.BadRequest, fmt.Errorf("from the client: %w", err))
 	}
 	c.update(func() { c.clientGone = c.clientGone || !malformed && !c.stopped })
 }
 
-func (c *conn) parse(f *buffer.Buffer) (*request, error) {
-	header, err := protocol.ParseRequestHeader(f.B)
+func (c *conn) parse(r *request) error {
+	header, err := protocol.ParseRequestHeader(r.frame.B)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if *c.clientID.Load() != string(header.ClientID) {
 		c.clientID.Store(new(string(header.ClientID)))
 	}
-	r := &request{key: header.Key, version: header.Version, correlationID: header.CorrelationID, clientID: *c.clientID.Load(), frame: f}
+	r.key, r.version, r.correlationID, r.clientID = header.Key, header.Version, header.CorrelationID, *c.clientID.Load()
 	r.users.Store(1)
 	switch {
 	case r.tooNew() && r.key != kmsg.ApiVersions:
-		return nil, fmt.Errorf("the client sent %s v%d without agreeing on it; batchfit reads up to v%d",
+		return fmt.Errorf("the client sent %s v%d without agreeing on it; batchfit reads up to v%d",
 			r.key.Name(), r.version, protocol.MaxVersion(r.key))
 	case r.key == kmsg.Produce:
-		if r.produce, err = decodeProduce(f.B, header, c.proxy.topics); err != nil {
-			return nil, err
-		}
-		r.patience = r.produce.patience()
+		return c.decodeProduce(r, header)
 	}
-	return r, nil
+	return nil
 }
 
 // dispatch sends a request on if it needs no care and overtakes nothing. Otherwise it goes to the worker.
 func (c *conn) dispatch(r *request) error {
-	plain := c.isPlain(r, time.Now())
+	plain := c.isPlain(r, &c.readerRoom)
 	c.mu.Lock()
 	c.bytesInHand += len(r.frame.B)
 	c.requestsInHand++
@@ -121,13 +136,13 @@ func (c *conn) dispatch(r *request) error {
 		return nil
 	}
 	c.mu.Unlock()
-	return c.forward(r)
+	return c.forward(r, &c.readerRoom)
 }
 
 // isPlain reports whether a request can go up byte for byte, with others in flight.
-func (c *conn) isPlain(r *request, now time.Time) bool {
+func (c *conn) isPlain(r *request, room *room) bool {
 	if r.produce != nil {
-		return r.produce.isPlain(c.proxy.config.Mode, now)
+		return r.produce.isPlain(c.proxy.config.Mode, room, time.Now())
 	}
 	// Mending a batch sends requests, which must not fall into a sign-in.
 	return !r.tooNew() && r.key != kmsg.SASLHandshake
@@ -144,6 +159,9 @@ func (c *conn) claim(r *request) bool {
 		return true
 	case r.produce != nil:
 		c.producesAwaited++
+		for i := range c.ledgered(r) {
+			c.session.Sending(&r.produce.parts[i].Parcel)
+		}
 	}
 	r.users.Add(1)
 	c.await(r)
@@ -159,14 +177,17 @@ func (c *conn) await(r *request) {
 }
 
 // forward writes a claimed request to the broker unchanged.
-func (c *conn) forward(r *request) error {
+func (c *conn) forward(r *request, room *room) error {
 	answered := r.expectsAnswer()
 	err := c.writeToBroker(r.frame.B)
+	if r.produce == nil { // its answer may take minutes, and must not keep others waiting for the overdraft
+		r.memory.Release()
+	}
 	if answered {
 		c.release(r)
 	} else {
 		r.produce.sentBlind = err == nil
-		c.finish(r)
+		c.finish(r, room)
 	}
 	return err
 }
@@ -183,8 +204,8 @@ func (c *conn) writeToBroker(frame []byte) error {
 }
 
 // finish ends a request of the client, answered or not.
-func (c *conn) finish(r *request) {
-	c.observe(r)
+func (c *conn) finish(r *request, room *room) {
+	c.observe(r, room)
 	r.answer.Release()
 	c.release(r)
 }
@@ -195,6 +216,7 @@ func (c *conn) release(r *request) {
 	}
 	bytes := len(r.frame.B)
 	r.frame.Release()
+	r.memory.Release()
 	c.update(func() {
 		c.bytesInHand -= bytes
 		c.requestsInHand--

@@ -40,7 +40,13 @@ func (c *conn) readResponse(frames *frame.Reader) (r *request, behind bool, err 
 	if r == nil || r.correlationID != id {
 		return nil, false, fmt.Errorf("%w: it answers request %d, which is not the one awaited", frame.ErrMalformed, id)
 	}
-	r.answer, err = frames.Read()
+	// Reading an answer never waits for memory, since only answers free it. It makes requests wait instead.
+	r.answer, err = frames.Read(func(bytes int) error {
+		if !r.own {
+			r.memory.Seize(bytes)
+		}
+		return nil
+	})
 	return r, behind, err
 }
 
@@ -54,7 +60,7 @@ func (c *conn) route(r *request, hold bool) error {
 	}
 	relayed := !r.own && !hold
 	if relayed {
-		if err := c.relay(r); err != nil {
+		if err := c.relay(r, &c.responderRoom); err != nil {
 			return err
 		}
 	}
@@ -70,7 +76,7 @@ func (c *conn) route(r *request, hold bool) error {
 		}
 	})
 	if relayed {
-		c.finish(r)
+		c.finish(r, &c.responderRoom)
 	}
 	return nil
 }
@@ -96,12 +102,15 @@ func (c *conn) brokerEnded(err error) {
 
 // relay writes the broker's answer to the client: byte for byte, unless it names brokers or versions that the
 // proxy cannot read.
-func (c *conn) relay(r *request) error {
+func (c *conn) relay(r *request, room *room) error {
 	changed, err := c.rewrite(r)
 	if err != nil {
 		return err
 	}
-	c.observe(r)
+	if r.produce != nil {
+		c.review(r)
+		c.observe(r, room)
+	}
 	if changed != nil {
 		c.respond(r, changed)
 	} else {

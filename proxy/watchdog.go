@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"fmt"
+	"io"
 	"sync/atomic"
 	"time"
 
@@ -11,9 +12,8 @@ import (
 
 const (
 	watchInterval = time.Second
-	// stallTimeout is how long a peer may take over one frame, and a broker over an answer beyond the time that
-	// the request gives it.
-	stallTimeout = 2 * time.Minute
+	// pressedTimeout replaces the stall timeout for clients while others wait for memory.
+	pressedTimeout = 5 * time.Second
 	// lingerTimeout is how long the broker may make no progress once the client's requests have ended.
 	lingerTimeout = 30 * time.Second
 )
@@ -25,7 +25,9 @@ type wait struct {
 }
 
 func (w *wait) begin() { w.rounds.Store(1) }
-func (w *wait) end()   { w.rounds.Store(0) }
+
+// end reports whether anything waited.
+func (w *wait) end() bool { return w.rounds.Swap(0) != 0 }
 
 // tick counts a round and returns the least that the wait has lasted.
 func (w *wait) tick() time.Duration {
@@ -38,11 +40,25 @@ func (w *wait) tick() time.Duration {
 
 // stalls are the waits of one connection.
 type stalls struct {
+	// clientRead runs from the latest bytes of a request that is not complete.
+	clientRead               wait
 	clientWrite, brokerWrite wait
 	// answer runs from when the oldest awaited request became the oldest.
 	answer wait
 	// ending runs from when the client's requests ended, or from the last progress since.
 	ending wait
+}
+
+// watchedReader begins a wait whenever bytes arrive.
+type watchedReader struct {
+	src  io.Reader
+	wait *wait
+}
+
+func (r watchedReader) Read(p []byte) (int, error) {
+	n, err := r.src.Read(p)
+	r.wait.begin()
+	return n, err
 }
 
 // watch ends the connections whose peers have stalled, until ctx ends.
@@ -55,8 +71,15 @@ func (p *Proxy) watch(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		p.ledger.Expire(time.Now())
+		used, waiting := p.memoryUsage()
+		p.metrics.Usage(used, p.ledger.Len())
+		clientTimeout := p.config.StallTimeout
+		if waiting > 0 {
+			clientTimeout = min(clientTimeout, pressedTimeout)
+		}
 		for _, c := range p.connections() {
-			if fault, err := c.stalled(); err != nil {
+			if fault, err := c.stalled(clientTimeout, p.config.StallTimeout); err != nil {
 				_ = c.fail(fault, err)
 			}
 		}
@@ -72,14 +95,17 @@ func (p *Proxy) healthy() error {
 	return nil
 }
 
-func (c *conn) stalled() (observe.Fault, error) {
+func (c *conn) stalled(clientTimeout, brokerTimeout time.Duration) (observe.Fault, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := &c.stalls
-	clientWrite, brokerWrite, answer, ending := s.clientWrite.tick(), s.brokerWrite.tick(), s.answer.tick(), s.ending.tick()
-	oldest := c.awaited.head
+	clientRead, clientWrite := s.clientRead.tick(), s.clientWrite.tick()
+	brokerWrite, answer, ending := s.brokerWrite.tick(), s.answer.tick(), s.ending.tick()
+	oldest, linger := c.awaited.head, min(lingerTimeout, brokerTimeout)
 	switch {
-	case clientWrite >= stallTimeout:
+	case clientRead >= clientTimeout:
+		return observe.ClientStalled, fmt.Errorf("the client has sent nothing for %s in the middle of a request", clientRead)
+	case clientWrite >= clientTimeout:
 		return observe.ClientStalled, fmt.Errorf("the client has not read an answer for %s", clientWrite)
 	case clientWrite > 0: // the broker may be waiting for the client too
 	case time.Now().Before(c.mutedUntil):
@@ -87,11 +113,11 @@ func (c *conn) stalled() (observe.Fault, error) {
 		if ending > 0 {
 			s.ending.begin()
 		}
-	case oldest != nil && oldest.patience > 0 && answer >= oldest.patience+stallTimeout:
+	case oldest != nil && oldest.patience > 0 && answer >= oldest.patience+brokerTimeout:
 		return observe.BrokerStalled, fmt.Errorf("the broker has not answered %s for %s", oldest.key.Name(), answer)
-	case oldest == nil && brokerWrite >= stallTimeout:
+	case oldest == nil && brokerWrite >= brokerTimeout:
 		return observe.BrokerStalled, fmt.Errorf("the broker has not read a request for %s", brokerWrite)
-	case ending >= lingerTimeout && (oldest == nil || answer >= lingerTimeout):
+	case ending >= linger && (oldest == nil || answer >= linger):
 		return observe.BrokerStalled, fmt.Errorf("the broker has not finished the last requests %s after the client did", ending)
 	}
 	return "", nil

@@ -52,8 +52,8 @@ func (c *conn) work() {
 
 // handle sends one request from the inbox, or sees it to its end.
 func (c *conn) handle(r *request) error {
-	if c.isPlain(r, time.Now()) && !c.isStale(r) && c.tryClaim(r) {
-		return c.forward(r)
+	if c.isPlain(r, &c.workerRoom) && !c.isStale(r) && c.tryClaim(r) {
+		return c.forward(r, &c.workerRoom)
 	}
 	whole, err := c.prepare(r)
 	switch {
@@ -63,11 +63,11 @@ func (c *conn) handle(r *request) error {
 	case r.tooNew():
 		c.respond(r, protocol.UnsupportedAPIVersions())
 	case whole && c.tryClaim(r): // nothing is awaited, so the claim succeeds
-		return c.forward(r)
+		return c.forward(r, &c.workerRoom)
 	default:
 		err = c.deliverNew(r)
 	}
-	c.finish(r)
+	c.finish(r, &c.workerRoom)
 	return err
 }
 

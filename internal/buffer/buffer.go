@@ -17,9 +17,19 @@ var pools [largestClass + 1]sync.Pool
 // Buffer is a pooled slice. Its owner may reslice B from the start and append to it.
 type Buffer struct{ B []byte }
 
+func classOf(n int) int { return max(bits.Len(uint(max(n, 1)-1)), smallestClass) }
+
+// Capacity returns the memory that a buffer for n bytes takes.
+func Capacity(n int) int {
+	if class := classOf(n); class <= largestClass {
+		return 1 << class
+	}
+	return n
+}
+
 // Get returns an empty buffer with room for at least n bytes.
 func Get(n int) *Buffer {
-	class := max(bits.Len(uint(max(n, 1)-1)), smallestClass)
+	class := classOf(n)
 	if class > largestClass {
 		return &Buffer{B: make([]byte, 0, n)}
 	}

@@ -155,7 +155,7 @@ func ask(conn net.Conn, req kmsg.Request, resp kmsg.Response) error {
 	if _, err := conn.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("batchfit")).AppendRequest(nil, req, 0)); err != nil {
 		return err
 	}
-	answer, err := frame.NewReader(conn, maxProbeAnswer).Read()
+	answer, err := frame.NewReader(conn, maxProbeAnswer).Read(nil)
 	if err != nil {
 		return err
 	}

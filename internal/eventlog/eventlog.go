@@ -93,9 +93,13 @@ func (l *Log) Batch(b *observe.Batch) {
 // Fault reports trouble with a connection. Peer is the client's address, if there is a client.
 func (l *Log) Fault(fault observe.Fault, peer, clientID string, err error) {
 	s := subject{fault: fault, cause: withoutNumbers(err.Error()), failed: true}
+	message := "connection failed"
+	if fault == observe.DecompressionLimit {
+		message = "batch not opened"
+	}
 	if l.isNews(s, 0, 0) {
 		l.out.Warn().Str("fault", string(fault)).Str("client", peer).Str("client_id", observe.Text(clientID)).
-			Err(err).Msg("connection failed")
+			Err(err).Msg(message)
 	}
 }
 
@@ -168,7 +172,7 @@ func (l *Log) summarize() {
 		switch {
 		case r.events == 0:
 		case s.fault != "":
-			l.out.Warn().Str("fault", string(s.fault)).Int("connections", r.events).Msg("summary: more connections failed")
+			l.out.Warn().Str("fault", string(s.fault)).Int("times", r.events).Msg("summary: the fault came again")
 		default:
 			l.out.WithLevel(s.level()).Str("client_id", s.clientID).Str("topic", s.topic).Str("outcome", string(s.outcome)).
 				Int("batches", r.events).Int("records", r.records).Int("bytes", r.bytes).Int("largest_batch_bytes", r.largest).

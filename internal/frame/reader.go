@@ -17,9 +17,8 @@ const (
 	// straight into the frame's own buffer.
 	lookahead = 4 << 10
 
-	// trustedLength is how much room a length prefix gets on its word alone. Beyond it, the buffer grows with
-	// the bytes that really arrive.
-	trustedLength = 2 << 20
+	// firstTrust is how much room a stranger's length prefix gets on its word alone.
+	firstTrust = 32 << 10
 
 	// AnyLength is the largest length that a frame can announce.
 	AnyLength = math.MaxInt32 - 4
@@ -28,15 +27,20 @@ const (
 // ErrMalformed marks bytes that are not a Kafka frame, as opposed to a failed read.
 var ErrMalformed = errors.New("malformed frame")
 
+// ErrTooLong marks, beside ErrMalformed, a frame that is longer than the Reader allows.
+var ErrTooLong = errors.New("over the limit")
+
 // Reader reads frames. It is not safe for concurrent use.
 type Reader struct {
 	src       *bufio.Reader
 	maxLength int
+	// trusted is the size of the largest frame so far. Beyond it, a buffer grows with the bytes that really arrive.
+	trusted int
 }
 
 // NewReader returns a Reader that refuses frames longer than maxLength.
 func NewReader(src io.Reader, maxLength int) *Reader {
-	return &Reader{src: bufio.NewReaderSize(src, lookahead), maxLength: maxLength}
+	return &Reader{src: bufio.NewReaderSize(src, lookahead), maxLength: maxLength, trusted: firstTrust}
 }
 
 // PeekCorrelationID waits for the next response and returns its correlation id without consuming it.
@@ -51,24 +55,38 @@ func (r *Reader) PeekCorrelationID() (int32, error) {
 	return int32(binary.BigEndian.Uint32(head[4:])), nil
 }
 
-// Read returns the next frame, its length prefix included. It returns io.EOF only between frames.
-func (r *Reader) Read() (*buffer.Buffer, error) {
+// Buffered reports whether bytes of the next frame have been read already.
+func (r *Reader) Buffered() bool { return r.src.Buffered() > 0 }
+
+// Read returns the next frame, its length prefix included. It returns io.EOF only between frames. Before it uses
+// more memory it calls reserve, unless that is nil.
+func (r *Reader) Read(reserve func(bytes int) error) (*buffer.Buffer, error) {
 	length, err := r.peekLength()
 	if err != nil {
 		return nil, err
 	}
 	total := 4 + length
-	b := buffer.Get(min(total, trustedLength))
-	for len(b.B) < total {
-		b.Grow(min(total-len(b.B), 3*len(b.B)))
-		n, err := io.ReadFull(r.src, b.B[len(b.B):min(total, cap(b.B))])
-		b.B = b.B[:len(b.B)+n]
-		if err != nil {
-			got := len(b.B)
+	var b *buffer.Buffer
+	for got, held := 0, 0; got < total; got = len(b.B) {
+		size := min(total, max(r.trusted, 4*got))
+		if reserve != nil {
+			err = reserve(buffer.Capacity(size) - held)
+		}
+		if held = buffer.Capacity(size); err != nil {
 			b.Release()
-			return nil, cutOff(err, got)
+			return nil, err
+		}
+		if b == nil {
+			b = buffer.Get(size)
+		}
+		b.Grow(size - got)
+		n, err := io.ReadFull(r.src, b.B[got:min(total, held)])
+		if b.B = b.B[:got+n]; err != nil {
+			b.Release()
+			return nil, cutOff(err, got+n)
 		}
 	}
+	r.trusted = max(r.trusted, total)
 	return b, nil
 }
 
@@ -84,7 +102,7 @@ func (r *Reader) peekLength() (int, error) {
 	case length < 4:
 		return 0, fmt.Errorf("%w: its length is %d, too short for a header", ErrMalformed, length)
 	case length > r.maxLength:
-		return 0, fmt.Errorf("%w: its length is %d, over the limit of %d bytes", ErrMalformed, length, r.maxLength)
+		return 0, fmt.Errorf("%w: its length is %d, %w of %d bytes", ErrMalformed, length, ErrTooLong, r.maxLength)
 	}
 	return length, nil
 }

@@ -65,6 +65,7 @@ func (b *Broker) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response
 			resource.ErrorCode = kerr.TopicAuthorizationFailed.Code
 		} else {
 			add("max.message.bytes", strconv.Itoa(b.state.Limit))
+			add("message.timestamp.type", "CreateTime")
 			for name, value := range b.state.Settings {
 				add(name, value)
 			}

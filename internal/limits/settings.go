@@ -23,6 +23,8 @@ type Settings struct {
 	OldFormat bool
 
 	Compacted bool
+	// CreateTime is true if the topic is known to keep its producers' timestamps.
+	CreateTime bool
 	// MaxAgeMillis and MaxAheadMillis bound a record's timestamp around the broker's clock.
 	MaxAgeMillis, MaxAheadMillis int64
 	// MaxRecordBytes bounds each record of a compressed batch, once decompressed.
@@ -77,6 +79,7 @@ func ParseSettings(configs []kmsg.DescribeConfigsResponseResourceConfig) (Settin
 	s.Compacted = strings.Contains(values["cleanup.policy"], "compact")
 	s.MaxRecordBytes = first("max.decompressed.message.bytes")
 	s.MaxAgeMillis, s.MaxAheadMillis = math.MaxInt64, math.MaxInt64
+	s.CreateTime = values["message.timestamp.type"] == "CreateTime"
 	if values["message.timestamp.type"] != "LogAppendTime" {
 		// Kafka 3.6 to 3.9 fall back on the older setting, which the newer two replace (KIP-937).
 		s.MaxAgeMillis = first("message.timestamp.before.max.ms", "message.timestamp.difference.max.ms")

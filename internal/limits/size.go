@@ -2,9 +2,6 @@ package limits
 
 import "github.com/batchfit/batchfit/protocol"
 
-// MaxDecompressedBytes bounds what one batch may decompress to.
-const MaxDecompressedBytes = 256 << 20
-
 // Size is a batch's size as the broker counts it: the larger of the size received and the size stored.
 // Where the broker compresses the batch itself, that can only be estimated.
 type Size struct {
@@ -19,14 +16,15 @@ func exactly(bytes int) Size { return Size{bytes, bytes, bytes} }
 
 // Measure describes the records of one partition in a request. It opens them only if the broker will store
 // something other than what was sent. Bytes that are no batch count as they are: the broker will name the fault.
-func (l Limit) Measure(data []byte) (protocol.Batch, Size) {
+// The error only says why such bytes could not be opened.
+func (l Limit) Measure(data []byte, room protocol.Room) (protocol.Batch, Size, error) {
 	batch, err := protocol.ParseBatch(data)
 	if err != nil || l.storedAsSent(batch) {
-		return batch, exactly(len(data))
+		return batch, exactly(len(data)), err
 	}
-	records, err := protocol.OpenRecords(data, MaxDecompressedBytes)
+	records, err := protocol.OpenRecords(data, room)
 	if err != nil {
-		return batch, exactly(len(data))
+		return batch, exactly(len(data)), err
 	}
 	defer records.Close()
 
@@ -37,7 +35,7 @@ func (l Limit) Measure(data []byte) (protocol.Batch, Size) {
 		largest := largestMessage(records, 0, records.Count)
 		size = Size{Bytes: largest, Least: largest, Most: max(size.Most, len(data))}
 	}
-	return records.Batch, size
+	return records.Batch, size, nil
 }
 
 // MeasureRun returns the size of a run of records that takes sent bytes as a batch in its original format.

@@ -51,6 +51,8 @@ type Batch struct {
 	// Pieces counts the stored pieces of a split batch. Interleaved is true if other records came between them.
 	Pieces      int
 	Interleaved bool
+	// Recovered is true of a retry whose records, or the first of them, were found to be stored already.
+	Recovered bool
 	// Error is the code that the client was given, or would have been given with acks above 0.
 	Error int16
 	// Unanswered is true if the connection ended before the batch's fate was known.
@@ -64,14 +66,17 @@ type Fault string
 
 // The faults.
 const (
-	BadRequest        Fault = "bad_request"
-	BadResponse       Fault = "bad_response"
-	BrokerUnreachable Fault = "broker_unreachable"
-	BrokerClosed      Fault = "broker_closed"
-	BrokerStalled     Fault = "broker_stalled"
-	ClientStalled     Fault = "client_stalled"
-	AcceptFailed      Fault = "accept_failed"
-	Internal          Fault = "internal"
+	BadRequest         Fault = "bad_request"
+	BadResponse        Fault = "bad_response"
+	BrokerUnreachable  Fault = "broker_unreachable"
+	BrokerClosed       Fault = "broker_closed"
+	BrokerStalled      Fault = "broker_stalled"
+	ClientStalled      Fault = "client_stalled"
+	TooManyConnections Fault = "too_many_connections"
+	// DecompressionLimit alone does not end its connection: the batch goes up whole, for the broker to judge.
+	DecompressionLimit Fault = "decompression_limit"
+	AcceptFailed       Fault = "accept_failed"
+	Internal           Fault = "internal"
 )
 
 // ErrorName returns Kafka's name for an error code other than 0.

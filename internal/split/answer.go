@@ -42,6 +42,20 @@ func InDoubt(code int16) bool {
 	return code == kerr.RequestTimedOut.Code || code == kerr.NotEnoughReplicasAfterAppend.Code
 }
 
+func retriable(code int16) bool {
+	return code != 0 && kerr.IsRetriable(kerr.ErrorForCode(code)) || code == kerr.ConcurrentTransactions.Code
+}
+
+// mayBeStored is wider than InDoubt: a broker also answers NOT_LEADER for a batch that it appended before it lost
+// the partition, and the new leader may have it.
+func mayBeStored(code int16) bool {
+	switch code {
+	case kerr.NotEnoughReplicas.Code, kerr.CorruptMessage.Code, kerr.ConcurrentTransactions.Code:
+		return false
+	}
+	return retriable(code) || code == kerr.UnknownServerError.Code
+}
+
 // afterPartialWrite returns the error to give for a piece's error once earlier pieces are stored. It must not
 // be one that a client takes to mean that nothing was written and that it may send the records again.
 func afterPartialWrite(code int16) int16 {
@@ -50,7 +64,7 @@ func afterPartialWrite(code int16) int16 {
 		return kerr.InvalidRecord.Code
 	case InDoubt(code):
 		return code
-	case kerr.IsRetriable(kerr.ErrorForCode(code)), code == kerr.ConcurrentTransactions.Code:
+	case retriable(code):
 		return kerr.RequestTimedOut.Code
 	}
 	return code

@@ -3,7 +3,9 @@
 package split
 
 import (
+	"math"
 	"sort"
+	"time"
 
 	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/limits"
@@ -25,14 +27,15 @@ type piece struct {
 	from, to int
 	data     []byte
 	size     limits.Size
+	pinned   bool
 }
 
 // cutter makes pieces, one at a time: a piece's data lasts until the cutter's next call.
-// Its cuts depend only on the batch and the limits that it is given.
+// A cut depends only on the batch, its start and the limit, so that a restarted proxy makes the same.
 type cutter struct {
 	records *protocol.Records
 	out     *buffer.Buffer
-	// ratio is the size that the broker counts for each plain byte, as last seen.
+	// ratio is the size that the broker counts for each plain byte of the whole batch.
 	ratio float64
 }
 
@@ -50,7 +53,7 @@ func (c *cutter) build(limit limits.Limit, from, to int) piece {
 		c.out = buffer.Get(int(c.ratio * float64(c.records.PlainSize(from, to))))
 	}
 	c.out.B = c.records.AppendBatch(c.out.B[:0], from, to)
-	return piece{from, to, c.out.B, limit.MeasureRun(c.records, from, to, len(c.out.B))}
+	return piece{from: from, to: to, data: c.out.B, size: limit.MeasureRun(c.records, from, to, len(c.out.B))}
 }
 
 // cut returns a well-filled piece of at most target bytes that starts at a record, or that record alone if even
@@ -58,14 +61,13 @@ func (c *cutter) build(limit limits.Limit, from, to int) piece {
 func (c *cutter) cut(limit limits.Limit, from, target int) piece {
 	// A piece that ends at fits is within the target. One that ends at over is not, or does not exist.
 	fits, over := from, c.records.Count+1
-	to := c.guess(from, target)
+	to := c.guess(from, target, c.ratio)
 	if c.countsPlain(limit) {
 		to = c.records.Reach(from, target)
 		over = to + 1
 	}
 	for try := 1; ; try++ {
 		p := c.build(limit, from, max(min(to, over-1), fits+1))
-		c.ratio = float64(p.size.Bytes) / float64(c.records.PlainSize(from, p.to))
 		if p.size.Bytes <= target {
 			fits = p.to
 		} else {
@@ -79,7 +81,7 @@ func (c *cutter) cut(limit limits.Limit, from, target int) piece {
 		case over == fits+1:
 			return c.build(limit, from, fits)
 		case try < guidedTries:
-			to = c.guess(from, target)
+			to = c.guess(from, target, float64(p.size.Bytes)/float64(c.records.PlainSize(from, p.to)))
 		default:
 			// Not beyond twice what fits: a try costs as much as it covers.
 			to = (fits + over) / 2
@@ -90,14 +92,41 @@ func (c *cutter) cut(limit limits.Limit, from, target int) piece {
 	}
 }
 
+// first cuts the first piece, unless a later one would be refused: pieces stored ahead of a refusal are stored
+// again at each of the client's retries.
+func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
+	if f := checkRecords(c.records, limit.Settings, now); f != nil {
+		return piece{}, f
+	}
+	// A first piece is over half the target, so once it is stored, no record up to that size is in doubt.
+	target := limit.PieceSize()
+	index, alone := c.largestAlone(limit, max(limit.Safe, target/2))
+	if alone >= limit.Refused {
+		return piece{}, recordTooLarge(index, alone)
+	}
+	if p := c.cut(limit, 0, target); p.size.Bytes >= alone {
+		return p, nil
+	}
+	// The limit is not known closely enough to tell whether that record fits. A first piece of its size either
+	// proves that it does, or is refused while nothing is stored yet.
+	if p := c.firstOfAtLeast(limit, alone, index); p.size.Bytes < limit.Refused {
+		return p, nil
+	}
+	// No piece can prove it. Go on only if the odds are good.
+	if alone > limit.Refused/3*2 || alone > limits.Default {
+		return piece{}, recordTooLarge(index, alone)
+	}
+	return c.cut(limit, 0, target), nil
+}
+
 // countsPlain is true if the broker holds the uncompressed size against the limit, as received or as stored.
 func (c *cutter) countsPlain(limit limits.Limit) bool {
 	return limit.Settings.StoredCodec(c.records.Codec) == protocol.None ||
 		c.records.Codec == protocol.None && c.records.Magic == 2
 }
 
-func (c *cutter) guess(from, target int) int {
-	return c.records.Reach(from, int(min(aimFill*float64(target)/c.ratio, limits.MaxDecompressedBytes*2)))
+func (c *cutter) guess(from, target int, ratio float64) int {
+	return c.records.Reach(from, int(min(aimFill*float64(target)/ratio, math.MaxInt32)))
 }
 
 // largestAlone finds the record that makes the largest batch by itself, if that is over floor. Otherwise the

@@ -20,14 +20,20 @@ const maxRefusals = 40
 // Delivery takes one partition's batch to the broker, whole if that may work and otherwise in pieces, one at a
 // time. The caller alternates Next and Answer until Done, then reads Result and calls Close.
 type Delivery struct {
-	data   []byte
-	cutter *cutter // nil until the batch has to be cut
+	session *Session
+	parcel  *Parcel
+	room    protocol.Room
+	whole   limits.Size
+
+	cutter *cutter // nil until the batch has to be opened
 	// fault forbids cutting. The batch then goes up whole, so that the broker still has the last word.
 	fault *fault
 
 	flight   Send
-	position int // the first record that is not yet stored
+	position int    // the first record that is not yet stored
+	digest   uint64 // of the records before it
 	first    Answer
+	retry    retry
 
 	// wholeRefusal is the broker's answer to the whole batch, if that was a refusal for size.
 	wholeRefusal *Answer
@@ -49,6 +55,11 @@ type Send struct {
 
 	from, to int
 	under    *limits.Settings
+	attempt  attempt
+	// again is true if an earlier attempt with the same range may have been stored.
+	again bool
+	// pinned is true if the range was given by an earlier attempt, not by the limit.
+	pinned bool
 }
 
 // Result is how a delivery ended.
@@ -61,31 +72,48 @@ type Result struct {
 	// Interleaved is true if another producer wrote between the pieces, so that the offsets which the client
 	// derives from the answer are inexact.
 	Interleaved bool
+	// Recovered is true if records that an earlier attempt had stored were skipped.
+	Recovered bool
 	// Unsplittable names the cause if the batch failed for its size and cutting could not help.
 	Unsplittable string
 	// LargestIndex and LargestBytes describe the largest record, if the batch was opened.
 	LargestIndex, LargestBytes int
 }
 
-// NewDelivery starts the delivery of a batch. It keeps data until Close.
-func NewDelivery(data []byte) *Delivery { return &Delivery{data: data} }
+// Deliver starts the delivery of a batch. It keeps the parcel until Close, and decompresses it in room.
+func (s *Session) Deliver(p *Parcel, room protocol.Room) *Delivery {
+	return &Delivery{session: s, parcel: p, room: room}
+}
 
-// Resume starts the delivery of a batch that was already sent whole, under the given limit. Answer comes next.
-func Resume(data []byte, size limits.Size, under limits.Limit) *Delivery {
-	return &Delivery{data: data, flight: Send{Data: data, Size: size, Whole: true, under: under.Settings}}
+// Resume starts the delivery of a batch that already went up whole, under the given limit, and whose answer the
+// session has not been given. Answer comes next.
+func (s *Session) Resume(p *Parcel, room protocol.Room, size limits.Size, under limits.Limit) *Delivery {
+	d := s.Deliver(p, room)
+	d.whole = size
+	d.flight = d.sendWhole(under)
+	d.retry.tried = []int{d.flight.to}
+	return d
 }
 
 // Done reports whether the Result is final.
 func (d *Delivery) Done() bool { return d.done }
 
+// Opened reports whether the delivery holds its batch decompressed.
+func (d *Delivery) Opened() bool { return d.cutter != nil }
+
 // Result returns the outcome so far.
 func (d *Delivery) Result() Result { return d.result }
 
-// Close frees the delivery's buffers.
+// Close frees the delivery's buffers. It may be called more than once.
 func (d *Delivery) Close() {
 	if d.cutter != nil {
 		d.cutter.close()
 		d.cutter = nil
+		d.session.with(d.parcel, func(a *account) {
+			if a.runner == d {
+				a.runner = nil
+			}
+		})
 	}
 }
 
@@ -95,70 +123,72 @@ func (d *Delivery) Next(limit limits.Limit, whole limits.Size, now time.Time) (S
 	if d.done {
 		return Send{}, false
 	}
-	if d.refusals > 0 && d.refusedUnder == limit.Settings {
+	if d.whole = whole; d.refusals > 0 && d.refusedUnder == limit.Settings {
 		limit = limit.Below(d.refusedSize)
 	}
-
-	if d.position > 0 {
-		return d.launch(d.cutter.cut(limit, d.position, limit.PieceSize()), limit), true
-	}
-	if d.wholeRefusal != nil || d.result.Cut || limit.Exceeds(whole.Bytes) {
-		if p, ok := d.firstPiece(limit, whole, now); ok {
-			return d.launch(p, limit), true
-		}
-		if d.wholeRefusal != nil {
-			d.giveUp()
+	p, cut := d.nextPiece(limit, now)
+	switch {
+	case cut:
+		d.result.Cut = true
+		if reason := d.session.mayCut(d); reason != "" {
+			d.stop(reason)
 			return Send{}, false
 		}
+		d.flight = d.sendPiece(p, limit)
+	case d.wholeRefusal != nil:
+		d.giveUp()
+		return Send{}, false
+	default:
+		d.flight = d.sendWhole(limit)
 	}
-	d.flight = Send{Data: d.data, Size: whole, Whole: true, under: limit.Settings}
+	if d.retry.probe == 0 {
+		d.retry.tried = append(d.retry.tried, d.flight.to)
+	}
+	d.flight.again = d.session.announce(d.parcel, d.flight.attempt)
 	return d.flight, true
 }
 
-func (d *Delivery) launch(p piece, limit limits.Limit) Send {
-	d.result.Cut = true
-	d.flight = Send{Data: p.data, Size: p.size, from: p.from, to: p.to, under: limit.Settings}
-	return d.flight
-}
-
-// firstPiece cuts the first piece, unless a later one would be refused: pieces stored ahead of a refusal are
-// stored again at each of the client's retries.
-func (d *Delivery) firstPiece(limit limits.Limit, whole limits.Size, now time.Time) (piece, bool) {
-	if d.cutter == nil && d.fault == nil {
-		d.open(whole)
+// nextPiece returns false if the batch goes up whole, or cannot be cut.
+func (d *Delivery) nextPiece(limit limits.Limit, now time.Time) (piece, bool) {
+	if d.cutter == nil && d.wholeRefusal == nil && !limit.Exceeds(d.whole.Bytes) {
+		return piece{}, false
 	}
+	if d.open(); d.cutter == nil {
+		return piece{}, false
+	}
+	if d.retry.probe > 0 {
+		return d.cutter.cut(limit, d.retry.probe, limit.PieceSize()), true
+	}
+	if to, pinned := d.pinnedEnd(); pinned {
+		p := d.cutter.build(limit, d.position, to)
+		p.pinned = true
+		return p, true
+	}
+	if d.position > 0 {
+		return d.cutter.cut(limit, d.position, limit.PieceSize()), true
+	}
+	var p piece
 	if d.fault == nil {
-		d.fault = checkRecords(d.cutter.records, limit.Settings, now)
+		p, d.fault = d.cutter.first(limit, now)
 	}
-	if d.fault != nil {
-		return piece{}, false
-	}
-
-	// A first piece is over half the target, so once it is stored, no record up to that size is in doubt.
-	target := limit.PieceSize()
-	index, alone := d.cutter.largestAlone(limit, max(limit.Safe, target/2))
-	if alone >= limit.Refused {
-		d.fault = recordTooLarge(index, alone)
-		return piece{}, false
-	}
-	if p := d.cutter.cut(limit, 0, target); p.size.Bytes >= alone {
-		return p, true
-	}
-	// The limit is not known closely enough to tell whether that record fits. A first piece of its size either
-	// proves that it does, or is refused while nothing is stored yet.
-	if p := d.cutter.firstOfAtLeast(limit, alone, index); p.size.Bytes < limit.Refused {
-		return p, true
-	}
-	// No piece can prove it. Go on only if the odds are good.
-	if alone > limit.Refused/3*2 || alone > limits.Default {
-		d.fault = recordTooLarge(index, alone)
-		return piece{}, false
-	}
-	return d.cutter.cut(limit, 0, target), true
+	return p, d.fault == nil
 }
 
-func (d *Delivery) open(whole limits.Size) {
-	records, err := protocol.OpenRecords(d.data, limits.MaxDecompressedBytes)
+func (d *Delivery) sendWhole(limit limits.Limit) Send {
+	return Send{Data: d.parcel.Data, Size: d.whole, Whole: true, to: d.parcel.Batch.Count, under: limit.Settings, attempt: d.parcel.whole()}
+}
+
+func (d *Delivery) sendPiece(p piece, limit limits.Limit) Send {
+	at := attempt{d.parcel.span(p.from, p.to), d.contentOf(p.from, p.to, true), d.cutter.records.MaxTimestampOf(p.from, p.to)}
+	return Send{Data: p.data, Size: p.size, from: p.from, to: p.to, under: limit.Settings, attempt: at, pinned: p.pinned}
+}
+
+// open leaves either cutter or fault set.
+func (d *Delivery) open() {
+	if d.cutter != nil || d.fault != nil {
+		return
+	}
+	records, err := protocol.OpenRecords(d.parcel.Data, d.room)
 	if err != nil {
 		d.fault = &fault{code: kerr.CorruptMessage.Code, reason: err.Error()}
 		if bad, ok := errors.AsType[*protocol.BatchError](err); ok {
@@ -166,49 +196,90 @@ func (d *Delivery) open(whole limits.Size) {
 		}
 		return
 	}
-	d.cutter = newCutter(records, whole)
+	d.cutter = newCutter(records, d.whole)
 	d.result.LargestIndex, d.result.LargestBytes = records.Largest(0, records.Count)
 }
 
-// Answer takes the broker's answer to the last Send.
-func (d *Delivery) Answer(a Answer) {
-	switch {
-	case TooLarge(a.ErrorCode):
-		d.refused(a)
-	case d.flight.Whole:
-		d.result.Cut = false
-		d.finish(a)
-	case Stored(a.ErrorCode):
-		d.stored(a)
+// Answer takes the broker's answer to the last Send, and the topic's settings, which may be nil. If the answer
+// has a LogAppendTime, they should have been read since it came.
+func (d *Delivery) Answer(a Answer, settings *limits.Settings) {
+	createTime := settings != nil && settings.CreateTime
+	switch code := a.ErrorCode; {
+	case Stored(code) && d.flight.Whole:
+		d.storedWhole(a, createTime)
+	case Stored(code) && d.retry.probe > 0:
+		d.probed(a, createTime)
+	case Stored(code):
+		d.stored(a, createTime)
 	default:
-		d.failed(a)
+		d.session.settle(d.parcel, d.flight.attempt, &a, false, progress{})
+		switch {
+		case TooLarge(code):
+			d.refused(a)
+		case code == kerr.OutOfOrderSequenceNumber.Code && d.parcel.idempotent():
+			d.outOfOrder(a, settings)
+		default:
+			d.failed(a)
+		}
 	}
 }
 
-func (d *Delivery) stored(a Answer) {
+func (d *Delivery) storedWhole(a Answer, createTime bool) {
+	at := d.flight.attempt
+	if createTime && Suspicious(d.parcel, &a) { // some clients leave the header's timestamp for the broker to mend
+		if d.open(); d.cutter != nil {
+			at.timestamp = d.cutter.records.MaxTimestampOf(0, d.parcel.Batch.Count)
+		}
+	}
+	d.session.settleWhole(d.parcel, at, &a, createTime && d.cutter != nil)
+	d.result.Cut = false
+	d.finish(a)
+}
+
+func (d *Delivery) stored(a Answer, createTime bool) {
+	f := &d.flight
 	if d.position == 0 {
 		d.first = a
-	} else if d.first.BaseOffset >= 0 && a.BaseOffset >= 0 && a.BaseOffset != d.first.BaseOffset+int64(d.position) {
+	}
+	sofar := content{crc: d.parcel.Batch.CRC, digest: d.digest + f.attempt.digest, cut: true}
+	if !d.session.settle(d.parcel, f.attempt, &a, createTime, progress{d.parcel.span(0, f.to), sofar, d.first.BaseOffset, d.first.LogAppendTime}) {
+		d.failed(a)
+		return
+	}
+	if d.first.BaseOffset >= 0 && a.BaseOffset >= 0 && a.BaseOffset != d.first.BaseOffset+int64(d.position) {
 		d.result.Interleaved = true
 	}
-	d.position = d.flight.to
 	d.result.Pieces++
-	if d.position == d.cutter.records.Count {
-		d.first.LogStartOffset = a.LogStartOffset
+	d.advance(f.to, sofar.digest, a)
+	if f.again && !d.done { // a duplicate, so the ledger may know of more; sending those again would only cost time
+		if known, ok := d.recall(); ok && known.offset == d.first.BaseOffset {
+			d.skipTo(known, a)
+		}
+	}
+}
+
+func (d *Delivery) advance(to int, digest uint64, latest Answer) {
+	d.position, d.digest, d.retry = to, digest, retry{}
+	if to == d.cutter.records.Count {
+		d.first.LogStartOffset = latest.LogStartOffset
 		d.finish(d.first)
 	}
 }
 
 func (d *Delivery) refused(a Answer) {
+	f := &d.flight
 	d.refusals++
-	d.refusedSize, d.refusedUnder = d.flight.Size.Bytes, d.flight.under
+	d.refusedSize, d.refusedUnder = f.Size.Bytes, f.under
+	if f.pinned {
+		d.retry.unsendable = f.to
+	}
 	switch {
-	case d.flight.Whole:
+	case f.Whole:
 		d.wholeRefusal = &a
-		d.refusedSize = max(d.refusedSize, len(d.data)) // segment.bytes counts a message set as sent
+		d.refusedSize = max(d.refusedSize, len(f.Data)) // segment.bytes counts a message set as sent
 		return
-	case d.flight.to-d.flight.from == 1:
-		d.fault = recordTooLarge(d.flight.from, d.flight.Size.Bytes)
+	case f.to-f.from == 1:
+		d.fault = recordTooLarge(f.from, f.Size.Bytes)
 	case d.refusals >= maxRefusals:
 		d.fault = &fault{code: a.ErrorCode, reason: fmt.Sprintf("the broker refused %d ever smaller pieces", d.refusals)}
 	default:
@@ -236,24 +307,28 @@ func (d *Delivery) giveUp() {
 }
 
 func (d *Delivery) failed(a Answer) {
-	for i := range a.ErrorRecords {
-		a.ErrorRecords[i].RelativeOffset += int32(d.flight.from)
+	if !d.flight.Whole {
+		for i := range a.ErrorRecords {
+			a.ErrorRecords[i].RelativeOffset += int32(d.flight.from)
+		}
+		slices.SortFunc(a.ErrorRecords, func(x, y kmsg.ProduceResponseTopicPartitionErrorRecord) int {
+			return cmp.Compare(x.RelativeOffset, y.RelativeOffset)
+		})
+		a.BaseOffset = -1 // a timed-out piece has an offset, which is not the batch's
 	}
-	slices.SortFunc(a.ErrorRecords, func(x, y kmsg.ProduceResponseTopicPartitionErrorRecord) int {
-		return cmp.Compare(x.RelativeOffset, y.RelativeOffset)
-	})
 	if code := afterPartialWrite(a.ErrorCode); d.position > 0 && code != a.ErrorCode {
 		fail(&a, code, fmt.Sprintf("%s, then the broker answered %s", d.progress(), kerr.TypedErrorForCode(a.ErrorCode).Message))
 	}
-	a.BaseOffset = -1 // a timed-out piece has an offset, which is not the batch's
 	d.finish(a)
 }
 
-// Stop ends a delivery that is not done, for the given reason, with "unknown, retry".
+// Stop ends a delivery, in place of sending what Next last returned, with "unknown, retry".
 func (d *Delivery) Stop(reason string) {
-	if d.done {
-		return
-	}
+	d.session.with(d.parcel, func(a *account) { a.withdraw(d.flight.attempt) })
+	d.stop(reason)
+}
+
+func (d *Delivery) stop(reason string) {
 	a := Failure(kerr.RequestTimedOut.Code, reason)
 	if d.position > 0 {
 		fail(&a, a.ErrorCode, d.progress()+", then "+reason)
@@ -266,4 +341,7 @@ func (d *Delivery) progress() string {
 	return fmt.Sprintf("%d of %d records were stored", d.position, d.cutter.records.Count)
 }
 
-func (d *Delivery) finish(a Answer) { d.done, d.result.Answer = true, a }
+func (d *Delivery) finish(a Answer) {
+	d.done, d.result.Answer = true, a
+	d.Close()
+}

@@ -12,25 +12,36 @@ import (
 	k "github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/protocol"
 )
 
 func TestMain(m *testing.M) { k.RunSeeded(m) }
 
 var now = time.UnixMilli(1_700_000_000_000)
 
+const room = protocol.FixedRoom(1 << 30)
+
+func parcelOf(data []byte, readAt time.Time) *split.Parcel {
+	batch, _ := protocol.ParseBatch(data)
+	return &split.Parcel{Partition: split.Partition{Topic: "events"}, Batch: batch, Data: data, ReadAt: readAt}
+}
+
+func settingsWithLimit(bytes int) limits.Settings {
+	return limits.Settings{Bytes: bytes, CreateTime: true, MaxAgeMillis: math.MaxInt64, MaxAheadMillis: math.MaxInt64, MaxRecordBytes: math.MaxInt64}
+}
+
 func topicWithLimit(bytes int) *limits.Topic {
 	topic := limits.NewTable(0).Topic("events")
-	topic.Read(now, limits.Settings{Bytes: bytes, MaxAgeMillis: math.MaxInt64, MaxAheadMillis: math.MaxInt64, MaxRecordBytes: math.MaxInt64})
+	topic.Read(now, settingsWithLimit(bytes))
 	return topic
 }
 
 // deliver runs a delivery against a model partition, and teaches the topic as the proxy does.
 func deliver(data []byte, topic *limits.Topic, log *k.Log, realLimit int) split.Result {
-	d := split.NewDelivery(data)
-	defer d.Close()
+	d := split.NewLedger(1).NewSession().Deliver(parcelOf(data, now), room)
 	for {
 		limit := topic.Limit(now)
-		_, size := limit.Measure(data)
+		_, size, _ := limit.Measure(data, room)
 		send, ok := d.Next(limit, size, now)
 		if !ok {
 			return d.Result()
@@ -41,7 +52,7 @@ func deliver(data []byte, topic *limits.Topic, log *k.Log, realLimit int) split.
 		} else if split.TooLarge(answer.ErrorCode) {
 			topic.Refused(now, send.Size, limit)
 		}
-		d.Answer(answer)
+		d.Answer(answer, limit.Settings)
 	}
 }
 

@@ -1,0 +1,16 @@
+package protocol
+
+import "hash/maphash"
+
+var digestSeed = maphash.MakeSeed()
+
+// Digest identifies the keys, values and headers of a run of a magic 2 batch, each at its sequence number.
+// Timestamps are left out. The digests of adjacent runs add up to that of both. They hold within one process only.
+func (r *Records) Digest(from, to int) uint64 {
+	var sum uint64
+	for i := from; i < to; i++ {
+		e := &r.index[i]
+		sum += maphash.Comparable(digestSeed, [2]uint64{maphash.Bytes(digestSeed, r.data[e.start:e.end]), uint64(r.SequenceAt(i))})
+	}
+	return sum
+}

@@ -1,0 +1,98 @@
+package protocol
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// MaxProduceEntries bounds the topics, partitions and tagged fields of one Produce request, taken together.
+// Each costs far more in memory than the few bytes that announce it.
+const MaxProduceEntries = 100_000
+
+// DecodeProduce decodes the Produce request in frame, whose header is h. The strings and records of req point
+// into the frame. It returns the header's bytes, for AppendRequest. Before anything is allocated, admit is told
+// the number of entries, and may refuse them.
+func DecodeProduce(frame []byte, h RequestHeader, req *kmsg.ProduceRequest, admit func(entries int) error) (header []byte, err error) {
+	req.Version = h.Version
+	body := skipTags(frame[h.end:], req.IsFlexible())
+	counter := entryCounter{Reader: kbin.Reader{Src: body}, flexible: req.IsFlexible()}
+	if counter.produce(h.Version); counter.entries > MaxProduceEntries {
+		return nil, fmt.Errorf("a Produce request counts more than %d topics, partitions and tagged fields", MaxProduceEntries)
+	}
+	if counter.Ok() {
+		if err := admit(counter.entries); err != nil {
+			return nil, err
+		}
+	}
+	if !counter.Ok() || req.UnsafeReadFrom(body) != nil {
+		return nil, fmt.Errorf("a Produce v%d request of %d bytes ends before its contents do", h.Version, len(frame))
+	}
+	return frame[4 : len(frame)-len(body)], nil
+}
+
+// entryCounter steps over a request without allocating, as kmsg allocates whatever the counts claim.
+type entryCounter struct {
+	kbin.Reader
+	flexible bool
+	entries  int
+}
+
+func (c *entryCounter) produce(version int16) {
+	const firstWithTransactions, firstWithTopicIDs = 3, 13
+	if version >= firstWithTransactions {
+		c.skipString()
+	}
+	c.Span(2 + 4) // acks and timeout
+	for topics := c.count(); topics > 0 && c.Ok(); topics-- {
+		if version >= firstWithTopicIDs {
+			c.Span(16)
+		} else {
+			c.skipString()
+		}
+		for partitions := c.count(); partitions > 0 && c.Ok(); partitions-- {
+			c.Int32()
+			c.Span(c.length())
+			c.skipTags()
+		}
+		c.skipTags()
+	}
+	c.skipTags()
+}
+
+func (c *entryCounter) length() int {
+	if c.flexible {
+		return max(int(c.Uvarint())-1, 0)
+	}
+	return max(int(c.Int32()), 0)
+}
+
+func (c *entryCounter) count() int { return c.add(c.length()) }
+
+// add counts n entries and returns how many to step over: none once there are too many.
+func (c *entryCounter) add(n int) int {
+	if c.entries += min(n, MaxProduceEntries+1); c.entries > MaxProduceEntries {
+		c.Span(-1) // ends the walk
+		return 0
+	}
+	return n
+}
+
+func (c *entryCounter) skipString() {
+	if c.flexible {
+		c.Span(c.length())
+	} else {
+		c.Span(max(int(c.Int16()), 0))
+	}
+}
+
+func (c *entryCounter) skipTags() {
+	if !c.flexible {
+		return
+	}
+	for tags := c.add(int(c.Uvarint())); tags > 0 && c.Ok(); tags-- {
+		c.Uvarint()
+		c.Span(int(c.Uvarint()))
+	}
+}
