@@ -7,9 +7,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -162,56 +160,4 @@ func lines(first, n, size int) [][]byte {
 		all[i] = line(first+i, size)
 	}
 	return all
-}
-
-var built sync.Map
-
-// buildOnce prepares a driver the first time that it is asked for, and returns its command line.
-func buildOnce(t *testing.T, name string, build func(dir string) ([]string, error)) []string {
-	t.Helper()
-	once, _ := built.LoadOrStore(name, sync.OnceValues(func() ([]string, error) {
-		cache, err := realkafka.CacheDir()
-		if err != nil {
-			return nil, err
-		}
-		dir := filepath.Join(cache, name)
-		if err := os.MkdirAll(dir, 0o755); err != nil {
-			return nil, err
-		}
-		return build(dir)
-	}))
-	get, _ := once.(func() ([]string, error))
-	command, err := get()
-	k.Must(t, err)
-	return command
-}
-
-func run(dir, name string, args ...string) error {
-	cmd := realkafka.Command(name, args...)
-	cmd.Dir = dir
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w\n%s", name, err, out)
-	}
-	return nil
-}
-
-// java returns the command line of a Java driver, built against a version of kafka-clients.
-func java(t *testing.T, version, class string) []string {
-	t.Helper()
-	return buildOnce(t, "java-"+class+"-"+version, func(dir string) ([]string, error) {
-		jars, err := realkafka.Classpath("org.apache.kafka:kafka-clients:" + version)
-		if err != nil {
-			return nil, err
-		}
-		return realkafka.Java(dir+string(filepath.ListSeparator)+jars, class), run("clients/java", "javac", "-cp", jars, "-d", dir, class+".java")
-	})
-}
-
-// goClients returns the command line of the driver for franz-go, Sarama and kafka-go.
-func goClients(t *testing.T) []string {
-	t.Helper()
-	return buildOnce(t, "go-clients", func(dir string) ([]string, error) {
-		binary := filepath.Join(dir, "clients")
-		return []string{binary}, run("clients/go", "go", "build", "-o", binary, ".")
-	})
 }

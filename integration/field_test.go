@@ -3,13 +3,17 @@
 package integration
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	k "github.com/batchfit/batchfit/internal/kafkatest"
@@ -147,6 +151,80 @@ func TestNewJavaStillSavesTheRecordsBesideOneThatCannotFit(t *testing.T) {
 	producer.send(line(0, 3000)).send(lines(1, 5, 100)...).finish()
 	k.Equal(t, "errors", len(producer.printed("error")), 1)
 	c.wantStored(topic, lines(1, 5, 100))
+}
+
+func TestKafkaJSCallWithOneLargeAndOneSmallPartition(t *testing.T) {
+	t.Parallel()
+	c := newKafka(t)
+	values := lines(0, 3010, 1000)
+	topic := c.topicOf(2)
+	direct := startDriver(t, kafkaJS(t), "produce", c.Addr(), topic, "none", "second=10").send(values...).finish()
+	k.Equal(t, "errors without the proxy", len(direct.printed("error")), 3010)
+
+	topic = c.topicOf(2)
+	startDriver(t, kafkaJS(t), "produce", proxytest.Start(t, c.Addr()).Addr(), topic, "none", "second=10").send(values...).wantAcknowledged(3010)
+	c.wantStored(topic, values[:3000])
+	k.SameValues(t, valuesOf(c.read(topic, 1)), values[3000:])
+}
+
+func TestFranzGoWithLargeRecordsFromManyGoroutines(t *testing.T) {
+	t.Parallel()
+	c := newKafka(t)
+	values := lines(0, 8, 500_000)
+	produce := func(bootstrap, topic string) (failed int32) {
+		client := c.client(bootstrap, kgo.ProducerBatchMaxBytes(256<<20), kgo.BrokerMaxWriteBytes(256<<20), kgo.ProducerLinger(time.Second))
+		var failures atomic.Int32
+		var writers sync.WaitGroup
+		for _, record := range toRecords(topic, 0, values) {
+			writers.Add(1)
+			go client.Produce(c.ctx(), record, func(_ *kgo.Record, err error) {
+				if err != nil {
+					failures.Add(1)
+				}
+				writers.Done()
+			})
+		}
+		writers.Wait()
+		return failures.Load()
+	}
+	k.Equal(t, "failed without the proxy", produce(c.Addr(), c.topic()), 8)
+	topic := c.topic()
+	k.Equal(t, "failed", produce(proxytest.Start(t, c.Addr()).Addr(), topic), 0)
+	k.SameValues(t, slices.SortedFunc(slices.Values(valuesOf(c.read(topic, 0))), bytes.Compare), values)
+}
+
+func TestSaramaWithRecordsThatFitOnlyOnceCompressed(t *testing.T) {
+	t.Parallel()
+	c := newKafka(t)
+	var values [][]byte
+	for i := range 10 {
+		values = append(values, append(line(100*i, 400_000), bytes.Repeat([]byte{'.'}, 1_600_000)...))
+		values = append(values, lines(100*i+1, 20, 1000)...)
+	}
+	direct := startDriver(t, goClients(t), "sarama", "produce", c.Addr(), c.topic(), "zstd").send(values...).finish()
+	k.Equal(t, "small records fail without the proxy", len(direct.printed("error")) > 10, true)
+
+	topic := c.topic()
+	startDriver(t, goClients(t), "sarama", "produce", proxytest.Start(t, c.Addr()).Addr(), topic, "zstd").send(values...).wantAcknowledged(len(values))
+	c.wantStored(topic, values)
+}
+
+func TestCommittedTransactionIsSeenOnceAndAnAbortedOneNever(t *testing.T) {
+	t.Parallel()
+	for version, kafka := range map[string]func(*testing.T) cluster{"1.1.1": oldKafka, "3.9.1": newKafka, "4.4.0": newKafka} {
+		t.Run("Java "+version, func(t *testing.T) {
+			t.Parallel()
+			c := kafka(t)
+			topic, values := c.topic(), lines(0, 3000, 1000)
+			p := proxytest.Start(t, c.Addr())
+			startDriver(t, java(t, version, "Produce"), p.Addr(), topic, "none", "transactional.id="+topic, "batch.size=4000000", "linger.ms=2000").
+				call("initTransactions", "beginTransaction").send(values...).call("commitTransaction", "beginTransaction").
+				send(values...).call("flush", "abortTransaction").wantAcknowledged(6000)
+			k.Eventually(t, "both transactions have ended", func() bool { return c.end(topic, 0) == 6002 })
+			c.wantStored(topic, values)
+			k.Equal(t, "batches were split", p.Batches("split") >= 2, true)
+		})
+	}
 }
 
 func TestMetricsSatisfyPromtool(t *testing.T) {

@@ -130,7 +130,8 @@ func (a *account) withdraw(at attempt) {
 // mistaken reports whether a success may be the broker taking an attempt for a duplicate of other records.
 // CreateTime says that the topic keeps its producers' timestamps.
 func (a *account) mistaken(at attempt, answer *Answer, createTime bool) bool {
-	earliest := at.timestamp
+	// For a duplicate the broker echoes the stored batch's timestamp.
+	echo, earliest, contested := answer.LogAppendTime, at.timestamp, false
 	for i := range a.notes {
 		switch n := &a.notes[i]; {
 		case n.span != at.span:
@@ -140,13 +141,14 @@ func (a *account) mistaken(at attempt, answer *Answer, createTime bool) bool {
 			if answer.BaseOffset == n.offset || answer.BaseOffset < 0 {
 				return true
 			}
-		case n.proven, answer.LogAppendTime > 0:
+		case n.proven:
 			return true
+		default: // it may be a stranger's, so it counts only if the echo is not the attempt's own
+			contested = true
 		}
 	}
-	// For a duplicate the broker echoes the stored batch's timestamp, which shows what it holds from before a restart.
-	echo := answer.LogAppendTime
-	return createTime && echo > 0 && (echo < earliest || echo > at.timestamp)
+	// Without any note, a foreign timestamp shows what the broker holds from before a restart.
+	return (createTime || contested) && echo > 0 && (echo < earliest || echo > at.timestamp)
 }
 
 // stored notes a success, and how far it takes the client's batch.

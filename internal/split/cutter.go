@@ -113,7 +113,7 @@ func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
 		return p, nil
 	}
 	// No piece can prove it. Go on only if the odds are good.
-	if alone > limit.Refused/3*2 || alone > limits.Default {
+	if 3*(alone-protocol.BatchOverhead) > 2*(min(limit.Refused, math.MaxInt32)-protocol.BatchOverhead) || alone > limits.Default {
 		return piece{}, recordTooLarge(index, alone)
 	}
 	return c.cut(limit, 0, target), nil

@@ -1,6 +1,7 @@
 package split
 
 import (
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -152,9 +153,21 @@ func (s *Session) mayCut(d *Delivery) (reason string) {
 
 const gapReason = "the batch before this one has to be sent again"
 
+// isBehindGap needs the ledger's lock.
 func (s *Session) isBehindGap(p *Parcel) bool {
 	g, ok := s.gaps[p.Partition]
-	return ok && g.next == p.positionAt(0)
+	if !ok {
+		return false
+	}
+	// Batches between the two that were acknowledged earlier are not sent again.
+	for range maxBehind {
+		between := s.ledger.find(p.key()).progressAt(span{epoch: g.next.epoch, sequence: g.next.sequence})
+		if g.next == p.positionAt(0) || between == nil {
+			break
+		}
+		g.next.sequence = (g.next.sequence + between.count) & math.MaxInt32
+	}
+	return g.next == p.positionAt(0)
 }
 
 // Review takes each batch's final answer, in the order of the requests. Behind a batch that is to be retried, the

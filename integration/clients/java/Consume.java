@@ -1,0 +1,35 @@
+import java.time.Duration;
+import java.util.List;
+import java.util.Properties;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+
+/** Prints a number of records, read in a group. Compiles against every kafka-clients from 0.10 on. */
+public class Consume {
+    public static void main(String[] args) throws Exception {
+        Properties settings = new Properties();
+        settings.put("bootstrap.servers", args[0]);
+        settings.put("group.id", args[1]);
+        settings.put("auto.offset.reset", "earliest");
+        settings.put("key.deserializer", "org.apache.kafka.common.serialization.StringDeserializer");
+        settings.put("value.deserializer", "org.apache.kafka.common.serialization.StringDeserializer");
+        KafkaConsumer<String, String> consumer = new KafkaConsumer<>(settings);
+        consumer.subscribe(List.of(args[1]));
+        for (int left = Integer.parseInt(args[2]); left > 0; ) {
+            for (ConsumerRecord<?, ?> record : poll(consumer)) {
+                System.out.println("record " + record.value());
+                left--;
+            }
+        }
+        consumer.close();
+    }
+
+    private static ConsumerRecords<?, ?> poll(KafkaConsumer<?, ?> consumer) throws Exception {
+        try {
+            return (ConsumerRecords<?, ?>) KafkaConsumer.class.getMethod("poll", Duration.class).invoke(consumer, Duration.ofMillis(200));
+        } catch (NoSuchMethodException before2) {
+            return (ConsumerRecords<?, ?>) KafkaConsumer.class.getMethod("poll", long.class).invoke(consumer, 200L);
+        }
+    }
+}

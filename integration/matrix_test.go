@@ -1,0 +1,116 @@
+//go:build integration
+
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+	"github.com/batchfit/batchfit/internal/proxytest"
+)
+
+var allCodecs = flag.Bool("all-codecs", false, "have the client matrix try every codec, not one for each client")
+
+// matrixClient is a row of the matrix.
+type matrixClient struct {
+	name  string
+	kafka func(*testing.T) cluster
+	// command returns the driver's command line for "produce" or "consume".
+	command func(t *testing.T, job string) []string
+	codecs  []string
+	// settings make the client send oversized batches.
+	settings []string
+}
+
+func javaClient(version string, kafka func(*testing.T) cluster, codecs []string) matrixClient {
+	classes := map[string]string{"produce": "Produce", "consume": "Consume"}
+	return matrixClient{"Java " + version, kafka, func(t *testing.T, job string) []string { return java(t, version, classes[job]) },
+		codecs, []string{"batch.size=1000000", "linger.ms=1000"}}
+}
+
+// withJob adapts a driver that takes the job as an argument.
+func withJob(command func(*testing.T) []string, args ...string) func(*testing.T, string) []string {
+	return func(t *testing.T, job string) []string { return slices.Concat(command(t), args, []string{job}) }
+}
+
+func kafkaPython(version string) func(*testing.T, string) []string {
+	return withJob(func(t *testing.T) []string { return python(t, "with_kafka_python.py", version) })
+}
+
+var beforeZstd = k.Codecs[:k.Zstd]
+
+var matrix = []matrixClient{
+	javaClient("0.10.2.2", oldKafka, beforeZstd),
+	javaClient("1.1.1", oldKafka, beforeZstd),
+	javaClient("4.4.0", newKafka, k.Codecs),
+	{"librdkafka (confluent-kafka 2.16.2)", newKafka, withJob(librdkafka), k.Codecs, []string{"linger.ms=500", "enable.idempotence=true"}},
+	{"franz-go 1.22.3", newKafka, withJob(goClients, "franz-go"), k.Codecs, nil},
+	{"Sarama 1.62.0", newKafka, withJob(goClients, "sarama"), k.Codecs, nil},
+	{"kafka-go 0.4.51", newKafka, withJob(goClients, "kafka-go"), k.Codecs, []string{"acks=-1", "BatchSize=10000", "BatchBytes=5000000"}},
+	{"kafka-python 2.0.2", oldKafka, kafkaPython("2.0.2"), beforeZstd, []string{"batch_size=1000000", "linger_ms=500"}},
+	{"kafka-python " + newKafkaPython, newKafka, kafkaPython(newKafkaPython), k.Codecs, []string{"batch_size=1000000", "linger_ms=500"}},
+	{"KafkaJS 2.2.4", newKafka, withJob(kafkaJS), beforeZstd, nil},
+}
+
+func TestClientMatrix(t *testing.T) {
+	t.Parallel()
+	var mu sync.Mutex
+	passed, brokers := map[string]bool{}, map[string]string{}
+	t.Cleanup(func() {
+		var table strings.Builder
+		fmt.Fprintf(&table, "| Client | Kafka | %s |\n|---|---|---|---|---|---|---|\n", strings.Join(k.Codecs, " | "))
+		for _, client := range matrix {
+			fmt.Fprintf(&table, "| %s | %s |", client.name, brokers[client.name])
+			for _, codec := range k.Codecs {
+				ok, ran := passed[client.name+codec]
+				table.WriteString(map[[2]bool]string{{true, true}: " pass |", {false, true}: " FAIL |", {}: " |"}[[2]bool{ok, ran}])
+			}
+			table.WriteString("\n")
+		}
+		t.Log("\n" + table.String())
+	})
+	for row, client := range matrix {
+		for column, codec := range client.codecs {
+			if !*allCodecs && column != row%len(client.codecs) {
+				continue
+			}
+			t.Run(client.name+"/"+codec, func(t *testing.T) {
+				t.Parallel()
+				c := client.kafka(t)
+				defer func() {
+					mu.Lock()
+					defer mu.Unlock()
+					passed[client.name+codec], brokers[client.name] = !t.Failed(), c.Version
+				}()
+				client.roundTrip(t, c, codec)
+			})
+		}
+	}
+}
+
+// roundTrip produces oversized batches through the proxy, checks the log, and consumes in a group through the proxy.
+func (client matrixClient) roundTrip(t *testing.T, c cluster, codec string) {
+	values := lines(0, 1000, 1000)
+	for _, value := range values { // some clients send a batch uncompressed unless that saves something
+		copy(value[700:], strings.Repeat(".", 300))
+	}
+	topic := c.topic("max.message.bytes=50000")
+	p := proxytest.Start(t, c.Addr())
+	startDriver(t, client.command(t, "produce"), append([]string{p.Addr(), topic, codec}, client.settings...)...).send(values...).wantAcknowledged(len(values))
+	stored := c.read(topic, 0)
+	k.SameValues(t, valuesOf(stored), values)
+	k.Equal(t, "codec", k.Codecs[stored[len(stored)/2].Attrs.CompressionType()], codec)
+	k.Equal(t, "batches were split", p.Batches("split") > 0, true)
+	k.Equal(t, "records sent", p.Metric("batchfit_records_total"), len(values))
+
+	var consumed [][]byte
+	for _, value := range startDriver(t, client.command(t, "consume"), p.Addr(), topic, fmt.Sprint(len(values))).finish().printed("record") {
+		consumed = append(consumed, []byte(value))
+	}
+	k.SameValues(t, consumed, values)
+}

@@ -1,0 +1,102 @@
+//go:build integration
+
+package integration
+
+import (
+	"bytes"
+	"flag"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+	"github.com/batchfit/batchfit/internal/realkafka"
+)
+
+var (
+	soakTime = flag.Duration("soak", 30*time.Second, "how long the soak test kills brokers and the proxy")
+	soakSeed = flag.Uint64("soak-seed", 1, "the seed of the soak test's choices")
+)
+
+const soakRecordBytes = 1000
+
+// TestSoak runs alone: its kills need the machine's full attention to stay as short as they are in production.
+func TestSoak(t *testing.T) {
+	started, err := realkafka.Start(realkafka.Options{Version: "4.4.0", Brokers: 3, Properties: []string{"min.insync.replicas=2"}})
+	k.Must(t, err)
+	defer started.Close()
+	c := cluster{started, t}
+	proxy := proxyProcess(t, c.Addr())
+
+	topics, producers := map[string]string{}, map[string]*driver{}
+	for name, start := range strictProducers {
+		topics[name] = c.topic(tenRecords)
+		producers[name] = start(t, proxy.Address, topics[name])
+	}
+	end := time.Now().Add(*soakTime)
+	var feeders sync.WaitGroup
+	for _, producer := range producers {
+		feeders.Go(func() {
+			for next := 0; time.Now().Before(end); next += 100 {
+				producer.send(lines(next, 100, soakRecordBytes)...)
+				time.Sleep(100 * time.Millisecond)
+			}
+		})
+	}
+
+	choices := rand.New(rand.NewPCG(*soakSeed, 0))
+	brokerKills, proxyKills := 0, 0
+	for time.Now().Before(end) {
+		time.Sleep(time.Duration(1000+choices.IntN(3000)) * time.Millisecond)
+		if choices.IntN(3) > 0 {
+			k.Must(t, proxy.Restart(os.Kill))
+			proxyKills++
+			continue
+		}
+		k.Must(t, c.Nodes[choices.IntN(3)].Restart(os.Kill))
+		brokerKills++
+		for _, topic := range topics {
+			k.Eventually(t, "all replicas are in sync", func() bool { return len(c.describe(topic).Partitions[0].ISR) == 3 })
+		}
+	}
+	feeders.Wait()
+	t.Logf("%d kills of a broker, %d of the proxy", brokerKills, proxyKills)
+	for name, producer := range producers {
+		c.audit(name, topics[name], producer.finish())
+	}
+}
+
+// audit checks a producer's acknowledged records against the log.
+func (c cluster) audit(name, topic string, producer *driver) {
+	stored := map[string]int{}
+	doubled, reordered, last := 0, 0, -1
+	c.scan(topic, 0, func(r *kgo.Record) {
+		id := string(r.Value[:8])
+		number, _ := strconv.Atoi(id)
+		if !bytes.Equal(r.Value, line(number, soakRecordBytes)) {
+			c.t.Errorf("%s: record %s was changed", name, id)
+		}
+		if stored[id]++; stored[id] > 1 {
+			doubled++
+		} else if number < last {
+			reordered++
+		}
+		last = max(last, number)
+	})
+	acknowledged, lost := producer.printed("ok"), 0
+	for _, report := range acknowledged {
+		if stored[report[:8]] == 0 {
+			lost++
+		}
+	}
+	failed := len(producer.printed("error"))
+	c.t.Logf("%s: %d acknowledged, %d failed, %d lost, %d doubled, %d reordered", name, len(acknowledged), failed, lost, doubled, reordered)
+	if len(acknowledged) == 0 || failed+lost+doubled+reordered > 0 || !producer.cmd.ProcessState.Success() {
+		c.t.Errorf("%s did not get through cleanly", name)
+	}
+}
