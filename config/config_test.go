@@ -43,3 +43,15 @@ func TestEachWrongSettingIsNamedByItsFlag(t *testing.T) {
 		k.Contains(t, fmt.Sprint(cfg.Check()), want)
 	}
 }
+
+func FuzzSize(f *testing.F) {
+	for _, text := range []string{"1000012", "1.5MiB", "900 kB", "1,000"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var size config.Size
+		if size.UnmarshalText([]byte(text)) == nil {
+			k.Equal(t, "negative", size < 0, false)
+		}
+	})
+}

@@ -1,0 +1,116 @@
+package protocol_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// countingRoom checks that all that is taken is given back.
+type countingRoom struct{ held int }
+
+func (*countingRoom) MaxBytes() int      { return 1 << 20 }
+func (r *countingRoom) Take(n int) error { r.held += n; return nil }
+func (r *countingRoom) Give(n int)       { r.held -= n }
+
+// reseal mends the outer length and checksum, which the fuzzer would hardly ever get past.
+func reseal(data []byte) []byte {
+	data = slices.Clone(data)
+	switch {
+	case len(data) > 21 && data[16] == 2:
+		return k.Seal(data)
+	case len(data) > 17 && data[17]&7 != 0:
+		binary.BigEndian.PutUint32(data[8:], uint32(len(data)-12))
+		binary.BigEndian.PutUint32(data[12:], crc32.ChecksumIEEE(data[16:]))
+	}
+	return data
+}
+
+func FuzzOpenRecords(f *testing.F) {
+	records := k.Noise(1, 3, 8)
+	records[1].Key, records[2].Headers = []byte("key"), []kmsg.Header{{Key: "h", Value: []byte("v")}}
+	for magic := range int8(3) {
+		for codec := range int8(5) {
+			f.Add(k.Batch{Magic: magic, Codec: codec, Xerial: magic == 1, Records: records}.Encode())
+		}
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		room := new(countingRoom)
+		defer func() { k.Equal(t, "bytes still held", room.held, 0) }()
+		opened, err := protocol.OpenRecords(reseal(data), room)
+		if err != nil {
+			_, named := errors.AsType[*protocol.BatchError](err)
+			k.Equal(t, "the error is a BatchError", named, true)
+			return
+		}
+		defer opened.Close()
+		// What was let in must come out as a valid batch with the same records.
+		again, err := protocol.OpenRecords(opened.AppendBatch(nil, 0, opened.Count), protocol.FixedRoom(4<<20))
+		k.Must(t, err)
+		defer again.Close()
+		k.Equal(t, "records", again.Count, opened.Count)
+		k.Equal(t, "digest", again.Magic < 2 || again.Digest(0, again.Count) == opened.Digest(0, opened.Count), true)
+	})
+}
+
+func FuzzRequest(f *testing.F) {
+	for version := range int16(14) {
+		req := k.Produce("events", k.Plain(k.Noise(1, 1, 4)), k.Plain(k.Noise(2, 1, 4)))
+		req.Version, req.TransactionID = version, new("transaction")
+		req.UnknownTags.Set(7, []byte("tag"))
+		f.Add(kmsg.NewRequestFormatter(kmsg.FormatterClientID("client")).AppendRequest(nil, req, 1))
+	}
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		h, err := protocol.ParseRequestHeader(frame)
+		if err != nil || h.Key != kmsg.Produce || h.Version > protocol.MaxVersion(h.Key) {
+			return
+		}
+		var req kmsg.ProduceRequest
+		counted := 0
+		header, err := protocol.DecodeProduce(frame, h, &req, func(entries int) error { counted = entries; return nil })
+		if err != nil {
+			return
+		}
+		decoded := len(req.Topics)
+		for _, topic := range req.Topics {
+			decoded += len(topic.Partitions)
+		}
+		k.Equal(t, "no more entries than were counted", decoded <= counted, true)
+		again := k.ParseExchange(protocol.AppendRequest(nil, header, &req)[4:]).Produce()
+		k.Equal(t, "the same request", again != nil && bytes.Equal(again.AppendTo(nil), req.AppendTo(nil)), true)
+	})
+}
+
+func FuzzResponse(f *testing.F) {
+	keys := []kmsg.Key{kmsg.ApiVersions, kmsg.Metadata, kmsg.FindCoordinator, kmsg.Produce, kmsg.Fetch, kmsg.DescribeCluster, kmsg.ShareFetch}
+	for i, key := range keys {
+		resp := key.Response()
+		plantHosts(reflect.ValueOf(resp))
+		resp.SetVersion(resp.MaxVersion())
+		f.Add(uint8(i), uint8(resp.MaxVersion()), k.ResponseFrame(1, resp))
+	}
+	f.Fuzz(func(t *testing.T, api, version uint8, frame []byte) {
+		resp := keys[int(api)%len(keys)].Response()
+		resp.SetVersion(int16(version) % (resp.MaxVersion() + 1))
+		if versions, err := protocol.DecodeAPIVersions(frame, resp.GetVersion()); resp.Key() == kmsg.ApiVersions.Int16() && err == nil {
+			protocol.LowerVersions(versions)
+			k.Equal(t, "anything left to lower", protocol.LowerVersions(versions), false)
+		}
+		if protocol.DecodeResponse(frame, resp) != nil {
+			return
+		}
+		again := kmsg.ResponseForKey(resp.Key())
+		again.SetVersion(resp.GetVersion())
+		k.Must(t, protocol.DecodeResponse(protocol.AppendResponse(nil, 1, resp), again))
+		k.Equal(t, "addresses", len(protocol.Addresses(again)), len(protocol.Addresses(resp)))
+	})
+}

@@ -1,0 +1,162 @@
+package proxy_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/config"
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+	"github.com/batchfit/batchfit/internal/proxytest"
+)
+
+func impatient(c *config.Config) { c.StallTimeout = time.Second }
+
+// wantOneFault checks that trouble got its counter and its log line, and that the proxy still serves.
+func wantOneFault(t *testing.T, p *proxytest.Proxy, fault, cause string) {
+	t.Helper()
+	p.WantLog(`"fault":"`+fault+`"`, cause)
+	k.Equal(t, "faults", p.Metric("batchfit_connection_faults_total"), 1)
+	k.Equal(t, "lines", strings.Count(p.Log(), `"fault":`), 1)
+	k.WantCode(t, p.Dial().Produce("healthy", large(1)), nil)
+}
+
+func TestLengthsThatAreOnlyClaimedCostLittleAndBlockNobody(t *testing.T) {
+	broker, p, client := start(t, func(c *config.Config) { c.Memory = 32 << 20 })
+	for range 200 {
+		p.Dial().SendRaw(append(kbin.AppendInt32(nil, 100_000_000), "and then nothing"...))
+	}
+	k.Eventually(t, "all are counted", func() bool { return p.Metric("batchfit_memory_bytes") == 200*32<<10 })
+	k.WantCode(t, client.Produce(topic, large(1)), nil)
+	wantStored(t, broker, large(1))
+	k.Equal(t, "faults", p.Metric("batchfit_connection_faults_total"), 0)
+}
+
+func TestSpentBudgetSlowsClientsDownWithoutDeadlock(t *testing.T) {
+	broker, p, _ := start(t, func(c *config.Config) { c.Memory = 64 << 10 })
+	var clients sync.WaitGroup
+	batch := k.Batch{Magic: 2, Codec: k.Gzip, Records: k.Noise(1, 200, 1000)}
+	for i := range 20 {
+		client, req := p.Dial(), k.Produce(fmt.Sprint("topic-", i), batch, batch)
+		clients.Go(func() {
+			client.Send(req, req, req)
+			for range 3 {
+				client.Receive()
+			}
+			_ = client.Close()
+		})
+	}
+	clients.Wait()
+	for i := range 20 {
+		k.SameValues(t, k.Values(broker.Stored(fmt.Sprint("topic-", i), 1).Records), k.Values(batch.Records, batch.Records, batch.Records))
+	}
+	k.Eventually(t, "all memory is given back", func() bool { return p.Metric("batchfit_memory_bytes") == 0 })
+}
+
+func TestClientThatStallsOnTheWholeBudgetIsCutOff(t *testing.T) {
+	_, p, hog := start(t, func(c *config.Config) { c.Memory = 1 << 20 })
+	hog.SendRaw(append(kbin.AppendInt32(nil, 100_000_000), make([]byte, 2<<20)...))
+	k.Eventually(t, "the budget is spent", func() bool { return p.Metric("batchfit_memory_bytes") > 1<<20 })
+	client := p.Dial()
+	k.Ask[*kmsg.MetadataResponse](client, kmsg.NewPtrMetadataRequest())
+	k.Equal(t, "faults while only small requests come", p.Faults("client_stalled"), 0)
+	k.WantCode(t, client.Produce(topic, large(1)), nil)
+	wantOneFault(t, p, "client_stalled", "in the middle of a request")
+}
+
+func TestRequestOverTheLimitIsRefusedAtOnce(t *testing.T) {
+	_, p, client := start(t, func(c *config.Config) { c.MaxClientRequest = 100_000 })
+	client.SendRaw(kbin.AppendInt32(nil, 100_001))
+	client.WantClosed()
+	wantOneFault(t, p, "bad_request", "--max-client-request")
+}
+
+func TestConnectionsBeyondTheLimitAreRefusedAtOnce(t *testing.T) {
+	_, p, first := start(t, func(c *config.Config) { c.MaxConnections = 1 })
+	k.WantCode(t, first.Produce(topic, small(1)), nil)
+	p.Dial().WantClosed()
+	k.Must(t, first.Close())
+	p.WaitIdle()
+	wantOneFault(t, p, "too_many_connections", "--max-connections")
+}
+
+func TestCompressionBombIsNotOpened(t *testing.T) {
+	for codec := int8(k.Gzip); codec <= k.Zstd; codec++ {
+		t.Run(k.Codecs[codec], func(t *testing.T) {
+			broker, p, client := start(t, func(c *config.Config) { c.MaxDecompressed = 1 << 20 })
+			bomb := k.Batch{Magic: 2, Codec: codec, Records: append(k.Noise(1, 20, 1000), k.Record{Value: make([]byte, 4<<20)})}
+			k.WantCode(t, client.Produce(topic, bomb), kerr.MessageTooLarge)
+			wantStored(t, broker)
+			wantOneFault(t, p, "decompression_limit", "--max-decompressed")
+		})
+	}
+}
+
+func TestAbsurdCountIsRefusedBeforeAnythingIsAllocated(t *testing.T) {
+	_, p, client := start(t)
+	body := kbin.AppendInt32([]byte("\xff\xff\x00\x01\x00\x00\x00\x00"), 1_000_000)
+	client.SendRaw(rawRequest(0, 7, string(body)+strings.Repeat("\x00", 6_000_000)))
+	client.WantClosed()
+	wantOneFault(t, p, "bad_request", "counts more than")
+}
+
+func TestCutOffFrameIsNeverForwarded(t *testing.T) {
+	broker, p, client := start(t)
+	client.SendRaw(rawRequest(0, 7, "never finished")[:20])
+	k.Must(t, client.Close())
+	wantOneFault(t, p, "bad_request", "cut off after 20 bytes")
+	wantStored(t, broker)
+}
+
+func TestClientThatNeverReadsIsCutOff(t *testing.T) {
+	broker, p, client := start(t, impatient)
+	broker.Script(func(e *k.Exchange) {
+		if e.Key == 10001 {
+			e.Raw = kbin.AppendBytes(nil, append(kbin.AppendInt32(nil, 42), make([]byte, 32<<20)...))
+		}
+	})
+	client.SendRaw(rawRequest(10001, 0, ""))
+	wantOneFault(t, p, "client_stalled", "has not read")
+}
+
+func TestBrokerThatStallsIsGivenUp(t *testing.T) {
+	broker, p, client := start(t, impatient)
+	gate(t, broker)
+	req := k.Produce(topic, large(1))
+	req.TimeoutMillis = 500
+	client.Send(req)
+	client.WantClosed()
+	wantOneFault(t, p, "broker_stalled", "has not answered Produce")
+}
+
+func TestBrokerThatAnswersGarbageIsGivenUp(t *testing.T) {
+	broker, p, client := start(t)
+	broker.OnProduce(1, func(e *k.Exchange) { e.Raw = []byte("HTTP/1.1 400 Bad Request\r\n\r\n") })
+	client.Send(k.Produce(topic, small(1)))
+	client.WantClosed()
+	wantOneFault(t, p, "bad_response", "speaks HTTP")
+}
+
+func TestIdleConnectionAndLongPollAreNoStall(t *testing.T) {
+	broker, p, idle := start(t, impatient)
+	broker.Script(func(e *k.Exchange) {
+		if e.Key == kmsg.JoinGroup {
+			<-t.Context().Done()
+		}
+	})
+	k.WantCode(t, idle.Produce(topic, small(1)), nil)
+	polling := p.Dial()
+	polling.Send(kmsg.NewPtrJoinGroupRequest())
+	k.Must(t, polling.SetReadDeadline(time.Now().Add(3500*time.Millisecond)))
+	_, err := polling.Read(make([]byte, 1))
+	k.Equal(t, "the long poll is still open", errors.Is(err, os.ErrDeadlineExceeded), true)
+	k.WantCode(t, idle.Produce(topic, small(1)), nil)
+}
