@@ -70,10 +70,11 @@ type attempt struct {
 	timestamp int64 // its largest
 }
 
-// note is what is known of the attempts with one span and content. Its timestamp is the first attempt's.
+// note is what is known of the attempts with one span and content. Their timestamps, which KafkaJS renews, lie
+// from its timestamp to latest.
 type note struct {
 	attempt
-	offset int64
+	latest, offset int64
 	// open counts the attempts that were not refused for certain.
 	open   int32
 	stored bool
@@ -101,6 +102,7 @@ func (a *account) noteOf(at attempt) *note {
 func (a *account) announce(at attempt, proven bool) (again bool) {
 	if n := a.noteOf(at); n != nil {
 		n.open++
+		n.timestamp, n.latest = min(n.timestamp, at.timestamp), max(n.latest, at.timestamp)
 		n.proven = n.proven || proven
 		return true
 	}
@@ -115,7 +117,7 @@ func (a *account) announce(at attempt, proven bool) (again bool) {
 			}
 		}
 	}
-	a.notes = append(a.notes, note{attempt: at, open: 1, proven: proven})
+	a.notes = append(a.notes, note{attempt: at, latest: at.timestamp, open: 1, proven: proven})
 	return false
 }
 
@@ -131,24 +133,24 @@ func (a *account) withdraw(at attempt) {
 // CreateTime says that the topic keeps its producers' timestamps.
 func (a *account) mistaken(at attempt, answer *Answer, createTime bool) bool {
 	// For a duplicate the broker echoes the stored batch's timestamp.
-	echo, earliest, contested := answer.LogAppendTime, at.timestamp, false
+	echo, earliest, latest, contested := answer.LogAppendTime, at.timestamp, at.timestamp, false
 	for i := range a.notes {
 		switch n := &a.notes[i]; {
 		case n.span != at.span:
 		case n.same(at.content), !n.cut && !at.cut: // between unsplit batches the proxy changes nothing
-			earliest = min(earliest, n.timestamp)
+			earliest, latest = min(earliest, n.timestamp), max(latest, n.latest)
 		case n.stored:
 			if answer.BaseOffset == n.offset || answer.BaseOffset < 0 {
 				return true
 			}
-		case n.proven:
+		case n.proven, echo > 0 && echo == n.timestamp:
 			return true
 		default: // it may be a stranger's, so it counts only if the echo is not the attempt's own
 			contested = true
 		}
 	}
 	// Without any note, a foreign timestamp shows what the broker holds from before a restart.
-	return (createTime || contested) && echo > 0 && (echo < earliest || echo > at.timestamp)
+	return (createTime || contested) && echo > 0 && (echo < earliest || echo > latest)
 }
 
 // stored notes a success, and how far it takes the client's batch.

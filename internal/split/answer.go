@@ -46,6 +46,12 @@ func retriable(code int16) bool {
 	return code != 0 && kerr.IsRetriable(kerr.ErrorForCode(code)) || code == kerr.ConcurrentTransactions.Code
 }
 
+// showsRightToWrite reports whether a broker gives this answer only after it has checked the client's rights.
+func showsRightToWrite(code int16) bool {
+	return Stored(code) || InDoubt(code) || OutOfOrder(code) || TooLarge(code) ||
+		code == kerr.InvalidRecord.Code || code == kerr.InvalidTimestamp.Code || code == kerr.NotEnoughReplicas.Code
+}
+
 // mayBeStored is wider than InDoubt: a broker also answers NOT_LEADER for a batch that it appended before it lost
 // the partition, and the new leader may have it.
 func mayBeStored(code int16) bool {

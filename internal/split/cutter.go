@@ -112,8 +112,9 @@ func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
 	if p := c.firstOfAtLeast(limit, alone, index); p.size.Bytes < limit.Refused {
 		return p, nil
 	}
-	// No piece can prove it. Go on only if the odds are good.
-	if 3*(alone-protocol.BatchOverhead) > 2*(min(limit.Refused, math.MaxInt32)-protocol.BatchOverhead) || alone > limits.Default {
+	// No piece can prove it. Go on only if the odds are good: the record is within Kafka's default limit and, on a
+	// topic with a lower one, well under what was refused.
+	if alone > limits.Default || limit.Refused <= limits.Default && 3*(alone-protocol.BatchOverhead) > 2*(limit.Refused-protocol.BatchOverhead) {
 		return piece{}, recordTooLarge(index, alone)
 	}
 	return c.cut(limit, 0, target), nil

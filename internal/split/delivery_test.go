@@ -38,7 +38,11 @@ func topicWithLimit(bytes int) *limits.Topic {
 
 // deliver runs a delivery against a model partition, and teaches the topic as the proxy does.
 func deliver(data []byte, topic *limits.Topic, log *k.Log, realLimit int) split.Result {
-	d := split.NewLedger(1).NewSession().Deliver(parcelOf(data, now), room)
+	return deliverIn(split.NewLedger(1).NewSession(), data, topic, log, realLimit)
+}
+
+func deliverIn(session *split.Session, data []byte, topic *limits.Topic, log *k.Log, realLimit int) split.Result {
+	d := session.Deliver(parcelOf(data, now), room)
 	for {
 		limit := topic.Limit(now)
 		_, size, _ := limit.Measure(data, room)

@@ -1,8 +1,11 @@
 package split_test
 
 import (
+	"math"
 	"testing"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	k "github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/split"
@@ -29,4 +32,27 @@ func TestLedgerIsBoundedAndExpires(t *testing.T) {
 	k.Equal(t, "producers at the end of their retention", ledger.Len(), 111)
 	ledger.Expire(now.Add(split.Retention + time.Second))
 	k.Equal(t, "producers after it", ledger.Len(), 0)
+}
+
+// produce delivers an idempotent batch of 40 records, which takes ten pieces.
+func produce(session *split.Session, log *k.Log, seed uint64, sequence int32) split.Answer {
+	batch := k.Batch{Magic: 2, Producer: &k.Producer{ID: 1, Sequence: sequence}, Records: k.Noise(seed, 40, 100)}
+	return deliverIn(session, batch.Encode(), topicWithLimit(500), log, 500).Answer
+}
+
+func TestRecordsOfADeletedTopicAreNotAnsweredFromMemory(t *testing.T) {
+	session := split.NewLedger(1).NewSession()
+	var deleted, log k.Log
+	k.WantCode(t, produce(session, &deleted, 1, 0), nil)
+	k.WantCode(t, produce(session, &log, 2, 40), nil)
+	k.WantCode(t, produce(session, &log, 1, 0), kerr.OutOfOrderSequenceNumber)
+}
+
+func TestRangesAreComparedAcrossTheWrap(t *testing.T) {
+	session := split.NewLedger(1).NewSession()
+	var log k.Log
+	k.WantCode(t, produce(session, &log, 1, math.MaxInt32-39), nil)
+	log = k.Log{}
+	k.WantCode(t, produce(session, &log, 2, 0), nil)
+	k.WantCode(t, produce(session, &log, 1, math.MaxInt32-39), kerr.OutOfOrderSequenceNumber)
 }

@@ -101,7 +101,7 @@ func (s *Session) settle(p *Parcel, at attempt, answer *Answer, createTime bool,
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
 	code := answer.ErrorCode
-	if topic := p.Partition.Topic; !s.writable[topic] && (Stored(code) || InDoubt(code) || OutOfOrder(code) || TooLarge(code)) {
+	if topic := p.Partition.Topic; !s.writable[topic] && showsRightToWrite(code) {
 		if s.writable == nil {
 			s.writable = map[string]bool{}
 		}

@@ -61,7 +61,7 @@ func (c *simClient) newBatch(count int) *k.Batch {
 		c.made++
 		size := 16
 		if !c.evenSizes {
-			size = 8 + c.IntN(12)
+			size = 11 + c.IntN(6)
 		}
 		value := binary.BigEndian.AppendUint32(nil, c.made<<8)
 		for len(value) < size {
@@ -180,7 +180,7 @@ func (c *simClient) impersonate(conn *simConn) {
 		forged := *b
 		forged.Records = slices.Clone(b.Records)
 		for i, r := range forged.Records {
-			forged.Records[i].Value = slices.Concat([]byte{0xff}, r.Value[1:])
+			forged.Records[i] = k.Record{Value: slices.Concat([]byte{0xff}, r.Value[1:]), Timestamp: 1}
 		}
 		conn.inbox = append(conn.inbox, parcelOf(forged.Encode(), c.clock))
 	}

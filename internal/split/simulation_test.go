@@ -38,6 +38,7 @@ const (
 	proxyKilled                    //
 	permanentError                 // the client fails the batch
 	clientGivesUp                  // the client fails a batch whose fate is unknown
+	killedMeanwhile                // the client gives a batch up while the proxy is down
 	producerForgotten              // the broker loses the producer's state
 	topicRecreated                 //
 )
@@ -62,7 +63,7 @@ var profiles = []profile{
 	}},
 	{name: "sequence numbers are used again", faults: slices.Concat(everydayFaults, []fault{permanentError, permanentError, clientGivesUp, limitLowered}),
 		tune: func(w *world) { w.client.reusesSequences = true }},
-	{name: "they are used again across a kill", faults: []fault{permanentError, clientGivesUp, answerLost, proxyKilled, timeoutSpent},
+	{name: "they are used again across a kill", faults: []fault{permanentError, clientGivesUp, answerLost, answerLost, proxyKilled, killedMeanwhile, killedMeanwhile, timeoutSpent},
 		tune: func(w *world) {
 			w.client.reusesSequences, w.log.AppendTime, w.settingsDenied, w.killsLeft = true, 0, false, 1
 			w.client.distinctTimestamps, w.client.renewsTimestamps = true, false
@@ -136,7 +137,7 @@ func newWorld(seed uint64, p profile) *world {
 		w.client.codec = k.Snappy
 	}
 	if !w.log.StrictStart && w.IntN(4) == 0 {
-		w.client.sequence = math.MaxInt32 - int32(w.IntN(60))
+		w.client.sequence = math.MaxInt32 - int32(w.IntN(100))
 	}
 	if p.tune != nil {
 		p.tune(w)
@@ -255,6 +256,9 @@ func (w *world) inject(f fault) {
 		}
 	case clientGivesUp:
 		w.client.giveUp()
+	case killedMeanwhile:
+		w.client.giveUp()
+		w.inject(proxyKilled)
 	case producerForgotten:
 		w.log.ForgetProducers()
 	case topicRecreated:
