@@ -5,9 +5,11 @@ package integration
 import (
 	"bytes"
 	"flag"
+	"math"
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -65,7 +67,8 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	feeders.Wait()
-	t.Logf("%d kills of a broker, %d of the proxy", brokerKills, proxyKills)
+	t.Logf("%d kills of a broker and %d of the proxy; at least %d retries were found partly or wholly stored",
+		brokerKills, proxyKills, strings.Count(proxy.Output(math.MaxInt32), `"recovered":true`))
 	for name, producer := range producers {
 		c.audit(name, topics[name], producer.finish())
 	}

@@ -21,11 +21,11 @@ const (
 
 // subject is what makes two events repeats of each other.
 type subject struct {
-	clientID, topic string
-	outcome         observe.Outcome
-	failed          bool
-	fault           observe.Fault
-	cause           string
+	clientID, topic   string
+	outcome           observe.Outcome
+	failed, recovered bool
+	fault             observe.Fault
+	cause             string
 }
 
 // repeats sums the events of a subject that got no line.
@@ -63,7 +63,7 @@ func (l *Log) Batch(b *observe.Batch) {
 	if b.Outcome == observe.Fit {
 		return
 	}
-	s := subject{clientID: observe.Text(b.ClientID), topic: observe.Text(b.Topic), outcome: b.Outcome, failed: b.Error != 0 || b.Unanswered}
+	s := subject{clientID: observe.Text(b.ClientID), topic: observe.Text(b.Topic), outcome: b.Outcome, failed: b.Error != 0 || b.Unanswered, recovered: b.Recovered}
 	if !l.isNews(s, b.Records, b.Bytes) {
 		return
 	}
@@ -77,6 +77,9 @@ func (l *Log) Batch(b *observe.Batch) {
 		Str("outcome", string(b.Outcome))
 	if b.Outcome == observe.Split || b.Pieces > 0 {
 		line.Int("pieces", b.Pieces)
+	}
+	if b.Recovered {
+		line.Bool("recovered", true)
 	}
 	if b.Cause != "" {
 		line.Str("cause", b.Cause)

@@ -56,3 +56,20 @@ func TestRangesAreComparedAcrossTheWrap(t *testing.T) {
 	k.WantCode(t, produce(session, &log, 2, 0), nil)
 	k.WantCode(t, produce(session, &log, 1, math.MaxInt32-39), kerr.OutOfOrderSequenceNumber)
 }
+
+func TestRangeInDoubtIsNotTrustedEvenIfTheBrokerEchoesNothing(t *testing.T) {
+	session := split.NewLedger(1).NewSession()
+	k.WantCode(t, produce(session, new(k.Log), 1, 0), nil)
+	batch := k.Batch{Magic: 2, Producer: &k.Producer{ID: 1, Sequence: 40}, Records: k.Noise(2, 40, 100)}
+	limit := topicWithLimit(500).Limit(now)
+	_, size, _ := limit.Measure(batch.Encode(), room)
+	unanswered := session.Deliver(parcelOf(batch.Encode(), now), room)
+	unanswered.Next(limit, size, now)
+	unanswered.Close()
+
+	batch.Records = k.Noise(3, 4, 100)
+	other, answer := parcelOf(batch.Encode(), now), split.Answer{BaseOffset: 40, LogAppendTime: -1}
+	session.Sending(other)
+	session.Answered(other, &answer)
+	k.WantCode(t, answer, kerr.OutOfOrderSequenceNumber)
+}
