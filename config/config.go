@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/batchfit/batchfit/protocol"
 )
 
 // Mode says what to do with a batch that is too large.
@@ -28,22 +30,39 @@ const (
 	Reject Mode = "reject"
 )
 
+// Compression names a codec. Empty and "none" mean no compression.
+type Compression string
+
+// Codec returns the codec of that name, or protocol.None.
+func (c Compression) Codec() protocol.Codec {
+	for codec := protocol.Gzip; codec <= protocol.Zstd && c != ""; codec++ {
+		if string(c) == codec.String() {
+			return codec
+		}
+	}
+	return protocol.None
+}
+
 const (
 	// smallestLimit is the size of a batch that holds one empty record.
-	smallestLimit = 68
-	smallestGuard = 4 << 10
+	smallestLimit   = 68
+	smallestRequest = 1 << 10
+	smallestGuard   = 4 << 10
 )
 
 // Config is the proxy's settings. Start from Default: the zero value is not valid.
 type Config struct {
-	Brokers       []string `placeholder:"HOST:PORT" help:"Brokers to bootstrap from. Required; one that answers is enough."`
-	Listen        string   `placeholder:"HOST:PORT" default:"127.0.0.1:19092" help:"Bootstrap address for clients (default ${default}). Port 0 picks a free range."`
-	Admin         string   `placeholder:"HOST:PORT" default:"127.0.0.1:19090" help:"Address of /metrics, /healthz and /readyz (default ${default})."`
-	Mode          Mode     `placeholder:"split|flag|reject" default:"split" help:"What to do with an oversized batch (default ${default})."`
-	Limit         Size     `placeholder:"SIZE" help:"Hold batches to this size, even where a topic takes more. By default each topic's own limit is found."`
-	BrokerPorts   int      `placeholder:"N" default:"97" help:"How many ports above --listen are opened for brokers (default ${default}). A prime keeps node ids apart best."`
-	AdvertiseHost string   `placeholder:"HOST" help:"Host that clients are told to dial. By default, the one they reached the proxy at."`
-	MaxLabels     int      `placeholder:"N" default:"500" help:"Most topics, and most pairs of topic and client id, with metric series of their own (default ${default})."`
+	Brokers        []string    `placeholder:"HOST:PORT" help:"Brokers to bootstrap from. Required; one that answers is enough."`
+	Listen         string      `placeholder:"HOST:PORT" default:"127.0.0.1:19092" help:"Bootstrap address for clients (default ${default}). Port 0 picks a free range."`
+	Admin          string      `placeholder:"HOST:PORT" default:"127.0.0.1:19090" help:"Address of /metrics, /healthz and /readyz (default ${default})."`
+	Mode           Mode        `placeholder:"split|flag|reject" default:"split" help:"What to do with an oversized batch (default ${default})."`
+	Limit          Size        `placeholder:"SIZE" help:"Hold batches to this size, even where a topic takes more. By default each topic's own limit is found."`
+	Compress       Compression `placeholder:"gzip|snappy|lz4|zstd" help:"In split mode, compress an oversized batch, and split it only if it still does not fit. Consumers must know the codec."`
+	MaxRequestSize Size        `placeholder:"SIZE" help:"Send no Produce request larger than this, for brokers that close the connection on one."`
+	Bridge         bool        `help:"Convert Produce v0 to v2, which Kafka 4 refuses, so that old producers can write to it."`
+	BrokerPorts    int         `placeholder:"N" default:"97" help:"How many ports above --listen are opened for brokers (default ${default}). A prime keeps node ids apart best."`
+	AdvertiseHost  string      `placeholder:"HOST" help:"Host that clients are told to dial. By default, the one they reached the proxy at."`
+	MaxLabels      int         `placeholder:"N" default:"500" help:"Most topics, and most pairs of topic and client id, with metric series of their own (default ${default})."`
 
 	MaxClientRequest Size          `group:"Guards:" placeholder:"SIZE" default:"128MiB" help:"Largest request that a client may send (default ${default})."`
 	MaxDecompressed  Size          `group:"Guards:" placeholder:"SIZE" default:"256MiB" help:"Most that one batch may decompress to, if it has to be opened (default ${default})."`
@@ -101,6 +120,15 @@ func (c *Config) Check() error {
 	}
 	if c.Limit != 0 && c.Limit < smallestLimit {
 		wrong("limit", fmt.Sprintf("no batch is as small as %d bytes; is a unit missing, as in %dMiB?", c.Limit, c.Limit))
+	}
+	switch compresses := c.Compress.Codec() != protocol.None; {
+	case !compresses && c.Compress != "" && c.Compress != "none":
+		wrong("compress", fmt.Sprintf("%q is not gzip, snappy, lz4, zstd or none", c.Compress))
+	case compresses && c.Mode != Split:
+		wrong("compress", fmt.Sprintf("has no effect in %s mode", c.Mode))
+	}
+	if c.MaxRequestSize != 0 && c.MaxRequestSize < smallestRequest {
+		wrong("max-request-size", fmt.Sprintf("must be at least 1KiB; is a unit missing, as in %dMiB?", c.MaxRequestSize))
 	}
 	if c.Limit > math.MaxInt32 {
 		wrong("limit", fmt.Sprintf("is more than the %d bytes that Kafka's protocol can carry", math.MaxInt32))

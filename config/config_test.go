@@ -32,6 +32,8 @@ func TestEachWrongSettingIsNamedByItsFlag(t *testing.T) {
 		"do not fit below 65536":                func(c *config.Config) { c.Listen = ":65500" },
 		"--limit: is more than":                 func(c *config.Config) { c.Limit = 3 << 30 },
 		"--memory: must be at least":            func(c *config.Config) { c.Memory = 512 },
+		"--compress: \"brotli\"":                func(c *config.Config) { c.Compress = "brotli" },
+		"--compress: has no effect":             func(c *config.Config) { c.Compress, c.Mode = "lz4", config.Flag },
 		"--mode":                                func(c *config.Config) { c.Mode = "cut" },
 		"--limit: no batch is as small":         func(c *config.Config) { c.Limit = 1 },
 		"--advertise-host":                      func(c *config.Config) { c.AdvertiseHost = "proxy:19092" },

@@ -152,6 +152,7 @@ func TestNewJavaStillSavesTheRecordsBesideOneThatCannotFit(t *testing.T) {
 	producer := startDriver(t, java(t, "4.4.0", "Produce"), proxytest.Start(t, c.Addr()).Addr(), topic, "none", "linger.ms=1000")
 	producer.send(line(0, 3000)).send(lines(1, 5, 100)...).finish()
 	k.Equal(t, "errors", len(producer.printed("error")), 1)
+	k.Contains(t, producer.printed("error")[0], "RecordTooLargeException")
 	c.wantStored(topic, lines(1, 5, 100))
 }
 

@@ -75,10 +75,7 @@ func TestClientMatrix(t *testing.T) {
 		t.Log("\n" + table.String())
 	})
 	for row, client := range matrix {
-		for column, codec := range client.codecs {
-			if !*allCodecs && column != row%len(client.codecs) {
-				continue
-			}
+		for _, codec := range client.codecsToTry(row) {
 			t.Run(client.name+"/"+codec, func(t *testing.T) {
 				t.Parallel()
 				c := client.kafka(t)
@@ -93,21 +90,33 @@ func TestClientMatrix(t *testing.T) {
 	}
 }
 
-// roundTrip produces oversized batches through the proxy, checks the log, and consumes in a group through the proxy.
-func (client matrixClient) roundTrip(t *testing.T, c cluster, codec string) {
-	values := lines(0, 1000, 1000)
+func (client matrixClient) codecsToTry(row int) []string {
+	if *allCodecs {
+		return client.codecs
+	}
+	return []string{client.codecs[row%len(client.codecs)]}
+}
+
+// produce sends oversized batches through the proxy, and checks the log.
+func (client matrixClient) produce(t *testing.T, c cluster, p *proxytest.Proxy, codec string) (topic string, values [][]byte) {
+	values = lines(0, 1000, 1000)
 	for _, value := range values { // some clients send a batch uncompressed unless that saves something
 		copy(value[700:], strings.Repeat(".", 300))
 	}
-	topic := c.topic("max.message.bytes=50000")
-	p := proxytest.Start(t, c.Addr())
+	topic = c.topic("max.message.bytes=50000")
 	startDriver(t, client.command(t, "produce"), append([]string{p.Addr(), topic, codec}, client.settings...)...).send(values...).wantAcknowledged(len(values))
 	stored := c.read(topic, 0)
 	k.SameValues(t, valuesOf(stored), values)
 	k.Equal(t, "codec", k.Codecs[stored[len(stored)/2].Attrs.CompressionType()], codec)
 	k.Equal(t, "batches were split", p.Batches("split") > 0, true)
 	k.Equal(t, "records sent", p.Metric("batchfit_records_total"), len(values))
+	return topic, values
+}
 
+// roundTrip also consumes in a group through the proxy.
+func (client matrixClient) roundTrip(t *testing.T, c cluster, codec string) {
+	p := proxytest.Start(t, c.Addr())
+	topic, values := client.produce(t, c, p, codec)
 	var consumed [][]byte
 	for _, value := range startDriver(t, client.command(t, "consume"), p.Addr(), topic, fmt.Sprint(len(values))).finish().printed("record") {
 		consumed = append(consumed, []byte(value))

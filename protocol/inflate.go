@@ -55,9 +55,9 @@ func (r *Records) inflateGzip(src []byte) error {
 func (r *Records) inflateSnappy(src []byte) (err error) {
 	const xerialMagic, xerialHeaderSize = "\x82SNAPPY\x00", 16
 	if len(src) < xerialHeaderSize || string(src[:len(xerialMagic)]) != xerialMagic {
+		r.dialect.xerial = false
 		return r.inflateSnappyBlock(src)
 	}
-	r.dialect.xerial = true
 	for blocks := (kbin.Reader{Src: src[xerialHeaderSize:]}); len(blocks.Src) > 0 && err == nil; {
 		err = r.inflateSnappyBlock(blocks.Span(int(blocks.Int32())))
 	}

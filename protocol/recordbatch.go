@@ -129,7 +129,7 @@ func (r *Records) appendRecords(dst []byte, codec Codec, d dialect, from, to int
 		dst = kbin.AppendInt8(dst, e.attributes)
 		dst = kbin.AppendVarlong(dst, e.timestamp-r.index[from].timestamp)
 		dst = kbin.AppendVarint(dst, int32(i-from))
-		if r.Magic == 2 {
+		if !r.messages {
 			dst = append(dst, r.data[e.start:e.end]...)
 			continue
 		}

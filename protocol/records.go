@@ -21,6 +21,8 @@ type Records struct {
 	inflated *buffer.Buffer // holds data if the batch was compressed
 	index    []entry
 	dialect  dialect
+	// messages is true if data holds magic 0 or 1, whatever is written.
+	messages bool
 	header   kmsg.RecordBatch // of a message set, only Attributes is set: those of its wrapper
 
 	room            Room
@@ -55,6 +57,8 @@ func OpenRecords(data []byte, room Room) (*Records, error) {
 		return nil, err
 	}
 	r := &Records{Batch: batch, room: room, maxBytes: min(room.MaxBytes(), math.MaxInt32)} // entries hold 32-bit offsets
+	// Unless the batch shows another dialect, codecs are framed as the Java client of its time frames them.
+	r.messages, r.dialect = batch.Magic < 2, dialect{xerial: true, oldLZ4: batch.Magic == 0}
 	if batch.Magic == 2 {
 		err = r.openBatch(data)
 	} else {
@@ -141,7 +145,7 @@ func (r *Records) plainRecordSize(first, i int) int {
 func (r *Records) recordLength(first, i int) int {
 	e := &r.index[i]
 	length := 1 + kbin.VarlongLen(e.timestamp-r.index[first].timestamp) + kbin.VarintLen(int32(i-first))
-	if r.Magic == 2 {
+	if !r.messages {
 		return length + int(e.end-e.start)
 	}
 	const headerCount = 1

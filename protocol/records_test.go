@@ -51,6 +51,25 @@ func TestAnyRunOfRecordsIsAFaithfulBatch(t *testing.T) {
 	})
 }
 
+func TestConvertedBatchHasTheSameRecords(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		data := k.AnyBatch().Draw(t, "batch").Encode()
+		want, _ := k.Decode(data)
+		records, err := protocol.OpenRecords(data, protocol.FixedRoom(1<<30))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer records.Close()
+		codec := rapid.Int8Range(k.None, k.Zstd).Draw(t, "codec")
+		records.Upgrade()
+		records.SetCodec(protocol.Codec(codec))
+		got, err := k.Decode(records.AppendBatch(nil, 0, records.Count))
+		if err != nil || got.Magic != 2 || got.Codec != codec || !reflect.DeepEqual(got.Records, want.Records) {
+			t.Fatalf("got %+v and %v, want %+v", got, err, want)
+		}
+	})
+}
+
 func TestMalformedBatchesAreRefusedWithTheirCause(t *testing.T) {
 	changed := func(batch k.Batch, change func([]byte) []byte) []byte {
 		batch.Records = k.Noise(1, 3, 20)

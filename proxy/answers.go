@@ -5,8 +5,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/split"
 	"github.com/batchfit/batchfit/protocol"
@@ -26,8 +28,7 @@ func (c *conn) takeAnswers(r *request) error {
 		pt.note(answer, pt.size, now)
 		pt.result.Answer, pt.answered = answer, true
 	}
-	for i := range c.ledgered(r) {
-		pt := &r.produce.parts[i]
+	for pt := range r.produce.splittable() {
 		answer := &pt.result.Answer
 		pt.unsettled = split.TooLarge(answer.ErrorCode) || split.OutOfOrder(answer.ErrorCode) || pt.mayBeDuplicate(answer)
 		if pt.answered && !pt.unsettled {
@@ -39,11 +40,19 @@ func (c *conn) takeAnswers(r *request) error {
 	return nil
 }
 
-// review shows the session the final answers of a request, which it may change.
+// review has the last word on the answers of a request.
 func (c *conn) review(r *request) {
-	for i := range c.ledgered(r) {
-		if pt := &r.produce.parts[i]; pt.answered {
+	p := r.produce
+	for pt := range p.splittable() {
+		if pt.answered {
 			c.session.Review(&pt.Parcel, &pt.result.Answer)
+		}
+	}
+	for i := range p.parts {
+		pt := &p.parts[i]
+		if pt.result.Answer.ErrorCode == kerr.MessageTooLarge.Code && pt.mode != config.Flag && r.expectsAnswer() && !p.repeatsPartition() {
+			pt.ended = c.proxy.repeats.TooLarge(&pt.Parcel, &pt.result.Answer)
+			p.changed = p.changed || pt.ended
 		}
 	}
 }
@@ -93,8 +102,8 @@ func (pt *part) note(answer split.Answer, size limits.Size, now time.Time) {
 	}
 }
 
-// respondMerged gives the client one answer for a request that the worker delivered.
-func (c *conn) respondMerged(r *request) {
+// respondMerged gives the client one answer, made of the parts' own.
+func (c *conn) respondMerged(r *request, room *room) {
 	p := r.produce
 	merged := kmsg.ProduceResponse{Version: r.version, ThrottleMillis: p.response.ThrottleMillis, Brokers: p.response.Brokers}
 	if r.version >= firstWithEarlyThrottle {
@@ -104,8 +113,14 @@ func (c *conn) respondMerged(r *request) {
 	}
 	for i := range p.parts {
 		pt := &p.parts[i]
-		if i == 0 || !pt.name.sameTopic(p.parts[i-1].name) {
+		if !pt.answered { // the client is told no more than the broker said
+			continue
+		}
+		if last := len(merged.Topics) - 1; last < 0 || !pt.name.sameTopic(partName{topic: merged.Topics[last].Topic, topicID: merged.Topics[last].TopicID}) {
 			merged.Topics = append(merged.Topics, kmsg.ProduceResponseTopic{Topic: pt.name.topic, TopicID: pt.name.topicID})
+		}
+		if p.bridged {
+			pt.result.Answer.ErrorCode = legacyError(pt.result.Answer.ErrorCode, r.version)
 		}
 		answer := pt.result.Answer
 		answer.Partition = pt.name.index
@@ -113,7 +128,7 @@ func (c *conn) respondMerged(r *request) {
 		topic.Partitions = append(topic.Partitions, answer)
 	}
 	c.proxy.cluster.Redirect(&merged, c.host)
-	c.observe(r, &c.workerRoom)
+	c.observe(r, room)
 	c.respond(r, &merged)
 }
 

@@ -28,11 +28,12 @@ var errClosed = errors.New("the connection is closed")
 //
 // A request moves inbox -> awaited -> held, and skips the first and the last on the common path.
 type conn struct {
-	proxy  *Proxy
-	client net.Conn
-	broker net.Conn // set once, under mu, before the responder starts
-	peer   string
-	host   string // the advertised host
+	proxy    *Proxy
+	client   net.Conn
+	broker   net.Conn // set once, under mu, before the responder starts
+	peer     string
+	host     string // the advertised host
+	openedAt time.Time
 
 	// ctx ends when the connection is closed.
 	ctx    context.Context
@@ -61,7 +62,8 @@ type conn struct {
 	bytesInHand, requestsInHand int
 	// mutedUntil is when the broker's latest quota throttle ends.
 	mutedUntil time.Time
-	// blindAt is when a request last went up with acks=0.
+	// blind is the request that last went up with acks=0, at blindAt.
+	blind    lostProduce
 	blindAt  time.Time
 	versions *brokerVersions
 
@@ -71,7 +73,7 @@ type conn struct {
 }
 
 func newConn(p *Proxy, client net.Conn) *conn {
-	c := &conn{proxy: p, client: client, peer: client.RemoteAddr().String(), host: p.advertisedHost(client)}
+	c := &conn{proxy: p, client: client, peer: client.RemoteAddr().String(), host: p.advertisedHost(client), openedAt: time.Now()}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.changed.L = &c.mu
 	c.readerRoom, c.responderRoom, c.workerRoom = c.newRoom(), c.newRoom(), c.newRoom()

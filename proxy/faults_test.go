@@ -88,6 +88,7 @@ func TestStormOfOversizedBatchesGivesOneLineAndASummary(t *testing.T) {
 	batch := large(1)
 	copy(batch.Records[0].Value, "secret contents")
 	for range 200 {
+		batch.Records[0].Timestamp++
 		client.Produce(topic, batch)
 	}
 	p.Stop()

@@ -48,9 +48,12 @@ func (c *conn) mendRequest(r *request, position int, m *mending) error {
 		return c.relayHeld(r)
 	}
 	replies, refusals := map[*part]reply{}, map[*part]split.Answer{}
-	if len(c.ledgered(r)) == 0 { // nothing is sent again, but the limits are brought up to date
-		for pt, answer := range p.answers() {
-			replies[pt] = reply{answer, pt.size}
+	if !slices.ContainsFunc(p.parts, func(pt part) bool { return pt.unsettled }) { // nothing is sent again, but the limits are brought up to date
+		for i := range p.parts {
+			if pt := &p.parts[i]; pt.answered {
+				replies[pt] = reply{pt.result.Answer, pt.size}
+				delete(m.mended, pt.Partition)
+			}
 		}
 		if err := c.takeReplies(r, replies); err != nil {
 			return err
@@ -66,6 +69,7 @@ func (c *conn) mendRequest(r *request, position int, m *mending) error {
 		pt := &p.parts[i]
 		answer, overtaken, mended := pt.result.Answer, m.lastStored[pt.Partition] > position, m.mended[pt.Partition]
 		if delete(m.mended, pt.Partition); !pt.unsettled {
+			replies[pt] = reply{answer, pt.size}
 			continue
 		}
 		if split.TooLarge(answer.ErrorCode) && overtaken {
@@ -88,7 +92,7 @@ func (c *conn) mendRequest(r *request, position int, m *mending) error {
 	if err == nil {
 		err = c.sendRounds(r)
 	}
-	if p.endDeliveries(); err != nil {
+	if c.endDeliveries(p); err != nil {
 		return err
 	}
 	for _, pt := range resent {

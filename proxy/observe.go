@@ -29,13 +29,16 @@ func (c *conn) observe(r *request, room *room) {
 		}
 		b := observe.Batch{
 			Time: now, ClientID: r.clientID, Client: c.peer, Topic: pt.topic.Name, Partition: pt.name.index,
-			Acks: p.request.Acks, Magic: pt.Batch.Magic, Codec: pt.Batch.Codec, Bytes: pt.size.Bytes, Records: pt.Batch.Count,
+			Acks: p.request.Acks, Magic: pt.Batch.Magic, Codec: pt.Batch.Codec, CompressedWith: pt.result.Codec, Bytes: pt.size.Bytes, Records: pt.Batch.Count,
 			Limit: pt.limit.Bytes, LimitSource: pt.limit.Source,
-			Outcome: pt.outcome(c.proxy.config.Mode), Cause: pt.result.Unsplittable,
+			Outcome: p.outcome(pt), Cause: pt.result.Unsplittable,
 			Pieces: pt.result.Pieces, Interleaved: pt.result.Interleaved, Recovered: pt.result.Recovered,
 			Error: pt.result.Answer.ErrorCode, Unanswered: !pt.answered && !p.sentBlind, BrokerErrors: pt.brokerErrors,
 		}
-		if b.Outcome != observe.Fit {
+		if p.bridged {
+			b.Magic = pt.sentMagic
+		}
+		if b.Outcome.Oversized() {
 			b.LargestIndex, b.LargestRecord = pt.largestRecord(room)
 		}
 		c.proxy.observe(&b)
@@ -49,21 +52,29 @@ func (c *conn) observe(r *request, room *room) {
 	}
 }
 
-func (pt *part) outcome(mode config.Mode) observe.Outcome {
+func (p *produce) outcome(pt *part) observe.Outcome {
 	code := pt.result.Answer.ErrorCode
 	// The broker's verdict outranks the proxy's, except on the operator's own limit.
 	oversized := split.TooLarge(code) || pt.size.Bytes > pt.limit.Cap ||
 		pt.size.Bytes > pt.limit.Bytes && (!pt.answered || !split.Stored(code))
 	switch {
+	case pt.ended:
+		return observe.Ended
 	case pt.rejected:
 		return observe.Rejected
 	case pt.result.Unsplittable != "":
 		return observe.Unsplittable
+	case pt.result.Compressed:
+		return observe.Compressed
 	case pt.result.Cut:
 		return observe.Split
+	case !oversized && p.bridged:
+		return observe.Bridged
+	case !oversized && p.regrouped:
+		return observe.Regrouped
 	case !oversized:
 		return observe.Fit
-	case mode == config.Split && split.TooLarge(code):
+	case pt.mode == config.Split && split.TooLarge(code):
 		return observe.Unsplittable
 	}
 	return observe.Flagged

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"iter"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,6 +20,12 @@ type produce struct {
 	parts   []part
 	byName  map[partName]*part // made when first needed
 	readAt  time.Time
+	// maySplit is true if the mode of any part is split.
+	maySplit bool
+	// tooLong is true if the request is over --max-request-size, and regrouped once it has gone as several.
+	tooLong, regrouped bool
+	// bridged is true if request and frame are no longer the client's, but their conversion.
+	bridged bool
 
 	// response is the broker's latest answer. Its Brokers are those of all the answers.
 	response kmsg.ProduceResponse
@@ -37,6 +44,12 @@ type part struct {
 	topic *limits.Topic
 	// unnamed is true while the name behind the topic's id is unknown.
 	unnamed bool
+	mode    config.Mode
+	// maxSent is the most that a batch may take in a request by itself, or 0.
+	maxSent int
+	// sentMagic is the format in which a bridged batch came. Unreadable says why it could not be converted.
+	sentMagic  int8
+	unreadable *protocol.BatchError
 
 	// Batch and size were measured under limit.
 	measured bool
@@ -51,6 +64,8 @@ type part struct {
 	// answered is true once result.Answer is set. It is the broker's own unless the worker changed it.
 	answered bool
 	rejected bool
+	// ended is true if the answer was made final, to end an endless retry.
+	ended bool
 	// unsettled is true while the ledger has not been given that answer, which is left to the worker.
 	unsettled    bool
 	brokerErrors []int16
@@ -63,25 +78,41 @@ type partName struct {
 	index   int32
 }
 
-func (c *conn) decodeProduce(r *request, header protocol.RequestHeader) (err error) {
-	const firstWithTopicIDs = 13 // KIP-516
-	p, topics := &produce{readAt: time.Now()}, c.proxy.topics
-	p.sentAt = p.readAt
+func (c *conn) decodeProduce(r *request, header protocol.RequestHeader) error {
+	r.produce = &produce{readAt: time.Now()}
+	r.produce.sentAt = r.produce.readAt
+	if err := c.decodeParts(r, header); err != nil {
+		return err
+	}
+	if c.proxy.config.Bridge && header.Version < bridgeVersion {
+		return c.bridge(r)
+	}
+	return nil
+}
+
+func (c *conn) decodeParts(r *request, header protocol.RequestHeader) (err error) {
+	const firstWithZstd, firstWithTopicIDs = 7, 13 // KIP-110, KIP-516
+	p, cfg := r.produce, &c.proxy.config
 	p.header, err = protocol.DecodeProduce(r.frame.B, header, &p.request, func(entries int) error { return c.reserve(r, entries*bytesPerEntry) })
 	if err != nil {
 		return err
 	}
-	r.produce, r.patience = p, p.patience()
+	r.patience, p.parts, p.maySplit = p.patience(), p.parts[:0], cfg.Mode == config.Split
+	p.tooLong = cfg.MaxRequestSize > 0 && len(r.frame.B) > int(cfg.MaxRequestSize)
 	for _, t := range p.request.Topics {
 		if len(t.Partitions) == 0 {
 			continue
 		}
-		next := part{Parcel: split.Parcel{ReadAt: p.readAt}, name: partName{topic: t.Topic, topicID: t.TopicID}}
+		next := part{name: partName{topic: t.Topic, topicID: t.TopicID}, mode: cfg.Mode}
+		next.ReadAt, next.Compression = p.readAt, split.Compression{Codec: cfg.Compress.Codec(), AllowsZstd: header.Version >= firstWithZstd}
 		if header.Version >= firstWithTopicIDs {
-			next.findTopic(topics)
+			next.findTopic(c.proxy.topics)
 		} else {
-			next.topic = topics.Topic(t.Topic)
+			next.topic = c.proxy.topics.Topic(t.Topic)
 			next.Partition.Topic = next.topic.Name
+		}
+		if cfg.MaxRequestSize > 0 {
+			next.maxSent = max(int(cfg.MaxRequestSize)-p.fixedBytes()-next.partBytes(), 1)
 		}
 		for _, partition := range t.Partitions {
 			next.name.index, next.Partition.Index, next.Data = partition.Partition, partition.Partition, partition.Records
@@ -96,22 +127,28 @@ func (pt *part) findTopic(topics *limits.Table) {
 	pt.topic, pt.unnamed, pt.Partition.Topic = topic, !named, topic.Name
 }
 
-// ledgered returns the parts of a request that the ledger follows: none unless batches may be split.
-func (c *conn) ledgered(r *request) []part {
-	if c.proxy.config.Mode != config.Split || r.produce.repeatsPartition() {
-		return nil
+// splittable yields the parts that may be split, which are those that the ledger follows.
+func (p *produce) splittable() iter.Seq[*part] {
+	return func(yield func(*part) bool) {
+		if !p.maySplit || p.repeatsPartition() {
+			return
+		}
+		for i := range p.parts {
+			if p.parts[i].mode == config.Split && !yield(&p.parts[i]) {
+				return
+			}
+		}
 	}
-	return r.produce.parts
 }
 
 // measure brings the limit up to date. It measures again only if the size may differ, as that can decompress.
 func (pt *part) measure(room *room, now time.Time) {
 	before := pt.limit.Settings
-	pt.limit = pt.topic.Limit(now)
+	pt.limit = pt.topic.Limit(now).Within(pt.maxSent, len(pt.Data))
 	if !pt.measured || pt.limit.Settings != before {
 		var err error
 		pt.Batch, pt.size, err = pt.limit.Measure(pt.Data, room)
-		pt.measured, pt.noRoom = true, errors.Is(err, protocol.ErrNoRoom)
+		pt.measured, pt.noRoom = true, pt.noRoom || errors.Is(err, protocol.ErrNoRoom)
 	}
 }
 
@@ -124,21 +161,24 @@ func (p *produce) maxAge(pt *part) time.Duration {
 }
 
 // isPlain measures the batches and reports whether the request can go up as it is, with nothing to look up.
-func (p *produce) isPlain(mode config.Mode, room *room, now time.Time) bool {
+func (p *produce) isPlain(room *room, now time.Time) bool {
 	for i := range p.parts {
 		pt := &p.parts[i]
 		if pt.measure(room, now); pt.topic.Due(now, p.maxAge(pt)) {
 			return false
 		}
 	}
-	return p.goesWhole(mode, now)
+	return p.goesWhole(now)
 }
 
 // goesWhole reports whether the measured request is sent as it is, without waiting for its answer.
-func (p *produce) goesWhole(mode config.Mode, now time.Time) bool {
+func (p *produce) goesWhole(now time.Time) bool {
 	for i := range p.parts {
 		pt := &p.parts[i]
-		switch mode {
+		if pt.unreadable != nil {
+			return false
+		}
+		switch pt.mode {
 		case config.Split:
 			if !pt.limit.Admits(pt.size) || p.request.Acks == 0 && !pt.topic.Proves(now, pt.size) {
 				return false
@@ -150,17 +190,14 @@ func (p *produce) goesWhole(mode config.Mode, now time.Time) bool {
 		case config.Flag:
 		}
 	}
-	return true
+	return !p.tooLong
 }
 
 // needsMending reports whether the worker must see the broker's answers before the client does.
-func (p *produce) needsMending(mode config.Mode) bool {
-	if p.changed {
-		return true
-	}
+func (p *produce) needsMending() bool {
 	for i := range p.parts {
 		pt := &p.parts[i]
-		if pt.unsettled || mode != config.Split && split.TooLarge(pt.result.Answer.ErrorCode) && pt.size.Bytes < pt.limit.Refused {
+		if pt.unsettled || split.TooLarge(pt.result.Answer.ErrorCode) && pt.size.Bytes < pt.limit.Refused {
 			return true
 		}
 	}

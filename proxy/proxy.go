@@ -49,6 +49,8 @@ type Proxy struct {
 	metrics               *metrics.Metrics
 	cluster               *cluster.Cluster
 	topics                *limits.Table
+	repeats               split.Repeats
+	closings              closings
 	ledger                *split.Ledger
 	frames, decompressing *budget.Budget
 

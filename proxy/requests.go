@@ -29,6 +29,7 @@ type request struct {
 	version       int16
 	correlationID int32
 	clientID      string
+	bytes         int
 	produce       *produce // nil for other APIs
 	// own is true of a request that the worker made. It has no frame, and its answer goes to the worker.
 	own bool
@@ -127,7 +128,8 @@ func (c *conn) parse(r *request) error {
 func (c *conn) dispatch(r *request) error {
 	plain := c.isPlain(r, &c.readerRoom)
 	c.mu.Lock()
-	c.bytesInHand += len(r.frame.B)
+	r.bytes = len(r.frame.B)
+	c.bytesInHand += r.bytes
 	c.requestsInHand++
 	if c.working || !plain || !c.claim(r) {
 		c.inbox.push(r)
@@ -142,7 +144,7 @@ func (c *conn) dispatch(r *request) error {
 // isPlain reports whether a request can go up byte for byte, with others in flight.
 func (c *conn) isPlain(r *request, room *room) bool {
 	if r.produce != nil {
-		return r.produce.isPlain(c.proxy.config.Mode, room, time.Now())
+		return r.produce.isPlain(room, time.Now())
 	}
 	// Mending a batch sends requests, which must not fall into a sign-in.
 	return !r.tooNew() && r.key != kmsg.SASLHandshake
@@ -155,12 +157,12 @@ func (c *conn) claim(r *request) bool {
 	case len(c.held) > 0, !r.expectsAnswer() && c.producesAwaited > 0:
 		return false
 	case !r.expectsAnswer():
-		c.blindAt = r.produce.sentAt
+		c.blindAt, c.blind = r.produce.sentAt, lostProduce{r.produce.request.Version, r.bytes}
 		return true
 	case r.produce != nil:
 		c.producesAwaited++
-		for i := range c.ledgered(r) {
-			c.session.Sending(&r.produce.parts[i].Parcel)
+		for pt := range r.produce.splittable() {
+			c.session.Sending(&pt.Parcel)
 		}
 	}
 	r.users.Add(1)
@@ -214,11 +216,10 @@ func (c *conn) release(r *request) {
 	if r.users.Add(-1) > 0 {
 		return
 	}
-	bytes := len(r.frame.B)
 	r.frame.Release()
 	r.memory.Release()
 	c.update(func() {
-		c.bytesInHand -= bytes
+		c.bytesInHand -= r.bytes
 		c.requestsInHand--
 	})
 }

@@ -52,11 +52,14 @@ func (c *conn) readResponse(frames *frame.Reader) (r *request, behind bool, err 
 
 // route passes an answer to the worker or to the client.
 func (c *conn) route(r *request, hold bool) error {
+	if r.key == kmsg.Produce {
+		c.proxy.closings.answered(r.bytes)
+	}
 	if r.produce != nil {
 		if err := c.takeAnswers(r); err != nil {
 			return err
 		}
-		hold = hold || r.produce.needsMending(c.proxy.config.Mode)
+		hold = hold || r.produce.needsMending()
 	}
 	relayed := !r.own && !hold
 	if relayed {
@@ -87,11 +90,20 @@ func (c *conn) brokerEnded(err error) {
 	oldest := c.awaited.head
 	lostAnswer := oldest != nil && (!c.stopped || oldest.own || oldest.produce != nil)
 	lostBlind := !c.stopped && time.Since(c.blindAt) < time.Second
+	lost := c.blind
+	if lostAnswer && oldest.key == kmsg.Produce {
+		lost = lostProduce{oldest.version, oldest.bytes}
+		if oldest.produce != nil {
+			lost.version = oldest.produce.request.Version
+		}
+	}
 	c.mu.Unlock()
 
 	switch {
+	case c.ctx.Err() != nil:
 	case errors.Is(err, frame.ErrMalformed):
 		c.report(observe.BadResponse, fmt.Errorf("from the broker: %w", err))
+	case (lostBlind || lostAnswer && oldest.key == kmsg.Produce) && c.explainClosing(lost):
 	case lostAnswer:
 		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection without answering %s v%d: %w", oldest.key.Name(), oldest.version, err))
 	case lostBlind:
@@ -103,13 +115,16 @@ func (c *conn) brokerEnded(err error) {
 // relay writes the broker's answer to the client: byte for byte, unless it names brokers or versions that the
 // proxy cannot read.
 func (c *conn) relay(r *request, room *room) error {
+	if r.produce != nil {
+		if c.review(r); r.produce.changed {
+			c.respondMerged(r, room)
+			return nil
+		}
+		c.observe(r, room)
+	}
 	changed, err := c.rewrite(r)
 	if err != nil {
 		return err
-	}
-	if r.produce != nil {
-		c.review(r)
-		c.observe(r, room)
 	}
 	if changed != nil {
 		c.respond(r, changed)

@@ -65,7 +65,7 @@ func (c *conn) handle(r *request) error {
 	case whole && c.tryClaim(r): // nothing is awaited, so the claim succeeds
 		return c.forward(r, &c.workerRoom)
 	default:
-		err = c.deliverNew(r)
+		err = c.deliver(r)
 	}
 	c.finish(r, &c.workerRoom)
 	return err
@@ -80,7 +80,7 @@ func (c *conn) prepare(r *request) (whole bool, err error) {
 	if err := c.refresh(r, p.maxAge); err != nil {
 		return false, err
 	}
-	return p.goesWhole(c.proxy.config.Mode, time.Now()) || p.repeatsPartition(), nil
+	return p.goesWhole(time.Now()) || p.repeatsPartition(), nil
 }
 
 func (c *conn) tryClaim(r *request) bool {
@@ -121,7 +121,7 @@ func (c *conn) settle() error {
 // exchange sends a frame that the worker made on behalf of r, under r's correlation id, and returns the answer.
 // The connection must be settled.
 func (c *conn) exchange(r *request, key kmsg.Key, version int16, frame []byte) (*buffer.Buffer, error) {
-	own := &request{key: key, version: version, correlationID: r.correlationID, own: true, patience: r.patience}
+	own := &request{key: key, version: version, correlationID: r.correlationID, own: true, bytes: len(frame), patience: r.patience}
 	c.update(func() { c.await(own) })
 	if err := c.writeToBroker(frame); err != nil {
 		return nil, err

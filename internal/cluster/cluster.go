@@ -33,8 +33,9 @@ type Cluster struct {
 	// the slot, for clients that still come with old metadata.
 	targets []string
 	// answering is the address that answered the last probe; if none did, failure says why.
-	answering string
-	failure   error
+	answering         string
+	failure           error
+	refusesOldProduce bool
 	// nextProbe is closed at the end of the next probe to start.
 	nextProbe chan struct{}
 }
@@ -56,6 +57,13 @@ func (c *Cluster) Ready() error {
 		return fmt.Errorf("the cluster has %d brokers, but --broker-ports is %d", len(c.brokers), len(c.targets))
 	}
 	return c.failure
+}
+
+// RefusesOldProduce reports whether the broker that last answered has dropped Produce v0 to v2 (KIP-896).
+func (c *Cluster) RefusesOldProduce() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.refusesOldProduce
 }
 
 // Redirect learns the broker addresses in resp and replaces them with the proxy's. It reports whether there

@@ -78,14 +78,18 @@ func (c *Cluster) probe(ctx context.Context) (answered bool) {
 	case first.err != nil && (c.failure == nil || errors.Is(c.failure, errNotProbed)):
 		c.log.Warn().Err(first.err).Msg("the cluster does not answer; trying on")
 	}
+	if first.err == nil {
+		c.refusesOldProduce = first.refusesOldProduce
+	}
 	c.answering, c.failure = first.address, first.err
 	return first.err == nil
 }
 
 type probeResult struct {
-	address  string
-	metadata *kmsg.MetadataResponse
-	err      error
+	address           string
+	metadata          *kmsg.MetadataResponse
+	refusesOldProduce bool
+	err               error
 }
 
 // firstToAnswer tries the addresses in order, overlapping them, so that a silent one costs little.
@@ -102,8 +106,9 @@ func firstToAnswer(ctx context.Context, addresses []string) probeResult {
 		if started < len(addresses) {
 			address := addresses[started]
 			probes.Go(func() {
-				metadata, err := describe(ctx, address)
-				results <- probeResult{address, metadata, err}
+				result := probeResult{address: address}
+				result.err = result.describe(ctx)
+				results <- result
 			})
 			started++
 			next = time.After(headStart)
@@ -122,19 +127,19 @@ func firstToAnswer(ctx context.Context, addresses []string) probeResult {
 
 // describe asks one broker for the list of brokers. Every broker from Kafka 0.10 on knows Metadata v1, the first
 // version in which no topics means none.
-func describe(ctx context.Context, address string) (*kmsg.MetadataResponse, error) {
+func (r *probeResult) describe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	conn, err := connect(ctx, address)
+	conn, err := connect(ctx, r.address)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 
 	versions := kmsg.NewPtrApiVersionsResponse()
 	if err := ask(conn, kmsg.NewPtrApiVersionsRequest(), versions); err != nil {
-		return nil, fmt.Errorf("no answer to ApiVersions (is it a plaintext Kafka listener?): %w", err)
+		return fmt.Errorf("no answer to ApiVersions (is it a plaintext Kafka listener?): %w", err)
 	}
 	request := kmsg.NewPtrMetadataRequest()
 	request.Version, request.Topics = 1, []kmsg.MetadataRequestTopic{}
@@ -142,13 +147,18 @@ func describe(ctx context.Context, address string) (*kmsg.MetadataResponse, erro
 		if api.ApiKey == request.Key() {
 			request.Version = max(request.Version, api.MinVersion)
 		}
+		// Kafka 4 advertises Produce v0 though it refuses it, so the old Fetch versions that went with it must tell.
+		if key := kmsg.Key(api.ApiKey); key == kmsg.Produce && api.MinVersion >= 3 || key == kmsg.Fetch && api.MinVersion >= 4 {
+			r.refusesOldProduce = true
+		}
 	}
 	metadata := kmsg.NewPtrMetadataResponse()
 	metadata.Version = request.Version
 	if err := ask(conn, request, metadata); err != nil {
-		return nil, fmt.Errorf("no answer to Metadata (does the listener demand SASL?): %w", err)
+		return fmt.Errorf("no answer to Metadata (does the listener demand SASL?): %w", err)
 	}
-	return metadata, nil
+	r.metadata = metadata
+	return nil
 }
 
 func ask(conn net.Conn, req kmsg.Request, resp kmsg.Response) error {

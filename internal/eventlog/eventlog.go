@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/protocol"
 )
 
 const (
@@ -72,9 +73,14 @@ func (l *Log) Batch(b *observe.Batch) {
 		Str("client_id", s.clientID).Str("client", b.Client).
 		Str("topic", s.topic).Int32("partition", b.Partition).
 		Int("batch_bytes", b.Bytes).Int("records", b.Records).Stringer("codec", b.Codec).
-		Int("largest_record_bytes", b.LargestRecord).Int("largest_record_index", b.LargestIndex).
 		Int("limit_bytes", b.Limit).Str("limit_source", string(b.LimitSource)).
 		Str("outcome", string(b.Outcome))
+	if b.Outcome.Oversized() {
+		line.Int("largest_record_bytes", b.LargestRecord).Int("largest_record_index", b.LargestIndex)
+	}
+	if b.CompressedWith != protocol.None {
+		line.Stringer("compressed_with", b.CompressedWith)
+	}
 	if b.Outcome == observe.Split || b.Pieces > 0 {
 		line.Int("pieces", b.Pieces)
 	}
@@ -118,7 +124,7 @@ func withoutNumbers(cause string) string {
 }
 
 func (s subject) level() zerolog.Level {
-	if s.outcome == observe.Split && !s.failed {
+	if cured := s.outcome == observe.Split || s.outcome == observe.Compressed || !s.outcome.Oversized(); cured && !s.failed {
 		return zerolog.InfoLevel
 	}
 	return zerolog.WarnLevel
@@ -130,6 +136,14 @@ func (s subject) headline() string {
 		return "oversized batch split, but not delivered in full"
 	case s.outcome == observe.Split:
 		return "oversized batch split"
+	case s.outcome == observe.Compressed:
+		return "oversized batch compressed to fit"
+	case s.outcome == observe.Ended:
+		return "endless retry of an oversized batch ended"
+	case s.outcome == observe.Regrouped:
+		return "oversized request sent as several"
+	case s.outcome == observe.Bridged:
+		return "old message set converted"
 	case s.outcome == observe.Flagged:
 		return "oversized batch forwarded unchanged"
 	case s.outcome == observe.Rejected:

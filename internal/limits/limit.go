@@ -9,6 +9,7 @@ type Source string
 // The sources of a limit.
 const (
 	SourceOperator Source = "operator" // --limit
+	SourceRequest  Source = "request"  // --max-request-size, less what a request takes beside the batch
 	SourceTopic    Source = "topic"    // max.message.bytes, set on the topic
 	SourceBroker   Source = "broker"   // message.max.bytes, inherited from the broker
 	SourceSegment  Source = "segment"  // segment.bytes, which is lower
@@ -38,12 +39,29 @@ type Limit struct {
 	Refused int
 	// Cap is the operator's limit.
 	Cap int
+	// MaxSent, unless 0, is the most that a batch may take as it is sent. A larger one must not reach the broker.
+	MaxSent int
 	// Settings is nil if they could not be read. The pointer changes only when they do.
 	Settings *Settings
 
 	// suspect is the likeliest limit while the real one is unknown: Kafka's default, or what was learned before.
 	suspect int
 }
+
+// Within returns l for a batch of sent bytes in a request that has room for maxSent, or for any if that is 0.
+func (l Limit) Within(maxSent, sent int) Limit {
+	if maxSent == 0 {
+		return l
+	}
+	l.MaxSent, l.Cap = maxSent, min(l.Cap, maxSent)
+	if sent > maxSent && maxSent < l.Bytes {
+		l.Bytes, l.Source = maxSent, SourceRequest
+	}
+	return l
+}
+
+// Unsendable reports whether a batch of sent bytes is too large for any request.
+func (l Limit) Unsendable(sent int) bool { return l.MaxSent > 0 && sent > l.MaxSent }
 
 // Exceeds reports whether a batch of this size is known to be too large.
 func (l Limit) Exceeds(size int) bool { return size >= l.Refused || size > l.Cap }

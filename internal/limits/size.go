@@ -29,7 +29,7 @@ func (l Limit) Measure(data []byte, room protocol.Room) (protocol.Batch, Size, e
 	defer records.Close()
 
 	size := l.MeasureRun(records, 0, records.Count, len(data))
-	if l.Settings != nil && l.Settings.OldFormat && isBareMessages(batch) && l.Settings.StoredCodec(batch.Codec) == protocol.None {
+	if l.Settings != nil && l.Settings.OldFormat && isBareMessages(batch) && l.Settings.StoredCodec(batch.Codec) == protocol.None && !l.Unsendable(len(data)) {
 		// Each message is checked by itself. Only segment.bytes applies to the set, and Kafka 3 may report an
 		// old format that it does not use, so this is not certain.
 		largest := largestMessage(records, 0, records.Count)
@@ -44,7 +44,7 @@ func (l Limit) MeasureRun(records *protocol.Records, from, to, sent int) Size {
 		return exactly(sent)
 	}
 	received := sent
-	if isBareMessages(records.Batch) {
+	if isBareMessages(records.Batch) && !l.Unsendable(sent) {
 		received = largestMessage(records, from, to)
 	}
 	plain := records.PlainSize(from, to)

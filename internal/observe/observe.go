@@ -22,7 +22,14 @@ const (
 	Flagged      Outcome = "flagged"      // too large, and forwarded as it was
 	Rejected     Outcome = "rejected"     // too large, and refused without being sent
 	Unsplittable Outcome = "unsplittable" // too large, and cutting could not help
+	Compressed   Outcome = "compressed"   // too large, and sent as one compressed batch
+	Ended        Outcome = "ended"        // too large, and given a final error since it kept coming back
+	Regrouped    Outcome = "regrouped"    // within the limit, but its request was not, and went as several
+	Bridged      Outcome = "bridged"      // within the limit, and converted from an old format
 )
+
+// Oversized reports whether a batch with this outcome was too large.
+func (o Outcome) Oversized() bool { return o != Fit && o != Regrouped && o != Bridged }
 
 // Batch is one partition's batch in one Produce request. It holds nothing of the records' contents.
 type Batch struct {
@@ -34,6 +41,8 @@ type Batch struct {
 	Acks      int16
 	Magic     int8
 	Codec     protocol.Codec
+	// CompressedWith is the codec that the proxy applied, if any.
+	CompressedWith protocol.Codec
 
 	// Bytes is the size as the broker counts it.
 	Bytes   int
@@ -72,6 +81,8 @@ const (
 	BrokerClosed       Fault = "broker_closed"
 	BrokerStalled      Fault = "broker_stalled"
 	ClientStalled      Fault = "client_stalled"
+	RequestTooLarge    Fault = "request_too_large"
+	LegacyProduce      Fault = "legacy_produce"
 	TooManyConnections Fault = "too_many_connections"
 	// DecompressionLimit alone does not end its connection: the batch goes up whole, for the broker to judge.
 	DecompressionLimit Fault = "decompression_limit"

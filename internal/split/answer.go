@@ -16,6 +16,9 @@ func Failure(code int16, reason string) Answer {
 	return a
 }
 
+// TimedOut returns "unknown, retry" for a batch that the proxy stopped delivering.
+func TimedOut(reason string) Answer { return Failure(kerr.RequestTimedOut.Code, reason) }
+
 // fail replaces a's error and keeps the rest, such as the leader hint.
 func fail(a *Answer, code int16, reason string) {
 	a.ErrorCode, a.ErrorMessage = code, new("batchfit: "+reason)

@@ -3,6 +3,7 @@
 package split
 
 import (
+	"cmp"
 	"math"
 	"sort"
 	"time"
@@ -37,6 +38,8 @@ type cutter struct {
 	out     *buffer.Buffer
 	// ratio is the size that the broker counts for each plain byte of the whole batch.
 	ratio float64
+	// compressed is the size of the whole batch, if the cutter has changed its codec.
+	compressed int
 }
 
 func newCutter(records *protocol.Records, whole limits.Size) *cutter {
@@ -98,10 +101,13 @@ func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
 	if f := checkRecords(c.records, limit.Settings, now); f != nil {
 		return piece{}, f
 	}
+	if c.compressed > 0 && !limit.Exceeds(c.compressed) { // as one batch it stays atomic, with exact offsets
+		return c.build(limit, 0, c.records.Count), nil
+	}
 	// A first piece is over half the target, so once it is stored, no record up to that size is in doubt.
 	target := limit.PieceSize()
-	index, alone := c.largestAlone(limit, max(limit.Safe, target/2))
-	if alone >= limit.Refused {
+	index, alone := c.largestAlone(limit, min(max(limit.Safe, target/2), cmp.Or(limit.MaxSent, limits.Unbounded)))
+	if alone >= limit.Refused || alone > 0 && limit.Unsendable(len(c.build(limit, index, index+1).data)) {
 		return piece{}, recordTooLarge(index, alone)
 	}
 	if p := c.cut(limit, 0, target); p.size.Bytes >= alone {
@@ -109,7 +115,7 @@ func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
 	}
 	// The limit is not known closely enough to tell whether that record fits. A first piece of its size either
 	// proves that it does, or is refused while nothing is stored yet.
-	if p := c.firstOfAtLeast(limit, alone, index); p.size.Bytes < limit.Refused {
+	if p := c.firstOfAtLeast(limit, alone, index); p.size.Bytes < limit.Refused && !limit.Unsendable(len(p.data)) {
 		return p, nil
 	}
 	// No piece can prove it. Go on only if the odds are good: the record is within Kafka's default limit and, on a

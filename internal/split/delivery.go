@@ -69,6 +69,9 @@ type Result struct {
 	// Cut is true if pieces were sent; Pieces counts those that were stored.
 	Cut    bool
 	Pieces int
+	// Codec is the one that the proxy applied, if any. Compressed is true if that made cutting needless.
+	Codec      protocol.Codec
+	Compressed bool
 	// Interleaved is true if another producer wrote between the pieces, so that the offsets which the client
 	// derives from the answer are inexact.
 	Interleaved bool
@@ -135,7 +138,8 @@ func (d *Delivery) Next(limit limits.Limit, whole limits.Size, now time.Time) (S
 			return Send{}, false
 		}
 		d.flight = d.sendPiece(p, limit)
-	case d.wholeRefusal != nil:
+		d.result.Compressed = d.result.Codec != protocol.None && p.to-p.from == d.cutter.records.Count
+	case d.wholeRefusal != nil || limit.Unsendable(len(d.parcel.Data)):
 		d.giveUp()
 		return Send{}, false
 	default:
@@ -150,11 +154,15 @@ func (d *Delivery) Next(limit limits.Limit, whole limits.Size, now time.Time) (S
 
 // nextPiece returns false if the batch goes up whole, or cannot be cut.
 func (d *Delivery) nextPiece(limit limits.Limit, now time.Time) (piece, bool) {
-	if d.cutter == nil && d.wholeRefusal == nil && !limit.Exceeds(d.whole.Bytes) {
+	oversized := d.wholeRefusal != nil || limit.Exceeds(d.whole.Bytes)
+	if d.cutter == nil && !oversized {
 		return piece{}, false
 	}
 	if d.open(); d.cutter == nil {
 		return piece{}, false
+	}
+	if oversized && !d.result.Cut && d.result.Codec == protocol.None && d.cutter.compress(d.parcel.Compression, limit, d.whole, now) {
+		d.result.Codec = d.cutter.records.Codec
 	}
 	if d.retry.probe > 0 {
 		return d.cutter.cut(limit, d.retry.probe, limit.PieceSize()), true
@@ -232,7 +240,7 @@ func (d *Delivery) storedWhole(a Answer, createTime bool) {
 		}
 	}
 	d.session.settleWhole(d.parcel, at, &a, createTime && d.cutter != nil)
-	d.result.Cut = false
+	d.result.Cut, d.result.Compressed, d.result.Codec = false, false, protocol.None
 	d.finish(a)
 }
 
@@ -249,7 +257,9 @@ func (d *Delivery) stored(a Answer, createTime bool) {
 	if d.first.BaseOffset >= 0 && a.BaseOffset >= 0 && a.BaseOffset != d.first.BaseOffset+int64(d.position) {
 		d.result.Interleaved = true
 	}
-	d.result.Pieces++
+	if !d.result.Compressed {
+		d.result.Pieces++
+	}
 	d.advance(f.to, sofar.digest, a)
 	if f.again && !d.done { // a duplicate, so the ledger may know of more; sending those again would only cost time
 		if known, ok := d.recall(); ok && known.offset == d.first.BaseOffset {
@@ -292,10 +302,13 @@ func (d *Delivery) refused(a Answer) {
 	d.failed(a)
 }
 
-// giveUp answers a batch that the broker refused whole and that cannot be cut. The refusal for size hides any
-// other fault, so that fault takes its place.
+// giveUp answers a batch that cannot be cut, and that the broker refused whole or must not be sent. The refusal
+// for size hides any other fault, so that fault takes its place.
 func (d *Delivery) giveUp() {
-	a := *d.wholeRefusal
+	a := Failure(kerr.MessageTooLarge.Code, "")
+	if d.wholeRefusal != nil {
+		a = *d.wholeRefusal
+	}
 	if TooLarge(d.fault.code) {
 		fail(&a, a.ErrorCode, d.fault.reason)
 	} else {
@@ -329,7 +342,7 @@ func (d *Delivery) Stop(reason string) {
 }
 
 func (d *Delivery) stop(reason string) {
-	a := Failure(kerr.RequestTimedOut.Code, reason)
+	a := TimedOut(reason)
 	if d.position > 0 {
 		fail(&a, a.ErrorCode, d.progress()+", then "+reason)
 		a.LogStartOffset = d.first.LogStartOffset

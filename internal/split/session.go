@@ -45,7 +45,8 @@ type Parcel struct {
 	Batch     protocol.Batch
 	Data      []byte
 	// ReadAt is when its request was read.
-	ReadAt time.Time
+	ReadAt      time.Time
+	Compression Compression
 }
 
 func (p *Parcel) idempotent() bool { return p.Batch.ProducerID >= 0 }

@@ -19,6 +19,8 @@ type simClient struct {
 	*world
 	maxInFlight int
 	codec       int8
+	// noiseMask is 0 if the values compress well.
+	noiseMask byte
 	// renewsTimestamps is KafkaJS's way to retry.
 	renewsTimestamps bool
 	// reusesSequences gives a failed batch's numbers to the next, as franz-go, KafkaJS and older Java do.
@@ -65,7 +67,7 @@ func (c *simClient) newBatch(count int) *k.Batch {
 		}
 		value := binary.BigEndian.AppendUint32(nil, c.made<<8)
 		for len(value) < size {
-			value = append(value, byte(c.Uint32()))
+			value = append(value, byte(c.Uint32())&c.noiseMask)
 		}
 		if c.distinctTimestamps {
 			c.clock = c.clock.Add(time.Millisecond)
@@ -107,6 +109,7 @@ func (c *simClient) step() error {
 		}
 	}
 	c.sent, c.conn.inbox = append(c.sent, b), append(c.conn.inbox, parcelOf(b.Encode(), c.clock))
+	c.conn.inbox[len(c.conn.inbox)-1].Compression.Codec = c.compress
 	return nil
 }
 

@@ -13,9 +13,10 @@ import (
 // simProxy is one life of the proxy.
 type simProxy struct {
 	*world
-	ledger *split.Ledger
-	topic  *limits.Topic
-	conns  []*simConn
+	ledger  *split.Ledger
+	repeats split.Repeats
+	topic   *limits.Topic
+	conns   []*simConn
 }
 
 // simConn handles one request at a time, as the broker does.
@@ -90,6 +91,9 @@ func (p *simProxy) step() {
 
 func (w *world) append(data []byte) (answer split.Answer) {
 	defer func() { w.note("    broker: %s", described{data, answer}) }()
+	if w.maxSent > 0 && len(data) > w.maxSent {
+		panic("a request over the limit")
+	}
 	f := w.nextAppend
 	if w.nextAppend = nil; f == nil || len(data) > w.limit {
 		return w.log.Append(data, w.limit)
@@ -122,7 +126,7 @@ func (c *simConn) send() {
 	if p.IntN(4) == 0 {
 		p.readSettings()
 	}
-	c.under = p.topic.Limit(p.clock)
+	c.under = p.topic.Limit(p.clock).Within(p.maxSent, len(parcel.Data))
 	_, size, _ := c.under.Measure(parcel.Data, room)
 	if c.delivery == nil && c.under.Admits(size) {
 		c.session.Sending(parcel)
@@ -173,6 +177,9 @@ func (c *simConn) take(answer split.Answer) {
 
 func (c *simConn) conclude(answer split.Answer) {
 	c.session.Review(c.inbox[0], &answer)
+	if answer.ErrorCode == kerr.MessageTooLarge.Code {
+		c.proxy.repeats.TooLarge(c.inbox[0], &answer)
+	}
 	c.proxy.note("  proxy: %s", described{c.inbox[0].Data, answer})
 	c.inbox, c.delivery, c.answers = c.inbox[1:], nil, append(c.answers, answer)
 }

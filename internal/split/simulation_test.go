@@ -13,6 +13,7 @@ import (
 
 	k "github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/protocol"
 )
 
 // The simulation runs the delivery logic against a model of the broker's sequence rules and of the clients' ways
@@ -107,6 +108,9 @@ type world struct {
 	log            k.Log
 	limit          int
 	settingsDenied bool
+	// compress and maxSent are the proxy's settings.
+	compress protocol.Codec
+	maxSent  int
 	// deleted holds the logs of the topic's earlier lives.
 	deleted [][]k.Record
 	// unsplit holds the first value of each batch that went up whole, by its range.
@@ -133,6 +137,12 @@ func newWorld(seed uint64, p profile) *world {
 	}
 	w.client = simClient{world: w, maxInFlight: 1 + 4*w.IntN(2), batchesLeft: 4 + w.IntN(8), evenSizes: w.IntN(2) == 0}
 	w.client.renewsTimestamps = w.client.maxInFlight == 1 && w.IntN(2) == 0
+	if w.client.noiseMask = 0xff; w.IntN(4) == 0 {
+		w.compress, w.client.noiseMask = protocol.Snappy, byte(0xff*w.IntN(2))
+	}
+	if w.IntN(4) == 0 {
+		w.maxSent = 120 + w.IntN(300)
+	}
 	if w.IntN(8) == 0 {
 		w.client.codec = k.Snappy
 	}
@@ -150,7 +160,7 @@ func newWorld(seed uint64, p profile) *world {
 }
 
 // anyLimit returns a limit at which a piece holds one to six records.
-func (w *world) anyLimit() int { return 100 + w.IntN(110) }
+func (w *world) anyLimit() int { return 120 + w.IntN(110) }
 
 func (w *world) note(format string, step fmt.Stringer) {
 	if w.tracing {
