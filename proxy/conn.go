@@ -12,7 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/socket"
 	"github.com/batchfit/batchfit/internal/split"
 )
 
@@ -29,8 +31,8 @@ var errClosed = errors.New("the connection is closed")
 // A request moves inbox -> awaited -> held, and skips the first and the last on the common path.
 type conn struct {
 	proxy    *Proxy
-	client   net.Conn
-	broker   net.Conn // set once, under mu, before the responder starts
+	client   *socket.Conn
+	broker   *socket.Conn // set once, under mu, before the responder starts
 	peer     string
 	host     string // the advertised host
 	openedAt time.Time
@@ -48,6 +50,9 @@ type conn struct {
 	// Each goroutine decompresses in its own room, so that none waits for another.
 	readerRoom, responderRoom, workerRoom room
 
+	outbox outbox // the reader's
+	// deferred holds answers that wait for those that came with them. It is the responder's, and nil when nothing is awaited.
+	deferred  *buffer.Buffer
 	abandoned bool // the worker's: a batch was left undelivered because the client had gone
 
 	mu      sync.Mutex // guards the rest
@@ -73,7 +78,7 @@ type conn struct {
 }
 
 func newConn(p *Proxy, client net.Conn) *conn {
-	c := &conn{proxy: p, client: client, peer: client.RemoteAddr().String(), host: p.advertisedHost(client), openedAt: time.Now()}
+	c := &conn{proxy: p, client: socket.New(client), peer: client.RemoteAddr().String(), host: p.advertisedHost(client), openedAt: time.Now()}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.changed.L = &c.mu
 	c.readerRoom, c.responderRoom, c.workerRoom = c.newRoom(), c.newRoom(), c.newRoom()
@@ -115,7 +120,7 @@ func (c *conn) dial() bool {
 		_ = broker.Close()
 		return false
 	}
-	c.broker = broker
+	c.broker = socket.New(broker)
 	return true
 }
 
@@ -146,21 +151,15 @@ func (c *conn) windDown() {
 	c.mu.Unlock()
 
 	if !gone {
-		closeWrite(c.client)
+		c.client.CloseWrite()
 		_ = c.client.SetReadDeadline(time.Now().Add(lastRequests))
 		_, _ = io.Copy(io.Discard, c.client)
 	}
 	if blind {
-		closeWrite(c.broker)
+		c.broker.CloseWrite()
 		<-c.ctx.Done() // the broker closes its side when it has read everything
 	}
 	c.close()
-}
-
-func closeWrite(socket net.Conn) {
-	if half, ok := socket.(interface{ CloseWrite() error }); ok {
-		_ = half.CloseWrite()
-	}
 }
 
 // waitUntil waits, with mu held, until done is true, the deadline has passed or the connection is closed.

@@ -23,6 +23,12 @@ func (c *conn) reserve(r *request, bytes int) error {
 		r.memory.Seize(bytes)
 		return nil
 	}
+	if r.memory.TryTake(bytes) {
+		return nil
+	}
+	if err := c.flush(&c.outbox, &c.readerRoom); err != nil {
+		return err
+	}
 	// Meanwhile it is not the client that stalls.
 	if c.stalls.clientRead.end() {
 		defer c.stalls.clientRead.begin()

@@ -108,7 +108,7 @@ func (c *conn) mendRequest(r *request, position int, m *mending) error {
 }
 
 func (c *conn) relayHeld(r *request) error {
-	if err := c.relay(r, &c.workerRoom); err != nil {
+	if err := c.relay(r, &c.workerRoom, false); err != nil {
 		return c.fail(observe.BadResponse, err)
 	}
 	return nil

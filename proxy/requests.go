@@ -52,13 +52,17 @@ func (r *request) expectsAnswer() bool { return r.produce == nil || r.produce.re
 func (r *request) tooNew() bool { return r.version > protocol.MaxVersion(r.key) }
 
 func (c *conn) readRequests() {
-	frames := frame.NewReader(watchedReader{c.client, &c.stalls.clientRead}, int(min(c.proxy.config.MaxClientRequest, frame.AnyLength)))
+	frames := frame.NewReader(c.client, int(min(c.proxy.config.MaxClientRequest, frame.AnyLength)))
+	frames.OnRead = c.stalls.clientRead.begin
+	defer func() { _ = c.flush(&c.outbox, &c.readerRoom) }() // the responder meets the same error
 	for {
-		alone, goOn := c.waitForRoom()
-		if !goOn {
+		if !frames.HasFrame() && c.flush(&c.outbox, &c.readerRoom) != nil {
 			return
 		}
-		r := &request{memory: c.proxy.frames.Holder(), alone: alone}
+		r := &request{memory: c.proxy.frames.Holder()}
+		if !c.waitForRoom(r) {
+			return
+		}
 		if !c.read(r, frames) {
 			r.frame.Release()
 			r.memory.Release()
@@ -70,13 +74,22 @@ func (c *conn) readRequests() {
 	}
 }
 
-func (c *conn) waitForRoom() (alone, goOn bool) {
+func (c *conn) waitForRoom(r *request) (goOn bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for !c.closed && !c.stopped && (c.bytesInHand >= maxBytesInHand || c.requestsInHand >= maxRequestsInHand) {
-		c.changed.Wait()
+		if len(c.outbox.requests) == 0 {
+			c.changed.Wait()
+			continue
+		}
+		c.mu.Unlock()
+		err := c.flush(&c.outbox, &c.readerRoom)
+		if c.mu.Lock(); err != nil {
+			return false
+		}
 	}
-	return c.requestsInHand <= 1, !c.closed && !c.stopped
+	r.alone = c.requestsInHand <= 1
+	return !c.closed && !c.stopped
 }
 
 func (c *conn) read(r *request, frames *frame.Reader) (ok bool) {
@@ -87,7 +100,7 @@ func (c *conn) read(r *request, frames *frame.Reader) (ok bool) {
 	r.frame, err = frames.Read(func(bytes int) error { return c.reserve(r, bytes) })
 	if c.stalls.clientRead.end(); err != nil {
 		c.readFailed(err)
-	} else if err = c.parse(r); err != nil {
+	} else if err = c.parse(r); err != nil && !errors.Is(err, errClosed) {
 		c.report(observe.BadRequest, err)
 	}
 	return err == nil
@@ -131,14 +144,18 @@ func (c *conn) dispatch(r *request) error {
 	r.bytes = len(r.frame.B)
 	c.bytesInHand += r.bytes
 	c.requestsInHand++
-	if c.working || !plain || !c.claim(r) {
-		c.inbox.push(r)
-		c.startWorker()
-		c.mu.Unlock()
+	claimed := plain && !c.working && c.claim(r)
+	c.mu.Unlock()
+	if claimed {
+		c.outbox.add(r)
 		return nil
 	}
-	c.mu.Unlock()
-	return c.forward(r, &c.readerRoom)
+	err := c.flush(&c.outbox, &c.readerRoom) // before the worker can write
+	c.update(func() {
+		c.inbox.push(r)
+		c.startWorker()
+	})
+	return err
 }
 
 // isPlain reports whether a request can go up byte for byte, with others in flight.
@@ -150,7 +167,7 @@ func (c *conn) isPlain(r *request, room *room) bool {
 	return !r.tooNew() && r.key != kmsg.SASLHandshake
 }
 
-// claim gives a request its place in the order of answers, and must be followed by forward. It fails if the
+// claim gives a request its place in the order of answers, and must be followed by its write. It fails if the
 // request would overtake a batch that may have to be sent again. It needs mu.
 func (c *conn) claim(r *request) bool {
 	switch {
@@ -176,33 +193,6 @@ func (c *conn) await(r *request) {
 		c.stalls.answer.begin()
 	}
 	c.awaited.push(r)
-}
-
-// forward writes a claimed request to the broker unchanged.
-func (c *conn) forward(r *request, room *room) error {
-	answered := r.expectsAnswer()
-	err := c.writeToBroker(r.frame.B)
-	if r.produce == nil { // its answer may take minutes, and must not keep others waiting for the overdraft
-		r.memory.Release()
-	}
-	if answered {
-		c.release(r)
-	} else {
-		r.produce.sentBlind = err == nil
-		c.finish(r, room)
-	}
-	return err
-}
-
-// writeToBroker leaves the connection open if it fails, so that the responder can pass on the broker's last
-// answers before it meets the same end.
-func (c *conn) writeToBroker(frame []byte) error {
-	c.stalls.brokerWrite.begin()
-	defer c.stalls.brokerWrite.end()
-	if _, err := c.broker.Write(frame); err != nil {
-		return errClosed
-	}
-	return nil
 }
 
 // finish ends a request of the client, answered or not.

@@ -7,81 +7,95 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/protocol"
 )
 
+// maxAnswerBytes bounds an answer that has to be held whole. Only Metadata and ShareFetch come near it.
+const maxAnswerBytes = 512 << 20
+
 func (c *conn) readResponses() {
 	frames := frame.NewReader(c.broker, frame.AnyLength)
-	for {
-		r, hold, err := c.readResponse(frames)
-		if err != nil {
-			c.brokerEnded(err)
-			return
-		}
-		if err := c.route(r, hold); err != nil {
-			_ = c.fail(observe.BadResponse, err)
-			return
-		}
+	var err error
+	for err == nil {
+		err = c.readResponse(frames)
 	}
+	c.writeToClient(nil)
+	c.brokerEnded(err)
 }
 
-// readResponse reads the answer to the oldest awaited request. Behind is true if earlier answers are held.
-func (c *conn) readResponse(frames *frame.Reader) (r *request, behind bool, err error) {
-	id, err := frames.PeekCorrelationID()
+// readResponse reads the answer to the oldest awaited request, and passes it to the worker or to the client.
+func (c *conn) readResponse(frames *frame.Reader) error {
+	length, id, err := frames.Peek()
 	if err != nil {
-		return nil, false, err
+		return err
 	}
 	c.mu.Lock()
-	r, behind = c.awaited.head, len(c.held) > 0
+	r, hold, more := c.awaited.head, len(c.held) > 0, c.awaited.len() > 1
 	c.mu.Unlock()
-	if r == nil || r.correlationID != id {
-		return nil, false, fmt.Errorf("%w: it answers request %d, which is not the one awaited", frame.ErrMalformed, id)
+	switch {
+	case r == nil || r.correlationID != id:
+		return fmt.Errorf("%w: it answers request %d, which is not the one awaited", frame.ErrMalformed, id)
+	case length >= streamFrom && !hold && r.streams():
+		if err := c.stream(r, frames, length); err != nil {
+			return err
+		}
+		c.answered(r, false)
+		return nil
+	case length > maxAnswerBytes:
+		return fmt.Errorf("%w: it answers %s with %d bytes", frame.ErrMalformed, r.key.Name(), length)
 	}
+
 	// Reading an answer never waits for memory, since only answers free it. It makes requests wait instead.
 	r.answer, err = frames.Read(func(bytes int) error {
-		if !r.own {
+		if !r.own && bytes > smallRequest {
 			r.memory.Seize(bytes)
 		}
 		return nil
 	})
-	return r, behind, err
-}
-
-// route passes an answer to the worker or to the client.
-func (c *conn) route(r *request, hold bool) error {
+	if err != nil {
+		return err
+	}
 	if r.key == kmsg.Produce {
 		c.proxy.closings.answered(r.bytes)
 	}
 	if r.produce != nil {
-		if err := c.takeAnswers(r); err != nil {
-			return err
-		}
+		err = c.takeAnswers(r)
 		hold = hold || r.produce.needsMending()
 	}
-	relayed := !r.own && !hold
-	if relayed {
-		if err := c.relay(r, &c.responderRoom); err != nil {
-			return err
-		}
+	switch {
+	case err != nil:
+	case r.own || hold:
+		c.writeToClient(nil)
+	default:
+		err = c.relay(r, &c.responderRoom, more && length < streamFrom && frames.HasFrame())
 	}
-	c.update(func() {
-		c.awaited.pop()
-		c.stalls.answer.begin()
-		if r.produce != nil {
-			c.producesAwaited--
-		}
-		if hold && !r.own {
-			c.held = append(c.held, r)
-			c.startWorker()
-		}
-	})
-	if relayed {
+	if err != nil {
+		return fmt.Errorf("%w: %w", frame.ErrMalformed, err)
+	}
+	c.answered(r, hold)
+	return nil
+}
+
+// answered takes the oldest request off those awaited.
+func (c *conn) answered(r *request, hold bool) {
+	own := r.own
+	c.mu.Lock()
+	c.awaited.pop()
+	c.stalls.answer.begin()
+	if r.produce != nil {
+		c.producesAwaited--
+	}
+	if hold && !own {
+		c.held = append(c.held, r)
+		c.startWorker()
+	}
+	c.changed.Broadcast()
+	c.mu.Unlock()
+	if !hold && !own {
 		c.finish(r, &c.responderRoom)
 	}
-	return nil
 }
 
 // brokerEnded closes the connection. It is a fault only if requests were lost: brokers close idle connections.
@@ -104,6 +118,7 @@ func (c *conn) brokerEnded(err error) {
 	case errors.Is(err, frame.ErrMalformed):
 		c.report(observe.BadResponse, fmt.Errorf("from the broker: %w", err))
 	case (lostBlind || lostAnswer && oldest.key == kmsg.Produce) && c.explainClosing(lost):
+	case c.stalls.stream.end(): // either side may have closed, and consumers do so in mid-answer
 	case lostAnswer:
 		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection without answering %s v%d: %w", oldest.key.Name(), oldest.version, err))
 	case lostBlind:
@@ -113,8 +128,8 @@ func (c *conn) brokerEnded(err error) {
 }
 
 // relay writes the broker's answer to the client: byte for byte, unless it names brokers or versions that the
-// proxy cannot read.
-func (c *conn) relay(r *request, room *room) error {
+// proxy cannot read. With more, the next answer is at hand, and this one may wait for it.
+func (c *conn) relay(r *request, room *room, more bool) error {
 	if r.produce != nil {
 		if c.review(r); r.produce.changed {
 			c.respondMerged(r, room)
@@ -126,9 +141,12 @@ func (c *conn) relay(r *request, room *room) error {
 	if err != nil {
 		return err
 	}
-	if changed != nil {
+	switch {
+	case changed != nil:
 		c.respond(r, changed)
-	} else {
+	case more:
+		c.deferToClient(r.answer.B)
+	default:
 		c.writeToClient(r.answer.B)
 	}
 	return nil
@@ -166,25 +184,4 @@ func (c *conn) rewrite(r *request) (kmsg.Response, error) {
 		return resp, nil
 	}
 	return nil, nil
-}
-
-// respond writes an answer that the proxy made or changed.
-func (c *conn) respond(r *request, resp kmsg.Response) {
-	room := 0
-	if r.answer != nil {
-		room = len(r.answer.B)
-	}
-	out := buffer.Get(room)
-	defer out.Release()
-	out.B = protocol.AppendResponse(out.B, r.correlationID, resp)
-	c.writeToClient(out.B)
-}
-
-// writeToClient does not end the connection if it fails: batches with acks=0 may still be in hand.
-func (c *conn) writeToClient(frame []byte) {
-	c.stalls.clientWrite.begin()
-	defer c.stalls.clientWrite.end()
-	if _, err := c.client.Write(frame); err != nil {
-		c.update(func() { c.clientGone = true })
-	}
 }

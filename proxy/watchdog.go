@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"fmt"
-	"io"
 	"sync/atomic"
 	"time"
 
@@ -43,22 +42,12 @@ type stalls struct {
 	// clientRead runs from the latest bytes of a request that is not complete.
 	clientRead               wait
 	clientWrite, brokerWrite wait
+	// stream runs while an answer is passed on as it arrives.
+	stream wait
 	// answer runs from when the oldest awaited request became the oldest.
 	answer wait
 	// ending runs from when the client's requests ended, or from the last progress since.
 	ending wait
-}
-
-// watchedReader begins a wait whenever bytes arrive.
-type watchedReader struct {
-	src  io.Reader
-	wait *wait
-}
-
-func (r watchedReader) Read(p []byte) (int, error) {
-	n, err := r.src.Read(p)
-	r.wait.begin()
-	return n, err
 }
 
 // watch ends the connections whose peers have stalled, until ctx ends.
@@ -99,7 +88,7 @@ func (c *conn) stalled(clientTimeout, brokerTimeout time.Duration) (observe.Faul
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := &c.stalls
-	clientRead, clientWrite := s.clientRead.tick(), s.clientWrite.tick()
+	clientRead, clientWrite, stream := s.clientRead.tick(), s.clientWrite.tick(), s.stream.tick()
 	brokerWrite, answer, ending := s.brokerWrite.tick(), s.answer.tick(), s.ending.tick()
 	oldest, linger := c.awaited.head, min(lingerTimeout, brokerTimeout)
 	switch {
@@ -107,7 +96,9 @@ func (c *conn) stalled(clientTimeout, brokerTimeout time.Duration) (observe.Faul
 		return observe.ClientStalled, fmt.Errorf("the client has sent nothing for %s in the middle of a request", clientRead)
 	case clientWrite >= clientTimeout:
 		return observe.ClientStalled, fmt.Errorf("the client has not read an answer for %s", clientWrite)
-	case clientWrite > 0: // the broker may be waiting for the client too
+	case stream >= brokerTimeout:
+		return observe.ClientStalled, fmt.Errorf("the client has not read a large answer, or the broker has not finished it, for %s", stream)
+	case clientWrite > 0 || stream > 0: // the broker may be waiting for the client too
 	case time.Now().Before(c.mutedUntil):
 		s.answer.begin()
 		if ending > 0 {

@@ -53,7 +53,7 @@ func (c *conn) work() {
 // handle sends one request from the inbox, or sees it to its end.
 func (c *conn) handle(r *request) error {
 	if c.isPlain(r, &c.workerRoom) && !c.isStale(r) && c.tryClaim(r) {
-		return c.forward(r, &c.workerRoom)
+		return c.forward(r)
 	}
 	whole, err := c.prepare(r)
 	switch {
@@ -63,7 +63,7 @@ func (c *conn) handle(r *request) error {
 	case r.tooNew():
 		c.respond(r, protocol.UnsupportedAPIVersions())
 	case whole && c.tryClaim(r): // nothing is awaited, so the claim succeeds
-		return c.forward(r, &c.workerRoom)
+		return c.forward(r)
 	default:
 		err = c.deliver(r)
 	}

@@ -71,6 +71,19 @@ func (h *Holder) Take(ctx context.Context, n int) error {
 	return nil
 }
 
+// TryTake takes n bytes if they are free.
+func (h *Holder) TryTake(n int) bool {
+	b := h.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.used+n > b.size {
+		return false
+	}
+	b.used += n
+	h.held += n
+	return true
+}
+
 // Seize holds n more bytes without waiting, for memory that is bounded in another way.
 func (h *Holder) Seize(n int) { h.Give(-n) }
 

@@ -2,20 +2,21 @@
 package frame
 
 import (
-	"bufio"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"slices"
 
 	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/socket"
 )
 
 const (
-	// lookahead is small because every idle connection holds it twice. The rest of a larger frame is read
-	// straight into the frame's own buffer.
-	lookahead = 4 << 10
+	// A read takes in several small frames at once. Its size follows the traffic, since the part of a large frame
+	// that comes with it has to be copied; the rest is read straight into the frame's own buffer.
+	minLookahead, maxLookahead = 4 << 10, 256 << 10
 
 	// firstTrust is how much room a stranger's length prefix gets on its word alone.
 	firstTrust = 32 << 10
@@ -32,31 +33,112 @@ var ErrTooLong = errors.New("over the limit")
 
 // Reader reads frames. It is not safe for concurrent use.
 type Reader struct {
-	src       *bufio.Reader
+	// OnRead, if set, is called whenever bytes have arrived.
+	OnRead func()
+
+	src       io.Reader
 	maxLength int
 	// trusted is the size of the largest frame so far. Beyond it, a buffer grows with the bytes that really arrive.
 	trusted int
+
+	// ahead holds, from at on, the bytes that are read but not consumed. An idle Reader holds none.
+	ahead    *buffer.Buffer
+	at, size int
 }
 
 // NewReader returns a Reader that refuses frames longer than maxLength.
 func NewReader(src io.Reader, maxLength int) *Reader {
-	return &Reader{src: bufio.NewReaderSize(src, lookahead), maxLength: maxLength, trusted: firstTrust}
+	return &Reader{src: src, maxLength: maxLength, trusted: firstTrust, size: minLookahead}
 }
 
-// PeekCorrelationID waits for the next response and returns its correlation id without consuming it.
-func (r *Reader) PeekCorrelationID() (int32, error) {
-	if _, err := r.peekLength(); err != nil {
-		return 0, err
+// Peek waits for the next response, and returns its length, the prefix included, and its correlation id.
+func (r *Reader) Peek() (length int, correlationID int32, err error) {
+	if length, err = r.peekLength(); err != nil {
+		return 0, 0, err
 	}
-	head, err := r.src.Peek(8)
+	head, err := r.peek(8)
 	if err != nil {
-		return 0, cutOff(err, len(head))
+		return 0, 0, err
 	}
-	return int32(binary.BigEndian.Uint32(head[4:])), nil
+	return 4 + length, int32(binary.BigEndian.Uint32(head[4:])), nil
 }
 
 // Buffered reports whether bytes of the next frame have been read already.
-func (r *Reader) Buffered() bool { return r.src.Buffered() > 0 }
+func (r *Reader) Buffered() bool { return len(r.buffered()) > 0 }
+
+// HasFrame reports whether all of the next frame has, so that Read will not wait for the peer.
+func (r *Reader) HasFrame() bool {
+	b := r.buffered()
+	return len(b) >= 8 && int64(len(b)-4) >= int64(binary.BigEndian.Uint32(b))
+}
+
+func (r *Reader) buffered() []byte {
+	if r.ahead == nil {
+		return nil
+	}
+	return r.ahead.B[r.at:]
+}
+
+func (r *Reader) drop() {
+	r.ahead.Release()
+	r.ahead, r.at = nil, 0
+}
+
+func (r *Reader) peek(n int) ([]byte, error) {
+	for len(r.buffered()) < n {
+		got := len(r.buffered())
+		if err := r.fill(); err != nil {
+			return nil, cutOff(err, got)
+		}
+	}
+	return r.buffered(), nil
+}
+
+// fill reads more. What is buffered must be less than a frame's length and correlation id.
+func (r *Reader) fill() (err error) {
+	var space [8]byte
+	rest := space[:copy(space[:], r.buffered())]
+	r.drop()
+	if conn, ok := r.src.(*socket.Conn); ok {
+		r.ahead, err = conn.Fill(r.size)
+	} else {
+		r.ahead, err = socket.Fill(r.src, r.size)
+	}
+	if err != nil {
+		return err
+	}
+	if r.OnRead != nil {
+		r.OnRead()
+	}
+	if got := len(r.ahead.B); got == r.size {
+		r.size = min(4*r.size, maxLookahead)
+	} else if got < r.size/32 {
+		r.size = max(r.size/2, minLookahead)
+	}
+	if len(rest) > 0 {
+		r.ahead.Grow(len(rest))
+		r.ahead.B = slices.Insert(r.ahead.B, 0, rest...)
+	}
+	return nil
+}
+
+func (r *Reader) readFull(p []byte) (got int, err error) {
+	got = copy(p, r.buffered())
+	if r.at += got; len(r.buffered()) == 0 {
+		r.drop()
+	}
+	for got < len(p) && err == nil {
+		var n int
+		n, err = r.src.Read(p[got:])
+		if got += n; r.OnRead != nil {
+			r.OnRead()
+		}
+	}
+	if got == len(p) {
+		return got, nil
+	}
+	return got, err
+}
 
 // Read returns the next frame, its length prefix included. It returns io.EOF only between frames. Before it uses
 // more memory it calls reserve, unless that is nil.
@@ -80,23 +162,25 @@ func (r *Reader) Read(reserve func(bytes int) error) (*buffer.Buffer, error) {
 			b = buffer.Get(size)
 		}
 		b.Grow(size - got)
-		n, err := io.ReadFull(r.src, b.B[got:min(total, held)])
+		n, err := r.readFull(b.B[got:min(total, held)])
 		if b.B = b.B[:got+n]; err != nil {
 			b.Release()
 			return nil, cutOff(err, got+n)
 		}
 	}
-	r.trusted = max(r.trusted, total)
+	if r.trusted = max(r.trusted, total); total > maxLookahead/2 {
+		r.size = minLookahead
+	}
 	return b, nil
 }
 
 func (r *Reader) peekLength() (int, error) {
-	prefix, err := r.src.Peek(4)
+	prefix, err := r.peek(4)
 	if err != nil {
-		return 0, cutOff(err, len(prefix))
+		return 0, err
 	}
 	length := int(int32(binary.BigEndian.Uint32(prefix)))
-	switch other := otherProtocol(prefix); {
+	switch other := otherProtocol(prefix[:4]); {
 	case other != "":
 		return 0, fmt.Errorf("%w: the peer speaks %s, and plain Kafka was expected", ErrMalformed, other)
 	case length < 4:

@@ -57,6 +57,9 @@ func (p *Process) WaitUp() error {
 	return fmt.Errorf("%s did not open %s:\n%s", p.Args[0], p.Address, p.Output(4000))
 }
 
+// PID returns the id of the process that was last started.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Output returns the last bytes of what the process has written.
 func (p *Process) Output(most int) string {
 	log, _ := os.ReadFile(p.LogFile)

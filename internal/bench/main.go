@@ -1,0 +1,149 @@
+// Command bench measures what batchfit costs against HAProxy in TCP mode, which parses nothing. It needs Linux and
+// haproxy, and is run from the module's root:
+//
+//	go run ./internal/bench
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"slices"
+	"time"
+)
+
+var (
+	rounds    = flag.Int("rounds", 5, "rounds for each work and path; the figures are their medians")
+	roundTime = flag.Duration("time", time.Second, "the length of a round")
+	only      = flag.String("only", "", "run only the works whose names match this regular expression")
+	product   = flag.String("batchfit", "", "a batchfit binary to measure, in place of building one")
+)
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	if err := run(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run() error {
+	wanted, err := regexp.Compile(*only)
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "batchfit-bench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	broker, err := startSink()
+	if err != nil {
+		return err
+	}
+	paths, err := makePaths(dir, broker)
+	if err != nil {
+		return err
+	}
+
+	fmt.Println("| Work | Path | CPU a request | Over baseline | Requests/s | MB/s | Median | p99 | Peak memory |\n|---|---|---|---|---|---|---|---|---|")
+	for _, w := range works() {
+		if wanted.MatchString(w.name) {
+			if err := compare(w, paths); err != nil {
+				return fmt.Errorf("%s: %w", w.name, err)
+			}
+		}
+	}
+	if wanted.MatchString("idle") {
+		return measureIdle(paths[len(paths)-1])
+	}
+	return nil
+}
+
+// compare runs a work over every path in interleaved rounds, so that the machine's moods touch all alike.
+func compare(w work, paths []*path) error {
+	frames, baseline := w.prepare()
+	if baseline != nil {
+		paths = paths[len(paths)-1:]
+	}
+	for _, p := range paths {
+		if err := p.start(); err != nil {
+			return err
+		}
+		defer p.stop()
+		if _, err := replay(p, frames, w.inFlight, *roundTime/4); err != nil { // warms it up
+			return err
+		}
+	}
+	results := map[*path][]result{}
+	var baselines []result
+	for range *rounds {
+		for _, p := range paths {
+			r, err := replay(p, frames, w.inFlight, *roundTime)
+			if err != nil {
+				return fmt.Errorf("%s: %w", p.name, err)
+			}
+			results[p] = append(results[p], r)
+		}
+		if baseline != nil {
+			baselines = append(baselines, result{cpu: cpuOf(baseline, *roundTime)})
+		}
+	}
+
+	cpu := func(r result) float64 { return r.cpu }
+	if baseline == nil {
+		baselines = results[paths[1]]
+	} else {
+		fmt.Printf("| %s | one decompress and one compress | %.0f µs | 1.00 | | | | | |\n", w.name, median(baselines, cpu))
+	}
+	for _, p := range paths {
+		rs, cost, memory := results[p], " | ", ""
+		if p.process != nil {
+			for i := range rs {
+				rs[i].ratio = rs[i].cpu / baselines[i].cpu
+			}
+			cost = fmt.Sprintf("%.1f µs | %.2f", median(rs, cpu), median(rs, func(r result) float64 { return r.ratio }))
+			memory = fmt.Sprintf("%.0f MiB", p.memory("VmHWM")/(1<<20))
+		}
+		fmt.Printf("| %s | %s | %s | %.0f | %.0f | %.0f µs | %.0f µs | %s |\n", w.name, p.name, cost,
+			median(rs, func(r result) float64 { return r.rate }), median(rs, func(r result) float64 { return r.megabytes }),
+			median(rs, func(r result) float64 { return r.median }), median(rs, func(r result) float64 { return r.p99 }), memory)
+	}
+	return nil
+}
+
+func median(results []result, of func(result) float64) float64 {
+	values := make([]float64, len(results))
+	for i, r := range results {
+		values[i] = of(r)
+	}
+	slices.Sort(values)
+	return values[len(values)/2]
+}
+
+func measureIdle(p *path) error {
+	const connections = 5000
+	if err := p.start(); err != nil {
+		return err
+	}
+	defer p.stop()
+	time.Sleep(2 * time.Second)
+	idle := p.memory("VmRSS")
+	frames := produceFrames(1, 16_000)
+	for range connections {
+		c, err := dial(p.address)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		if err := c.roundTrip(frames[0]); err != nil {
+			return err
+		}
+	}
+	time.Sleep(2 * time.Second)
+	fmt.Printf("\nIdle: %.1f MiB. Each of %d idle connections that have produced: %.1f KiB.\n",
+		idle/(1<<20), connections, (p.memory("VmRSS")-idle)/connections/(1<<10))
+	return nil
+}

@@ -1,0 +1,145 @@
+package socket
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"unsafe"
+
+	"github.com/batchfit/batchfit/internal/buffer"
+)
+
+// maxVectors is the most slices that one call may write (IOV_MAX).
+const maxVectors = 1024
+
+// raw makes its system calls without telling the scheduler. They cannot block, and telling it wakes the runtime's
+// monitor thread each time that an idle process gets a request, which costs more than the request does.
+//
+// The arguments and results of a call are fields, and the callbacks are made once, so that nothing is allocated.
+type raw struct {
+	conn                       syscall.RawConn
+	tryFill, tryRead, tryWrite func(fd uintptr) (done bool)
+
+	size    int
+	filled  *buffer.Buffer
+	into    []byte
+	got     int
+	readErr error
+
+	vectors  []syscall.Iovec
+	unsent   []syscall.Iovec
+	writeErr error
+}
+
+func newRaw(conn net.Conn) *raw {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return nil
+	}
+	rawConn, err := tcp.SyscallConn()
+	if err != nil {
+		return nil
+	}
+	r := &raw{conn: rawConn}
+	r.tryFill, r.tryRead, r.tryWrite = r.fillOnce, r.readOnce, r.writeOnce
+	return r
+}
+
+func (r *raw) fill(size int) (*buffer.Buffer, error) {
+	r.size = size
+	err := r.conn.Read(r.tryFill)
+	filled := r.filled
+	if r.filled, r.into = nil, nil; err == nil {
+		err = r.readErr
+	}
+	return filled, err
+}
+
+func (r *raw) fillOnce(fd uintptr) (done bool) {
+	b := buffer.Get(r.size)
+	r.into = b.B[:r.size]
+	if done = r.readOnce(fd); done && r.readErr == nil {
+		b.B, r.filled = b.B[:r.got], b
+	} else {
+		r.into = nil
+		b.Release()
+	}
+	return done
+}
+
+func (r *raw) read(p []byte) (int, error) {
+	r.into = p
+	err := r.conn.Read(r.tryRead)
+	if r.into = nil; err != nil {
+		return 0, err
+	}
+	return r.got, r.readErr
+}
+
+func (r *raw) readOnce(fd uintptr) (done bool) {
+	for {
+		// Unlike read, recvfrom skips the file layer's checks.
+		n, _, errno := syscall.RawSyscall6(syscall.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&r.into[0])), uintptr(len(r.into)), 0, 0, 0)
+		switch r.got, r.readErr = 0, nil; {
+		case errno == syscall.EINTR:
+			continue
+		case errno == syscall.EAGAIN:
+			return false
+		case errno != 0:
+			r.readErr = os.NewSyscallError("read", errno)
+		case n == 0:
+			r.readErr = io.EOF
+		default:
+			r.got = int(n)
+		}
+		return true
+	}
+}
+
+func (r *raw) write(slices [][]byte) error {
+	r.vectors = r.vectors[:0]
+	for _, slice := range slices {
+		if len(slice) > 0 {
+			vector := syscall.Iovec{Base: &slice[0]}
+			vector.SetLen(len(slice))
+			r.vectors = append(r.vectors, vector)
+		}
+	}
+	r.unsent, r.writeErr = r.vectors, nil
+	err := r.conn.Write(r.tryWrite)
+	if clear(r.vectors); err != nil {
+		return err
+	}
+	return r.writeErr
+}
+
+func (r *raw) writeOnce(fd uintptr) (done bool) {
+	for len(r.unsent) > 0 {
+		n, _, errno := syscall.RawSyscall(syscall.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&r.unsent[0])), uintptr(min(len(r.unsent), maxVectors)))
+		switch errno {
+		case 0:
+			r.sent(int(n))
+		case syscall.EINTR:
+		case syscall.EAGAIN:
+			return false
+		default:
+			r.writeErr = os.NewSyscallError("write", errno)
+			return true
+		}
+	}
+	return true
+}
+
+func (r *raw) sent(n int) {
+	for n > 0 {
+		first := &r.unsent[0]
+		length := int(first.Len)
+		if n < length {
+			first.Base = &unsafe.Slice(first.Base, length)[n]
+			first.SetLen(length - n)
+			return
+		}
+		r.unsent, n = r.unsent[1:], n-length
+	}
+}
