@@ -62,6 +62,7 @@ type Config struct {
 	Bridge         bool        `help:"Convert Produce v0 to v2, which Kafka 4 refuses, so that old producers can write to it."`
 	BrokerPorts    int         `placeholder:"N" default:"97" help:"How many ports above --listen are opened for brokers (default ${default}). A prime keeps node ids apart best."`
 	AdvertiseHost  string      `placeholder:"HOST" help:"Host that clients are told to dial. By default, the one they reached the proxy at."`
+	Pprof          bool        `help:"Serve Go's profiles at /debug/pprof/ on the admin address."`
 	MaxLabels      int         `placeholder:"N" default:"500" help:"Most topics, and most pairs of topic and client id, with metric series of their own (default ${default})."`
 
 	MaxClientRequest Size          `group:"Guards:" placeholder:"SIZE" default:"128MiB" help:"Largest request that a client may send (default ${default})."`

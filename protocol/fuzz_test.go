@@ -85,7 +85,15 @@ func FuzzRequest(f *testing.F) {
 			decoded += len(topic.Partitions)
 		}
 		k.Equal(t, "no more entries than were counted", decoded <= counted, true)
-		again := k.ParseExchange(protocol.AppendRequest(nil, header, &req)[4:]).Produce()
+		for _, topic := range req.Topics {
+			for i, p := range topic.Partitions {
+				topic.Partitions[i].Records = append([]byte{}, p.Records...) // a null batch is sent as an empty one
+			}
+		}
+		parts, length := protocol.ProduceFrame(header, &req)
+		encoded := bytes.Join(parts, nil)
+		k.Equal(t, "the frame that kmsg makes", len(encoded) == length && bytes.Equal(encoded, protocol.AppendRequest(nil, header, &req)), true)
+		again := k.ParseExchange(encoded[4:]).Produce()
 		k.Equal(t, "the same request", again != nil && bytes.Equal(again.AppendTo(nil), req.AppendTo(nil)), true)
 	})
 }

@@ -1,6 +1,9 @@
 package protocol
 
 import (
+	"bytes"
+	"crypto/rand"
+	"encoding/binary"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -95,4 +98,40 @@ func (c *entryCounter) skipTags() {
 		c.Uvarint()
 		c.Span(int(c.Uvarint()))
 	}
+}
+
+// placeholder stands for a batch while kmsg encodes the request around it. It is random, so no client can send it.
+var placeholder = []byte(rand.Text())
+
+// ProduceFrame encodes a request as slices to be written in order. Its batches are among them, uncopied.
+func ProduceFrame(header []byte, req *kmsg.ProduceRequest) (slices [][]byte, length int) {
+	hollow := *req
+	hollow.Topics = make([]kmsg.ProduceRequestTopic, len(req.Topics))
+	var batches [][]byte
+	for i, t := range req.Topics {
+		hollow.Topics[i] = t
+		hollow.Topics[i].Partitions = nil
+		for _, p := range t.Partitions {
+			batches, p.Records = append(batches, p.Records), placeholder
+			hollow.Topics[i].Partitions = append(hollow.Topics[i].Partitions, p)
+		}
+	}
+	encode := kbin.AppendBytes
+	if req.IsFlexible() {
+		encode = kbin.AppendCompactBytes
+	}
+	for i, between := range bytes.Split(AppendRequest(nil, header, &hollow), encode(nil, placeholder)) {
+		if i == len(batches) {
+			slices = append(slices, between)
+		} else if req.IsFlexible() {
+			slices = append(slices, kbin.AppendUvarint(between, uint32(len(batches[i])+1)), batches[i])
+		} else {
+			slices = append(slices, kbin.AppendInt32(between, int32(len(batches[i]))), batches[i])
+		}
+	}
+	for _, slice := range slices {
+		length += len(slice)
+	}
+	binary.BigEndian.PutUint32(slices[0], uint32(length-4))
+	return slices, length
 }

@@ -118,7 +118,7 @@ func (r *Records) appendBatch(dst []byte, from, to int) []byte {
 // appendRecords appends a run, in any format, as the records of a magic 2 batch.
 func (r *Records) appendRecords(dst []byte, codec Codec, d dialect, from, to int) []byte {
 	if codec != None {
-		plain := buffer.Get(r.PlainSize(from, to))
+		plain := buffer.Get(r.MaxEncodedSize(from, to))
 		defer plain.Release()
 		plain.B = r.appendRecords(plain.B, None, d, from, to)
 		return compress(dst, plain.B, codec, d)

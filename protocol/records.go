@@ -104,6 +104,16 @@ func (r *Records) AppendBatch(dst []byte, from, to int) []byte {
 	return r.appendMessageSet(dst, from, to)
 }
 
+// MaxEncodedSize returns, without looking at each record, about the most room that AppendBatch needs for a run.
+func (r *Records) MaxEncodedSize(from, to int) int {
+	const longestRecordHeader = 21
+	size := 2*BatchOverhead + int(r.index[to-1].end-r.index[from].start) + longestRecordHeader
+	if r.Codec != None {
+		size += size / 5 // snappy asks for a sixth
+	}
+	return size
+}
+
 // PlainSize returns the size of a run as an uncompressed magic 2 batch, whatever the original's format.
 func (r *Records) PlainSize(from, to int) int {
 	size := BatchOverhead

@@ -96,7 +96,7 @@ func Listen(cfg config.Config, options Options) (*Proxy, error) {
 		return nil, fmt.Errorf("registering the metrics: %w", err)
 	}
 	p.cluster = cluster.New(cfg.Seeds(), portOf(p.listeners[1]), cfg.BrokerPorts, p.log)
-	p.admin = admin.NewServer(admin.Source{Metrics: registry, Healthy: p.healthy, Ready: p.Ready})
+	p.admin = admin.NewServer(admin.Source{Metrics: registry, Healthy: p.healthy, Ready: p.Ready, Pprof: cfg.Pprof})
 	p.watchedAt.Store(time.Now().UnixNano())
 	return p, nil
 }

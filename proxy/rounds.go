@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/split"
@@ -139,7 +138,7 @@ func (p *produce) deadline() (deadline time.Time, limited bool) {
 
 func (c *conn) sendRequest(r *request, sends round) error {
 	p := r.produce
-	req, bytes := p.requestFor(sends)
+	req, _ := p.requestFor(sends)
 	if req.Acks == 0 && p.maySplit {
 		req.Acks = 1 // a refusal would otherwise close the connection, and lose every request behind it
 	}
@@ -150,17 +149,15 @@ func (c *conn) sendRequest(r *request, sends round) error {
 	if p.sentAt.IsZero() {
 		p.sentAt = sentAt
 	}
-	out := buffer.Get(bytes)
-	defer out.Release()
-	out.B = protocol.AppendRequest(out.B, p.header, req)
+	frame, bytes := protocol.ProduceFrame(p.header, req)
 
 	if req.Acks == 0 {
-		c.update(func() { c.blindAt, c.blind = sentAt, lostProduce{req.Version, len(out.B)} })
-		err := c.writeToBroker(out.B)
+		c.update(func() { c.blindAt, c.blind = sentAt, lostProduce{req.Version, bytes} })
+		err := c.writeToBroker(frame...)
 		p.sentBlind = err == nil
 		return err
 	}
-	answer, err := c.exchange(r, kmsg.Produce, req.Version, out.B)
+	answer, err := c.exchange(r, kmsg.Produce, req.Version, frame...)
 	if err != nil {
 		return err
 	}

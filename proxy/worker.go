@@ -120,10 +120,13 @@ func (c *conn) settle() error {
 
 // exchange sends a frame that the worker made on behalf of r, under r's correlation id, and returns the answer.
 // The connection must be settled.
-func (c *conn) exchange(r *request, key kmsg.Key, version int16, frame []byte) (*buffer.Buffer, error) {
-	own := &request{key: key, version: version, correlationID: r.correlationID, own: true, bytes: len(frame), patience: r.patience}
+func (c *conn) exchange(r *request, key kmsg.Key, version int16, frame ...[]byte) (*buffer.Buffer, error) {
+	own := &request{key: key, version: version, correlationID: r.correlationID, own: true, patience: r.patience}
+	for _, slice := range frame {
+		own.bytes += len(slice)
+	}
 	c.update(func() { c.await(own) })
-	if err := c.writeToBroker(frame); err != nil {
+	if err := c.writeToBroker(frame...); err != nil {
 		return nil, err
 	}
 	c.mu.Lock()

@@ -4,6 +4,7 @@ package admin
 import (
 	"io"
 	"net/http"
+	"net/http/pprof"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,6 +16,8 @@ type Source struct {
 	Metrics prometheus.Gatherer
 	// Healthy fails if only a restart can help. Ready fails while clients would not be served.
 	Healthy, Ready func() error
+	// Pprof adds the profiles.
+	Pprof bool
 }
 
 // NewServer returns the admin server, not yet listening.
@@ -23,6 +26,11 @@ func NewServer(source Source) *http.Server {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(source.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	mux.Handle("GET /healthz", probe(source.Healthy))
 	mux.Handle("GET /readyz", probe(source.Ready))
+	if source.Pprof {
+		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	}
 	return &http.Server{
 		Handler:        mux,
 		ReadTimeout:    10 * time.Second,

@@ -27,12 +27,10 @@ var (
 		Topic: firstTopic, Partitions: []kmsg.ProduceResponseTopicPartition{kmsg.NewProduceResponseTopicPartition()},
 	}}})
 	topicAt = bytes.Index(produceAnswer, []byte(firstTopic))
+	errorAt = topicAt + len(firstTopic) + 1 + 4 // after the count and the partition
 )
 
-func succeeded(answer []byte) bool {
-	const countAndPartition = 1 + 4
-	return binary.BigEndian.Uint16(answer[topicAt+len(firstTopic)+countAndPartition:]) == 0
-}
+func succeeded(answer []byte) bool { return binary.BigEndian.Uint16(answer[errorAt:]) == 0 }
 
 func startSink() (address string, err error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -51,7 +49,7 @@ func startSink() (address string, err error) {
 func serveSink(c peer, own *net.TCPAddr) {
 	defer c.Close()
 	produced, fetched := slices.Clone(produceAnswer), map[uint16][]byte{}
-	for {
+	for offset := uint64(0); ; {
 		length, head, err := c.next(1024)
 		if err != nil {
 			return
@@ -59,7 +57,8 @@ func serveSink(c peer, own *net.TCPAddr) {
 		var answer []byte
 		switch version := binary.BigEndian.Uint16(head[6:]); kmsg.Key(binary.BigEndian.Uint16(head[4:])) {
 		case kmsg.Produce:
-			answer = produced
+			answer, offset = produced, offset+1_000_000
+			binary.BigEndian.PutUint64(answer[errorAt+2:], offset)
 			copy(answer[topicAt:][:len(firstTopic)], head[bytes.Index(head, []byte("topic-")):])
 		case kmsg.Fetch:
 			if fetched[version] == nil {

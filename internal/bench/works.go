@@ -50,21 +50,20 @@ func frameOf(req kmsg.Request) []byte {
 	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("bench")).AppendRequest(nil, req, 1)
 }
 
-// produceFrame makes the batch idempotent, as today's clients do by default, so that the ledger's cost counts.
-func produceFrame(topic int, batch k.Batch, sequence int32) []byte {
-	batch.Producer = &k.Producer{ID: 1, Sequence: sequence}
-	req := k.Produce(fmt.Sprintf(topicFormat, topic), batch)
-	req.Version = produceVersion
-	return frameOf(req)
+// framesOf makes the batches idempotent, as today's clients do by default, so that the ledger's cost counts. There
+// are more than it remembers, so that none looks like a retry.
+func framesOf(batch k.Batch, topics int) (frames [][]byte) {
+	for i := range max(topics, 10) {
+		batch.Producer = &k.Producer{ID: 1, Sequence: int32(i / topics * len(batch.Records))}
+		req := k.Produce(fmt.Sprintf(topicFormat, i%topics), batch)
+		req.Version = produceVersion
+		frames = append(frames, frameOf(req))
+	}
+	return frames
 }
 
 func produceFrames(topics, bytes int) [][]byte {
-	batch := k.Plain(k.Noise(1, bytes/1000, 990))
-	var frames [][]byte
-	for topic := range topics {
-		frames = append(frames, produceFrame(topic, batch, 0))
-	}
-	return frames
+	return framesOf(k.Plain(k.Noise(1, bytes/1000, 990)), topics)
 }
 
 // compressedWork makes a batch of text that is about 5 MB once compressed.
@@ -81,7 +80,7 @@ func compressedWork(codec int8) (frames [][]byte, baseline func()) {
 	}
 	batch := batchOf(1000 * 5_000_000 / len(batchOf(1000).Encode()))
 	packed := batch.Encode()[protocol.BatchOverhead:]
-	return [][]byte{produceFrame(0, batch, 0)}, codecRoundTrip(codec, packed)
+	return framesOf(batch, 1), codecRoundTrip(codec, packed)
 }
 
 // codecRoundTrip returns the least that splitting must do, with every buffer and coder kept between calls.

@@ -52,8 +52,9 @@ func (c *cutter) close() {
 }
 
 func (c *cutter) build(limit limits.Limit, from, to int) piece {
-	if c.out == nil {
-		c.out = buffer.Get(int(c.ratio * float64(c.records.PlainSize(from, to))))
+	if room := c.records.MaxEncodedSize(from, to); c.out == nil || cap(c.out.B) < room {
+		c.out.Release()
+		c.out = buffer.Get(room)
 	}
 	c.out.B = c.records.AppendBatch(c.out.B[:0], from, to)
 	return piece{from: from, to: to, data: c.out.B, size: limit.MeasureRun(c.records, from, to, len(c.out.B))}
