@@ -19,7 +19,7 @@ import (
 var built sync.Map
 
 // buildOnce prepares a driver the first time that it is asked for, and returns its command line.
-func buildOnce(t *testing.T, name string, build func(dir string) ([]string, error)) []string {
+func buildOnce(t testing.TB, name string, build func(dir string) ([]string, error)) []string {
 	t.Helper()
 	once, _ := built.LoadOrStore(name, sync.OnceValues(func() ([]string, error) {
 		cache, err := realkafka.CacheDir()
@@ -101,7 +101,7 @@ func kafkaJS(t *testing.T) []string {
 }
 
 // batchfit returns the command line of the product itself, for tests that kill it.
-func batchfit(t *testing.T) []string {
+func batchfit(t testing.TB) []string {
 	t.Helper()
 	return buildOnce(t, "product", func(dir string) ([]string, error) {
 		binary := filepath.Join(dir, "batchfit")

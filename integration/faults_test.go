@@ -51,7 +51,7 @@ func batchAt(producer k.Producer, sequence int32, records []k.Record) k.Batch {
 }
 
 // proxyProcess starts the real binary.
-func proxyProcess(t *testing.T, brokers string, flags ...string) *realkafka.Process {
+func proxyProcess(t testing.TB, brokers string, flags ...string) *realkafka.Process {
 	t.Helper()
 	p := &realkafka.Process{Address: realkafka.FreeAddress(7), LogFile: filepath.Join(t.TempDir(), "log")}
 	p.Args = slices.Concat(batchfit(t), []string{"serve", "--brokers", brokers, "--listen", p.Address, "--broker-ports", "7", "--admin", "127.0.0.1:0"}, flags)

@@ -51,7 +51,7 @@ func atExit(cleanup func()) {
 // cluster is a cluster as one test uses it.
 type cluster struct {
 	*realkafka.Cluster
-	t *testing.T
+	t testing.TB
 }
 
 func shared(options realkafka.Options) func(*testing.T) cluster {

@@ -10,7 +10,8 @@ func (r *Records) Digest(from, to int) uint64 {
 	var sum uint64
 	for i := from; i < to; i++ {
 		e := &r.index[i]
-		sum += maphash.Comparable(digestSeed, [2]uint64{maphash.Bytes(digestSeed, r.data[e.start:e.end]), uint64(r.SequenceAt(i))})
+		// A different odd factor for each place makes the order count, and loses no bit of the hash.
+		sum += maphash.Bytes(digestSeed, r.data[e.start:e.end]) * (2*uint64(r.SequenceAt(i)) + 1)
 	}
 	return sum
 }

@@ -7,8 +7,10 @@ import (
 	"hash/crc32"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	k "github.com/batchfit/batchfit/internal/kafkatest"
@@ -120,5 +122,40 @@ func FuzzResponse(f *testing.F) {
 		again.SetVersion(resp.GetVersion())
 		k.Must(t, protocol.DecodeResponse(protocol.AppendResponse(nil, 1, resp), again))
 		k.Equal(t, "addresses", len(protocol.Addresses(again)), len(protocol.Addresses(resp)))
+	})
+}
+
+// sliceStream is a protocol.Stream over bytes in memory.
+type sliceStream struct{ kbin.Reader }
+
+func (s *sliceStream) Pass(n int) { s.Span(n) }
+
+func FuzzFetchStream(f *testing.F) {
+	for _, hostLength := range []int{1, 5, 6, 7, 133, 134, 135, 136} {
+		resp := kmsg.NewPtrFetchResponse()
+		plantHosts(reflect.ValueOf(resp))
+		resp.Version, resp.Brokers[0].Host = resp.MaxVersion(), strings.Repeat("h", hostLength)
+		f.Add(k.ResponseFrame(1, resp))
+	}
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		frame = slices.Clone(frame)
+		version := protocol.MaxVersion(kmsg.Fetch)
+		before, after := &kmsg.FetchResponse{Version: version}, &kmsg.FetchResponse{Version: version}
+		stream := &sliceStream{kbin.Reader{Src: frame}}
+		protocol.PassFetchBody(stream)
+		if protocol.DecodeResponse(frame, before) != nil || !bytes.Equal(k.ResponseFrame(1, before)[8:], frame[8:]) {
+			return
+		}
+		k.Equal(t, "what kmsg writes is passed", stream.Ok(), true)
+		k.Must(t, protocol.RewriteFetchTags(stream.Src, version, func(resp *kmsg.FetchResponse) {
+			for i := range resp.Brokers {
+				resp.Brokers[i].Host = "proxy"
+			}
+		}))
+		k.Must(t, protocol.DecodeResponse(frame, after))
+		k.Equal(t, "topics", len(after.Topics), len(before.Topics))
+		for _, broker := range after.Brokers {
+			k.Equal(t, "host", broker.Host, "proxy")
+		}
 	})
 }

@@ -15,11 +15,12 @@ import (
 
 // produce is a decoded Produce request and what has become of it. It points into the request's frame.
 type produce struct {
-	header  []byte
-	request kmsg.ProduceRequest
-	parts   []part
-	byName  map[partName]*part // made when first needed
-	readAt  time.Time
+	header   []byte
+	request  kmsg.ProduceRequest
+	parts    []part
+	onlyPart [1]part            // spares most requests an allocation
+	byName   map[partName]*part // made when first needed
+	readAt   time.Time
 	// maySplit is true if the mode of any part is split.
 	maySplit bool
 	// tooLong is true if the request is over --max-request-size, and regrouped once it has gone as several.
@@ -97,7 +98,7 @@ func (c *conn) decodeParts(r *request, header protocol.RequestHeader) (err error
 	if err != nil {
 		return err
 	}
-	r.patience, p.parts, p.maySplit = p.patience(), p.parts[:0], cfg.Mode == config.Split
+	r.patience, p.parts, p.maySplit = p.patience(), p.onlyPart[:0], cfg.Mode == config.Split
 	p.tooLong = cfg.MaxRequestSize > 0 && len(r.frame.B) > int(cfg.MaxRequestSize)
 	for _, t := range p.request.Topics {
 		if len(t.Partitions) == 0 {

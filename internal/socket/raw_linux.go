@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/batchfit/batchfit/internal/buffer"
 )
 
@@ -16,6 +18,7 @@ const maxVectors = 1024
 // raw makes its system calls without telling the scheduler. They cannot block, and telling it wakes the runtime's
 // monitor thread each time that an idle process gets a request, which costs more than the request does.
 //
+// Recvfrom and sendmsg skip the file layer that read and writev pass through.
 // The arguments and results of a call are fields, and the callbacks are made once, so that nothing is allocated.
 type raw struct {
 	conn                       syscall.RawConn
@@ -27,8 +30,8 @@ type raw struct {
 	got     int
 	readErr error
 
-	vectors  []syscall.Iovec
-	unsent   []syscall.Iovec
+	vectors  []unix.Iovec
+	unsent   []unix.Iovec
 	writeErr error
 }
 
@@ -79,8 +82,7 @@ func (r *raw) read(p []byte) (int, error) {
 
 func (r *raw) readOnce(fd uintptr) (done bool) {
 	for {
-		// Unlike read, recvfrom skips the file layer's checks.
-		n, _, errno := syscall.RawSyscall6(syscall.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&r.into[0])), uintptr(len(r.into)), 0, 0, 0)
+		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&r.into[0])), uintptr(len(r.into)), 0, 0, 0)
 		switch r.got, r.readErr = 0, nil; {
 		case errno == syscall.EINTR:
 			continue
@@ -101,7 +103,7 @@ func (r *raw) write(slices [][]byte) error {
 	r.vectors = r.vectors[:0]
 	for _, slice := range slices {
 		if len(slice) > 0 {
-			vector := syscall.Iovec{Base: &slice[0]}
+			vector := unix.Iovec{Base: &slice[0]}
 			vector.SetLen(len(slice))
 			r.vectors = append(r.vectors, vector)
 		}
@@ -116,7 +118,9 @@ func (r *raw) write(slices [][]byte) error {
 
 func (r *raw) writeOnce(fd uintptr) (done bool) {
 	for len(r.unsent) > 0 {
-		n, _, errno := syscall.RawSyscall(syscall.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&r.unsent[0])), uintptr(min(len(r.unsent), maxVectors)))
+		message := unix.Msghdr{Iov: &r.unsent[0]}
+		message.SetIovlen(min(len(r.unsent), maxVectors))
+		n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
 		switch errno {
 		case 0:
 			r.sent(int(n))
