@@ -33,11 +33,11 @@ func checkRecords(records *protocol.Records, settings *limits.Settings, now time
 		if code == 0 {
 			continue
 		}
-		reason = fmt.Sprintf("record %d %s", i, reason)
+		message := fmt.Sprintf("record %d %s", i, reason)
 		if f == nil {
-			f = &fault{code: code, reason: reason}
+			f = &fault{code: code, reason: message}
 		}
-		f.records = append(f.records, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: int32(i), ErrorMessage: &reason})
+		f.records = append(f.records, kmsg.ProduceResponseTopicPartitionErrorRecord{RelativeOffset: int32(i), ErrorMessage: &message})
 	}
 	return f
 }
