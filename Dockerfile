@@ -13,5 +13,6 @@ FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /batchfit /batchfit
 USER 65532:65532
+HEALTHCHECK --interval=15s --timeout=5s CMD ["/batchfit", "health"]
 ENTRYPOINT ["/batchfit"]
 CMD ["serve"]

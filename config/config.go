@@ -3,12 +3,6 @@
 package config
 
 import (
-	"errors"
-	"fmt"
-	"math"
-	"net"
-	"net/netip"
-	"strconv"
 	"strings"
 	"time"
 
@@ -43,13 +37,6 @@ func (c Compression) Codec() protocol.Codec {
 	return protocol.None
 }
 
-const (
-	// smallestLimit is the size of a batch that holds one empty record.
-	smallestLimit   = 68
-	smallestRequest = 1 << 10
-	smallestGuard   = 4 << 10
-)
-
 // Config is the proxy's settings. Start from Default: the zero value is not valid.
 type Config struct {
 	Brokers        []string    `placeholder:"HOST:PORT" help:"Brokers to bootstrap from. Required; one that answers is enough."`
@@ -71,6 +58,11 @@ type Config struct {
 	MaxProducers     int           `group:"Guards:" placeholder:"N" default:"50000" help:"Most pairs of idempotent producer and partition whose retries are recognised (default ${default})."`
 	Memory           Size          `group:"Guards:" placeholder:"SIZE" default:"512MiB" help:"Memory for the data of all connections; reading pauses when it is spent (default ${default})."`
 	StallTimeout     time.Duration `group:"Guards:" placeholder:"DURATION" default:"2m" help:"How long a client or broker may stall before its connection is closed (default ${default})."`
+
+	Security `embed:"" group:"Security:"`
+
+	// Rules come from a settings file, not from flags. The first that matches a batch applies.
+	Rules []Rule `kong:"-"`
 }
 
 // Default returns the settings that the flags default to. Only Brokers is missing.
@@ -82,113 +74,7 @@ func Default() Config {
 	return c.Config
 }
 
-// Check returns an error that names each setting that is wrong, by its flag.
-func (c *Config) Check() error {
-	var problems []error
-	wrong := func(flag, problem string) { problems = append(problems, fmt.Errorf("--%s: %s", flag, problem)) }
-
-	listenHost, listenPort, err := splitAddress(c.Listen)
-	if err != nil {
-		wrong("listen", err.Error())
-	}
-	lastPort := listenPort + c.BrokerPorts
-	isOwn := func(host string, port int) bool {
-		return listenPort != 0 && port >= listenPort && port <= lastPort && sameHost(host, listenHost)
-	}
-	ownPorts := fmt.Sprintf("the proxy's own ports, %d to %d; change --listen or --broker-ports", listenPort, lastPort)
-
-	if len(c.Seeds()) == 0 {
-		wrong("brokers", "give at least one broker as HOST:PORT, or set BATCHFIT_BROKERS")
-	}
-	for _, seed := range c.Seeds() {
-		switch host, port, err := splitAddress(seed); {
-		case err != nil:
-			wrong("brokers", err.Error())
-		case host == "" || port == 0:
-			wrong("brokers", fmt.Sprintf("%q needs both a host and a port", seed))
-		case isOwn(host, port):
-			wrong("brokers", fmt.Sprintf("%s is one of %s", seed, ownPorts))
-		}
-	}
-	switch host, port, err := splitAddress(c.Admin); {
-	case err != nil:
-		wrong("admin", err.Error())
-	case isOwn(host, port):
-		wrong("admin", fmt.Sprintf("%s is one of %s", c.Admin, ownPorts))
-	}
-	if c.Mode != Split && c.Mode != Flag && c.Mode != Reject {
-		wrong("mode", fmt.Sprintf("%q is not split, flag or reject", c.Mode))
-	}
-	if c.Limit != 0 && c.Limit < smallestLimit {
-		wrong("limit", fmt.Sprintf("no batch is as small as %d bytes; is a unit missing, as in %dMiB?", c.Limit, c.Limit))
-	}
-	switch compresses := c.Compress.Codec() != protocol.None; {
-	case !compresses && c.Compress != "" && c.Compress != "none":
-		wrong("compress", fmt.Sprintf("%q is not gzip, snappy, lz4, zstd or none", c.Compress))
-	case compresses && c.Mode != Split:
-		wrong("compress", fmt.Sprintf("has no effect in %s mode", c.Mode))
-	}
-	if c.MaxRequestSize != 0 && c.MaxRequestSize < smallestRequest {
-		wrong("max-request-size", fmt.Sprintf("must be at least 1KiB; is a unit missing, as in %dMiB?", c.MaxRequestSize))
-	}
-	if c.Limit > math.MaxInt32 {
-		wrong("limit", fmt.Sprintf("is more than the %d bytes that Kafka's protocol can carry", math.MaxInt32))
-	}
-	switch {
-	case c.BrokerPorts < 1:
-		wrong("broker-ports", "must be at least 1")
-	case c.BrokerPorts > math.MaxUint16-listenPort:
-		wrong("broker-ports", fmt.Sprintf("%d ports above %d do not fit below 65536; lower it, or --listen", c.BrokerPorts, listenPort))
-	}
-	if addr, err := netip.ParseAddr(c.AdvertiseHost); err == nil && addr.IsUnspecified() || err != nil && strings.ContainsAny(c.AdvertiseHost, ":/ []") {
-		wrong("advertise-host", fmt.Sprintf("%q is not a name or address that clients can dial; give no port or brackets", c.AdvertiseHost))
-	}
-	for _, count := range []struct {
-		flag  string
-		value int
-	}{{"max-labels", c.MaxLabels}, {"max-connections", c.MaxConnections}, {"max-producers", c.MaxProducers}} {
-		if count.value < 1 {
-			wrong(count.flag, "must be at least 1")
-		}
-	}
-	for _, size := range []struct {
-		flag  string
-		value Size
-	}{{"max-client-request", c.MaxClientRequest}, {"max-decompressed", c.MaxDecompressed}, {"memory", c.Memory}} {
-		if size.value < smallestGuard {
-			wrong(size.flag, fmt.Sprintf("must be at least 4KiB; is a unit missing, as in %dMiB?", size.value))
-		}
-	}
-	if c.StallTimeout < time.Second {
-		wrong("stall-timeout", "must be at least 1s")
-	}
-	return errors.Join(problems...)
-}
-
 // Seeds returns Brokers without the spaces and empty entries that typed lists have.
 func (c *Config) Seeds() []string {
 	return strings.Fields(strings.ReplaceAll(strings.Join(c.Brokers, " "), ",", " "))
-}
-
-func splitAddress(address string) (host string, port int, err error) {
-	if scheme, rest, found := strings.Cut(address, "://"); found {
-		return "", 0, fmt.Errorf("%q starts with %s://; write only %s", address, scheme, rest)
-	}
-	host, portText, err := net.SplitHostPort(address)
-	if err != nil {
-		return "", 0, fmt.Errorf("%q is not HOST:PORT", address)
-	}
-	number, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil {
-		return "", 0, fmt.Errorf("the port of %q is not a number up to 65535", address)
-	}
-	return host, int(number), nil
-}
-
-// sameHost reports whether a listener on listenHost is sure to be the one that host reaches.
-func sameHost(host, listenHost string) bool {
-	isLocal := func(h string) bool {
-		return h == "localhost" || h == "127.0.0.1" || h == "" || h == "0.0.0.0" || h == "::"
-	}
-	return host == listenHost || isLocal(host) && isLocal(listenHost)
 }

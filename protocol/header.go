@@ -44,6 +44,13 @@ func ParseRequestHeader(frame []byte) (RequestHeader, error) {
 	return h, nil
 }
 
+// SASLMechanism returns the mechanism that a SaslHandshake request names, or "" if the request is malformed.
+func SASLMechanism(frame []byte, h RequestHeader) string {
+	req := kmsg.SASLHandshakeRequest{Version: h.Version}
+	_ = req.ReadFrom(frame[h.end:])
+	return req.Mechanism
+}
+
 // AppendRequest appends a frame made of an encoded header and req.
 func AppendRequest(dst, header []byte, req kmsg.Request) []byte {
 	start := len(dst)

@@ -64,3 +64,34 @@ func UnsupportedAPIVersions() *kmsg.ApiVersionsResponse {
 	}
 	return resp
 }
+
+// NewestVersion returns the newest version of an API that both a broker and kmsg know.
+func NewestVersion(broker *kmsg.ApiVersionsResponse, key kmsg.Key) (version int16, ok bool) {
+	for _, api := range broker.ApiKeys {
+		if api.ApiKey == key.Int16() {
+			version = min(api.MaxVersion, key.Request().MaxVersion())
+			return version, version >= api.MinVersion
+		}
+	}
+	return 0, false
+}
+
+// BrokersRequest returns a Metadata request for a broker's list of brokers. Every broker from Kafka 0.10 on knows
+// v1, the first version in which no topics means none.
+func BrokersRequest(broker *kmsg.ApiVersionsResponse) *kmsg.MetadataRequest {
+	req := &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{}}
+	for _, api := range broker.ApiKeys {
+		if api.ApiKey == req.Key() {
+			req.Version = max(req.Version, api.MinVersion)
+		}
+	}
+	return req
+}
+
+// RefusesOldProduce reports whether a broker has dropped Produce v0 to v2 (KIP-896). Kafka 4 still advertises
+// them, so the old Fetch versions that went with them must tell.
+func RefusesOldProduce(broker *kmsg.ApiVersionsResponse) bool {
+	return slices.ContainsFunc(broker.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
+		return api.ApiKey == kmsg.Produce.Int16() && api.MinVersion >= 3 || api.ApiKey == kmsg.Fetch.Int16() && api.MinVersion >= 4
+	})
+}

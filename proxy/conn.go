@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/socket"
 	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/internal/upstream"
 )
 
 // errClosed ends work on a connection whose end has been dealt with already.
@@ -42,6 +44,11 @@ type conn struct {
 	cancel context.CancelFunc
 	others sync.WaitGroup // the responder and the worker
 
+	upstream *upstream.Conn
+	renewAt  atomic.Pointer[time.Time]
+	// provisional is true while the broker may not be the one that the port stands for.
+	provisional atomic.Bool
+
 	// clientID is the client id of the latest request.
 	clientID atomic.Pointer[string]
 	stalls   stalls
@@ -50,7 +57,8 @@ type conn struct {
 	// Each goroutine decompresses in its own room, so that none waits for another.
 	readerRoom, responderRoom, workerRoom room
 
-	outbox outbox // the reader's
+	outbox     outbox // the reader's
+	bareTokens int    // the reader's: how many SASL tokens come next
 	// deferred holds answers that wait for those that came with them. It is the responder's, and nil when nothing is awaited.
 	deferred  *buffer.Buffer
 	abandoned bool // the worker's: a batch was left undelivered because the client had gone
@@ -78,6 +86,9 @@ type conn struct {
 }
 
 func newConn(p *Proxy, client net.Conn) *conn {
+	if p.tls != nil {
+		client = tls.Server(client, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return p.tls.Server(), nil }})
+	}
 	c := &conn{proxy: p, client: socket.New(client), peer: client.RemoteAddr().String(), host: p.advertisedHost(client), openedAt: time.Now()}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.changed.L = &c.mu
@@ -89,7 +100,7 @@ func newConn(p *Proxy, client net.Conn) *conn {
 
 // serve is the reader's goroutine. It returns when the others have.
 func (c *conn) serve() {
-	if c.dial() {
+	if c.greet() && c.dial() {
 		c.others.Go(func() { c.guard(c.readResponses) })
 		c.guard(c.readRequests)
 		c.windDown()
@@ -102,25 +113,35 @@ func (c *conn) serve() {
 	}
 }
 
+func (c *conn) port() int { return tcpAddr(c.client.LocalAddr()).Port }
+
 func (c *conn) dial() bool {
-	var broker net.Conn
+	brokers := c.proxy.cluster
+	var broker *upstream.Conn
 	var err error
-	if port := tcpAddr(c.client.LocalAddr()).Port; port == portOf(c.proxy.listeners[0]) {
-		broker, err = c.proxy.cluster.DialAny(c.ctx)
-	} else {
-		broker, err = c.proxy.cluster.DialPort(c.ctx, port)
+	bootstrap := c.port() == portOf(c.proxy.listeners[0])
+	if !bootstrap {
+		broker, err = brokers.DialPort(c.ctx, c.port())
+		c.provisional.Store(err != nil && brokers.DemandsSASL())
 	}
-	if err != nil {
-		_ = c.fail(observe.BrokerUnreachable, err)
+	if bootstrap || c.provisional.Load() {
+		broker, err = brokers.DialAny(c.ctx)
+	}
+	if errors.Is(err, upstream.ErrSignIn) {
+		c.report(observe.SignInFailed, err)
+		return false
+	} else if err != nil {
+		c.report(observe.BrokerUnreachable, err)
 		return false
 	}
+	c.renewAt.Store(new(broker.RenewAt))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		_ = broker.Close()
 		return false
 	}
-	c.broker = socket.New(broker)
+	c.broker, c.upstream = socket.New(broker.Conn), broker
 	return true
 }
 

@@ -18,7 +18,8 @@ import (
 
 // brokerVersions is what the proxy needs of a broker's ApiVersions answer.
 type brokerVersions struct {
-	describeConfigs int16 // -1 if the broker has none that the proxy can read
+	metadata        *kmsg.MetadataRequest // asks for the brokers
+	describeConfigs int16                 // -1 if the broker has none that the proxy can read
 	defaultLimit    int
 }
 
@@ -27,14 +28,12 @@ func (c *conn) noteVersions(resp *kmsg.ApiVersionsResponse) {
 		return
 	}
 	const initProducerIDOfKafka25 = 3
-	v := &brokerVersions{describeConfigs: -1, defaultLimit: limits.DefaultBefore25}
-	for _, api := range resp.ApiKeys {
-		switch key := kmsg.Key(api.ApiKey); {
-		case key == kmsg.DescribeConfigs && api.MinVersion <= key.Request().MaxVersion():
-			v.describeConfigs = min(api.MaxVersion, key.Request().MaxVersion())
-		case key == kmsg.InitProducerID && api.MaxVersion >= initProducerIDOfKafka25:
-			v.defaultLimit = limits.Default
-		}
+	v := &brokerVersions{metadata: protocol.BrokersRequest(resp), describeConfigs: -1, defaultLimit: limits.DefaultBefore25}
+	if version, ok := protocol.NewestVersion(resp, kmsg.DescribeConfigs); ok {
+		v.describeConfigs = version
+	}
+	if version, _ := protocol.NewestVersion(resp, kmsg.InitProducerID); version >= initProducerIDOfKafka25 {
+		v.defaultLimit = limits.Default
 	}
 	c.update(func() { c.versions = v })
 }
@@ -50,9 +49,6 @@ func (c *conn) noteTopicIDs(resp *kmsg.MetadataResponse) {
 // refresh reads the settings of the topics for which they are older than maxAge allows, and measures again.
 func (c *conn) refresh(r *request, maxAge func(*part) time.Duration) error {
 	p := r.produce
-	if err := c.resolveTopicIDs(r); err != nil {
-		return err
-	}
 	now := time.Now()
 	due := map[string]*limits.Topic{}
 	for i := range p.parts {
@@ -120,13 +116,7 @@ func (c *conn) readSettings(r *request, due map[string]*limits.Topic) error {
 		return nil
 	}
 
-	req := kmsg.NewPtrDescribeConfigsRequest()
-	req.Version = versions.describeConfigs
-	for _, name := range slices.Sorted(maps.Keys(due)) {
-		req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{
-			ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name, ConfigNames: limits.SettingNames(),
-		})
-	}
+	req := limits.SettingsRequest(versions.describeConfigs, slices.Sorted(maps.Keys(due)))
 	resp := kmsg.NewPtrDescribeConfigsResponse()
 	if err := c.ask(r, req, resp); err != nil {
 		return err
@@ -166,14 +156,13 @@ func (c *conn) brokerVersions(r *request) (*brokerVersions, error) {
 	return known(), nil
 }
 
-// ask makes a request under the client's id. The answer's strings are copies, so they outlive its frame.
+// ask makes a request under the client's id. The answer can point into its frame, so that is not released.
 func (c *conn) ask(r *request, req kmsg.Request, resp kmsg.Response) error {
 	frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(r.clientID)).AppendRequest(nil, req, r.correlationID)
 	answer, err := c.exchange(r, kmsg.Key(req.Key()), req.GetVersion(), frame)
 	if err != nil {
 		return err
 	}
-	defer answer.Release()
 	resp.SetVersion(req.GetVersion())
 	if err := protocol.DecodeResponse(answer.B, resp); err != nil {
 		return c.fail(observe.BadResponse, err)

@@ -45,7 +45,10 @@ type part struct {
 	topic *limits.Topic
 	// unnamed is true while the name behind the topic's id is unknown.
 	unnamed bool
-	mode    config.Mode
+	// ruled is true once mode, cap and Compression are final.
+	ruled bool
+	cap   int
+	mode  config.Mode
 	// maxSent is the most that a batch may take in a request by itself, or 0.
 	maxSent int
 	// sentMagic is the format in which a bridged batch came. Unreadable says why it could not be converted.
@@ -92,20 +95,20 @@ func (c *conn) decodeProduce(r *request, header protocol.RequestHeader) error {
 }
 
 func (c *conn) decodeParts(r *request, header protocol.RequestHeader) (err error) {
-	const firstWithZstd, firstWithTopicIDs = 7, 13 // KIP-110, KIP-516
+	const firstWithTopicIDs = 13 // KIP-516
 	p, cfg := r.produce, &c.proxy.config
 	p.header, err = protocol.DecodeProduce(r.frame.B, header, &p.request, func(entries int) error { return c.reserve(r, entries*bytesPerEntry) })
 	if err != nil {
 		return err
 	}
-	r.patience, p.parts, p.maySplit = p.patience(), p.onlyPart[:0], cfg.Mode == config.Split
+	r.patience, p.parts = p.patience(), p.onlyPart[:0]
 	p.tooLong = cfg.MaxRequestSize > 0 && len(r.frame.B) > int(cfg.MaxRequestSize)
 	for _, t := range p.request.Topics {
 		if len(t.Partitions) == 0 {
 			continue
 		}
-		next := part{name: partName{topic: t.Topic, topicID: t.TopicID}, mode: cfg.Mode}
-		next.ReadAt, next.Compression = p.readAt, split.Compression{Codec: cfg.Compress.Codec(), AllowsZstd: header.Version >= firstWithZstd}
+		next := part{name: partName{topic: t.Topic, topicID: t.TopicID}}
+		next.ReadAt = p.readAt
 		if header.Version >= firstWithTopicIDs {
 			next.findTopic(c.proxy.topics)
 		} else {
@@ -120,7 +123,24 @@ func (c *conn) decodeParts(r *request, header protocol.RequestHeader) (err error
 			p.parts = append(p.parts, next)
 		}
 	}
+	c.applyRules(r)
 	return nil
+}
+
+// applyRules gives each part its policy, once its topic's name is known. A reload changes no request in hand.
+func (c *conn) applyRules(r *request) {
+	const firstWithZstd = 7 // KIP-110
+	p, rules := r.produce, c.proxy.rules.Load()
+	p.maySplit = false
+	for i := range p.parts {
+		pt := &p.parts[i]
+		if !pt.ruled {
+			policy := rules.PolicyFor(pt.topic.Name, r.clientID)
+			pt.mode, pt.cap, pt.ruled = policy.Mode, int(policy.Limit), !pt.unnamed
+			pt.Compression = split.Compression{Codec: policy.Compress.Codec(), AllowsZstd: p.request.Version >= firstWithZstd}
+		}
+		p.maySplit = p.maySplit || pt.mode == config.Split
+	}
 }
 
 func (pt *part) findTopic(topics *limits.Table) {
@@ -145,7 +165,7 @@ func (p *produce) splittable() iter.Seq[*part] {
 // measure brings the limit up to date. It measures again only if the size may differ, as that can decompress.
 func (pt *part) measure(room *room, now time.Time) {
 	before := pt.limit.Settings
-	pt.limit = pt.topic.Limit(now).Within(pt.maxSent, len(pt.Data))
+	pt.limit = pt.topic.Limit(now).Capped(pt.cap).Within(pt.maxSent, len(pt.Data))
 	if !pt.measured || pt.limit.Settings != before {
 		var err error
 		pt.Batch, pt.size, err = pt.limit.Measure(pt.Data, room)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,11 +22,13 @@ import (
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/admin"
 	"github.com/batchfit/batchfit/internal/budget"
+	"github.com/batchfit/batchfit/internal/certs"
 	"github.com/batchfit/batchfit/internal/cluster"
 	"github.com/batchfit/batchfit/internal/eventlog"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/internal/upstream"
 	"github.com/batchfit/batchfit/metrics"
 )
 
@@ -43,6 +46,10 @@ type Options struct {
 
 // Proxy is a proxy whose ports are open.
 type Proxy struct {
+	// rules are the latest settings. Only their Mode, Limit, Compress and Rules are used; all else is from config.
+	rules                 atomic.Pointer[config.Config]
+	dialer                *upstream.Dialer
+	tls                   *certs.Source // nil unless the listeners use TLS
 	config                config.Config
 	log                   zerolog.Logger
 	events                *eventlog.Log
@@ -80,10 +87,19 @@ func Listen(cfg config.Config, options Options) (*Proxy, error) {
 	}
 	p := &Proxy{
 		config: cfg, log: options.Log, events: eventlog.New(options.Log),
-		topics: limits.NewTable(int(cfg.Limit)), ledger: split.NewLedger(cfg.MaxProducers),
+		topics: limits.NewTable(), ledger: split.NewLedger(cfg.MaxProducers),
 		frames: budget.New(int(cfg.Memory / 2)), decompressing: budget.New(int(cfg.Memory / 2)), conns: map[*conn]struct{}{},
 	}
+	p.rules.Store(&cfg)
 	var err error
+	if p.dialer, err = upstream.NewDialer(cfg.Security, p.log); err != nil {
+		return nil, err
+	}
+	if cfg.TLSCert != "" {
+		if p.tls, err = certs.Open(certs.Files{CA: cfg.TLSClientCA, Cert: cfg.TLSCert, Key: cfg.TLSKey}, p.log); err != nil {
+			return nil, fmt.Errorf("TLS on the listeners: %w", err)
+		}
+	}
 	if p.listeners, err = listenOnRange(cfg.Listen, cfg.BrokerPorts); err != nil {
 		return nil, err
 	}
@@ -95,7 +111,7 @@ func Listen(cfg config.Config, options Options) (*Proxy, error) {
 		closeAll(append(p.listeners, p.adminListener))
 		return nil, fmt.Errorf("registering the metrics: %w", err)
 	}
-	p.cluster = cluster.New(cfg.Seeds(), portOf(p.listeners[1]), cfg.BrokerPorts, p.log)
+	p.cluster = cluster.New(cfg.Seeds(), portOf(p.listeners[1]), cfg.BrokerPorts, p.dialer, p.log)
 	p.admin = admin.NewServer(admin.Source{Metrics: registry, Healthy: p.healthy, Ready: p.Ready, Pprof: cfg.Pprof})
 	p.watchedAt.Store(time.Now().UnixNano())
 	return p, nil
@@ -113,6 +129,36 @@ func (p *Proxy) Ready() error {
 		return errors.New("the proxy is stopping")
 	}
 	return p.cluster.Ready()
+}
+
+// Reload puts the Mode, Limit, Compress and Rules of new settings in force, from the next request on. The other
+// settings need a restart. If the new settings are not valid, nothing changes.
+func (p *Proxy) Reload(cfg config.Config) error {
+	if err := cfg.Check(); err != nil {
+		return err
+	}
+	p.rules.Store(new(cfg))
+	p.log.Info().Str("mode", string(cfg.Mode)).Int("rules", len(cfg.Rules)).Msg("rules reloaded")
+	if cfg.Mode, cfg.Limit, cfg.Compress, cfg.Rules = p.config.Mode, p.config.Limit, p.config.Compress, p.config.Rules; !reflect.DeepEqual(cfg, p.config) {
+		p.log.Warn().Msg("settings other than mode, limit, compress and rules have changed; they take effect at the next start")
+	}
+	return nil
+}
+
+// Drain makes the proxy unready, and waits until its clients have left or ctx ends. The proxy serves on meanwhile,
+// new connections too: an application that is flushing may have to open one.
+func (p *Proxy) Drain(ctx context.Context) {
+	p.stopping.Store(true)
+	p.log.Info().Int("connections", len(p.connections())).Msg("serving on until the clients have left")
+	// A client that is between two connections has not left.
+	const step, emptySteps = 100 * time.Millisecond, 5
+	ticker := time.NewTicker(step)
+	defer ticker.Stop()
+	for empty := 0; empty < emptySteps && ctx.Err() == nil; <-ticker.C {
+		if empty++; len(p.connections()) > 0 {
+			empty = 0
+		}
+	}
 }
 
 // Serve serves until ctx ends, then finishes the requests in hand and closes every port. It returns an error

@@ -33,6 +33,8 @@ type request struct {
 	produce       *produce // nil for other APIs
 	// own is true of a request that the worker made. It has no frame, and its answer goes to the worker.
 	own bool
+	// bare is true of a SASL token without a header. Its answer has none either.
+	bare bool
 	// patience is how long the broker may rightly take to answer, or 0 if there is no telling.
 	patience time.Duration
 
@@ -97,6 +99,7 @@ func (c *conn) read(r *request, frames *frame.Reader) (ok bool) {
 		c.stalls.clientRead.begin()
 	}
 	var err error
+	frames.Bare = c.bareTokens > 0
 	r.frame, err = frames.Read(func(bytes int) error { return c.reserve(r, bytes) })
 	if c.stalls.clientRead.end(); err != nil {
 		c.readFailed(err)
@@ -108,7 +111,9 @@ func (c *conn) read(r *request, frames *frame.Reader) (ok bool) {
 
 func (c *conn) readFailed(err error) {
 	malformed := errors.Is(err, frame.ErrMalformed)
-	if errors.Is(err, frame.ErrTooLong) {
+	if errors.Is(err, frame.ErrTLS) {
+		err = fmt.Errorf("%w: the client expects TLS, and this port is plain; turn TLS off in the client, or set --tls-cert", err)
+	} else if errors.Is(err, frame.ErrTooLong) {
 		err = fmt.Errorf("%w that --max-client-request sets", err)
 	}
 	if malformed || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -118,6 +123,11 @@ func (c *conn) readFailed(err error) {
 }
 
 func (c *conn) parse(r *request) error {
+	r.users.Store(1)
+	if c.bareTokens > 0 {
+		c.bareTokens, r.bare, r.key = c.bareTokens-1, true, kmsg.SASLAuthenticate
+		return nil
+	}
 	header, err := protocol.ParseRequestHeader(r.frame.B)
 	if err != nil {
 		return err
@@ -126,11 +136,12 @@ func (c *conn) parse(r *request) error {
 		c.clientID.Store(new(string(header.ClientID)))
 	}
 	r.key, r.version, r.correlationID, r.clientID = header.Key, header.Version, header.CorrelationID, *c.clientID.Load()
-	r.users.Store(1)
 	switch {
 	case r.tooNew() && r.key != kmsg.ApiVersions:
 		return fmt.Errorf("the client sent %s v%d without agreeing on it; batchfit reads up to v%d",
 			r.key.Name(), r.version, protocol.MaxVersion(r.key))
+	case r.key == kmsg.SASLHandshake:
+		return c.noteHandshake(r, header)
 	case r.key == kmsg.Produce:
 		return c.decodeProduce(r, header)
 	}
@@ -160,6 +171,9 @@ func (c *conn) dispatch(r *request) error {
 
 // isPlain reports whether a request can go up byte for byte, with others in flight.
 func (c *conn) isPlain(r *request, room *room) bool {
+	if c.sessionIsDue() || c.provisional.Load() && !r.signsIn() {
+		return false
+	}
 	if r.produce != nil {
 		return r.produce.isPlain(room, time.Now())
 	}

@@ -27,14 +27,21 @@ func (c *conn) readResponses() {
 
 // readResponse reads the answer to the oldest awaited request, and passes it to the worker or to the client.
 func (c *conn) readResponse(frames *frame.Reader) error {
-	length, id, err := frames.Peek()
-	if err != nil {
+	if err := frames.Wait(); err != nil {
 		return err
 	}
 	c.mu.Lock()
 	r, hold, more := c.awaited.head, len(c.held) > 0, c.awaited.len() > 1
 	c.mu.Unlock()
+	var length int
+	var id int32
+	var err error
+	if frames.Bare = r != nil && r.bare; !frames.Bare {
+		length, id, err = frames.Peek()
+	}
 	switch {
+	case err != nil:
+		return err
 	case r == nil || r.correlationID != id:
 		return fmt.Errorf("%w: it answers request %d, which is not the one awaited", frame.ErrMalformed, id)
 	case length >= streamFrom && !hold && r.streams():

@@ -152,6 +152,9 @@ func (c *conn) sendRequest(r *request, sends round) error {
 	frame, bytes := protocol.ProduceFrame(p.header, req)
 
 	if req.Acks == 0 {
+		if err := c.renewSession(r); err != nil {
+			return err
+		}
 		c.update(func() { c.blindAt, c.blind = sentAt, lostProduce{req.Version, bytes} })
 		err := c.writeToBroker(frame...)
 		p.sentBlind = err == nil

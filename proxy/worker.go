@@ -73,10 +73,20 @@ func (c *conn) handle(r *request) error {
 
 // prepare gets the connection to itself and looks up the limits. It reports whether the request goes up as it is.
 func (c *conn) prepare(r *request) (whole bool, err error) {
-	if err := c.settle(); err != nil || r.produce == nil {
+	if err = c.settle(); err == nil {
+		err = c.confirmBroker(r)
+	}
+	if err == nil {
+		err = c.renewSession(r)
+	}
+	if err != nil || r.produce == nil {
 		return true, err
 	}
 	p := r.produce
+	if err := c.resolveTopicIDs(r); err != nil {
+		return false, err
+	}
+	c.applyRules(r)
 	if err := c.refresh(r, p.maxAge); err != nil {
 		return false, err
 	}
@@ -121,7 +131,10 @@ func (c *conn) settle() error {
 // exchange sends a frame that the worker made on behalf of r, under r's correlation id, and returns the answer.
 // The connection must be settled.
 func (c *conn) exchange(r *request, key kmsg.Key, version int16, frame ...[]byte) (*buffer.Buffer, error) {
-	own := &request{key: key, version: version, correlationID: r.correlationID, own: true, patience: r.patience}
+	if err := c.renewSession(r); err != nil {
+		return nil, err
+	}
+	own := &request{key: key, version: version, correlationID: r.correlationID, own: true, patience: max(r.patience, time.Second)}
 	for _, slice := range frame {
 		own.bytes += len(slice)
 	}

@@ -28,9 +28,14 @@ Examples:
 
 type commands struct {
 	Serve   serveCommand   `cmd:"" help:"Run the proxy."`
+	Check   checkCommand   `cmd:"" help:"Check the settings, then try the cluster and list its brokers and limits."`
+	Health  healthCommand  `cmd:"" help:"Ask a running proxy whether it is alive, for a container's health check."`
 	Demo    demoCommand    `cmd:"" help:"Send oversized batches to an embedded cluster, directly and through the proxy."`
 	Version versionCommand `cmd:"" help:"Print the version."`
 }
+
+// commandArgs are the arguments after the command's name.
+type commandArgs []string
 
 // usageError is a mistake in the flags, as opposed to a failure while running.
 type usageError struct{ error }
@@ -52,7 +57,7 @@ func run(args []string) int {
 		args = []string{"version"}
 	}
 	parser := kong.Must(new(commands), kong.Name("batchfit"), kong.Description(description),
-		kong.DefaultEnvars("BATCHFIT"), kong.BindFor(ctx))
+		kong.DefaultEnvars("BATCHFIT"), kong.BindFor(ctx), kong.Bind(commandArgs(args[1:])))
 	command, err := parser.Parse(args)
 	if err != nil {
 		err = usageError{err}

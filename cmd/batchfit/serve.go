@@ -1,21 +1,19 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
-	"github.com/mattn/go-isatty"
 	"github.com/rs/zerolog"
 
-	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/proxy"
 )
 
-type serveCommand struct {
-	config.Config
-	logFlags
-}
+type serveCommand struct{ settings }
 
 func (*serveCommand) Help() string {
 	return `Examples:
@@ -24,31 +22,75 @@ func (*serveCommand) Help() string {
   batchfit serve --brokers kafka:9092 --mode flag
   batchfit serve --brokers kafka:9092 --limit 900kB
   batchfit serve --brokers kafka:9092 --listen 0.0.0.0:19092 --advertise-host proxy.internal
+  batchfit serve --config batchfit.yaml
   BATCHFIT_BROKERS=kafka:9092 batchfit serve`
 }
 
-func (c *serveCommand) Run(ctx context.Context) error {
-	if err := c.Check(); err != nil {
+func (*serveCommand) Run(args commandArgs) error {
+	s, err := load(args)
+	if err != nil {
 		return usageError{err}
 	}
-	p, err := proxy.Listen(c.Config, proxy.Options{Log: c.logger()})
+	log := s.logger()
+	stops, hangups := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
+	signal.Notify(hangups, syscall.SIGHUP)
+	p, err := proxy.Listen(s.Config, proxy.Options{Log: log})
 	if err != nil {
 		return err
 	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	go follow(ctx, s.File, hangups, func() { reload(p, args, log) })
+	go func() {
+		// SIGTERM starts the grace period. Ctrl-C, or a second signal, ends it. The next ends the process.
+		if <-stops == syscall.SIGTERM {
+			grace, cancel := context.WithTimeout(ctx, s.Grace)
+			defer cancel()
+			go func() {
+				p.Drain(grace)
+				stop()
+			}()
+			<-stops
+		}
+		signal.Reset(os.Interrupt, syscall.SIGTERM)
+		stop()
+	}()
 	return p.Serve(ctx)
 }
 
-type logFlags struct {
-	LogLevel  string `enum:"debug,info,warn,error" default:"info" placeholder:"LEVEL" help:"debug, info, warn or error (default ${default})."`
-	LogFormat string `enum:"auto,text,json" default:"auto" placeholder:"FORMAT" help:"text, json, or auto: text on a terminal and JSON elsewhere (default ${default})."`
+func reload(p *proxy.Proxy, args []string, log zerolog.Logger) {
+	s, err := load(args)
+	if err == nil {
+		err = p.Reload(s.Config)
+	}
+	if err != nil {
+		log.Error().Err(err).Msg("the settings were not reloaded; the old rules stay in force")
+	}
 }
 
-func (f logFlags) logger() zerolog.Logger {
-	log := zerolog.New(os.Stderr)
-	terminal := isatty.IsTerminal(os.Stderr.Fd())
-	if f.LogFormat == "text" || f.LogFormat == "auto" && terminal {
-		log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: !terminal || os.Getenv("NO_COLOR") != ""})
+// follow calls changed on SIGHUP, and when a file's contents have changed and then stayed the same, so that a
+// half-written one is not read. Polling also sees the swapped links by which Kubernetes updates a ConfigMap.
+func follow(ctx context.Context, path string, hangups <-chan os.Signal, changed func()) {
+	var ticks <-chan time.Time
+	if path != "" {
+		ticks = time.Tick(500 * time.Millisecond)
 	}
-	level, _ := zerolog.ParseLevel(f.LogLevel) // one of the flag's values
-	return log.Level(level).With().Timestamp().Logger()
+	applied, _ := os.ReadFile(path)
+	for previous := applied; ; {
+		asked := false
+		select {
+		case <-ctx.Done():
+			return
+		case <-hangups:
+			asked = true
+		case <-ticks:
+		}
+		current, _ := os.ReadFile(path) // changed reports the error
+		if asked || !bytes.Equal(current, applied) && bytes.Equal(current, previous) {
+			applied = current
+			changed()
+		}
+		previous = current
+	}
 }

@@ -9,19 +9,18 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/upstream"
 	"github.com/batchfit/batchfit/protocol"
 )
-
-const dialTimeout = 3 * time.Second
 
 // Cluster is safe for concurrent use. Run must be running for the Dial methods to return.
 type Cluster struct {
 	seeds     []string
+	dialer    *upstream.Dialer
 	firstPort int // the port of slot 0
 	log       zerolog.Logger
 	wake      chan struct{} // asks Run for a probe
@@ -36,14 +35,16 @@ type Cluster struct {
 	answering         string
 	failure           error
 	refusesOldProduce bool
+	// demandsSASL is true once the cluster is known to tell its brokers only to clients that have signed in.
+	demandsSASL bool
 	// nextProbe is closed at the end of the next probe to start.
 	nextProbe chan struct{}
 }
 
 // New returns a Cluster whose brokers get the n ports from firstPort up.
-func New(seeds []string, firstPort, n int, log zerolog.Logger) *Cluster {
+func New(seeds []string, firstPort, n int, dialer *upstream.Dialer, log zerolog.Logger) *Cluster {
 	return &Cluster{
-		seeds: seeds, firstPort: firstPort, log: log, wake: make(chan struct{}, 1),
+		seeds: seeds, dialer: dialer, firstPort: firstPort, log: log, wake: make(chan struct{}, 1),
 		brokers: map[int32]string{}, targets: make([]string, n),
 		failure: errNotProbed, nextProbe: make(chan struct{}),
 	}
@@ -57,6 +58,20 @@ func (c *Cluster) Ready() error {
 		return fmt.Errorf("the cluster has %d brokers, but --broker-ports is %d", len(c.brokers), len(c.targets))
 	}
 	return c.failure
+}
+
+// DemandsSASL reports whether the proxy can learn the brokers only through its clients' connections.
+func (c *Cluster) DemandsSASL() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.demandsSASL
+}
+
+// Target returns the address of the broker that a port stands for, or "" if none is known.
+func (c *Cluster) Target(port int) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.targets[port-c.firstPort]
 }
 
 // RefusesOldProduce reports whether the broker that last answered has dropped Produce v0 to v2 (KIP-896).
@@ -118,12 +133,12 @@ func (c *Cluster) adopt(brokers map[int32]string) {
 }
 
 // DialAny connects to a broker that answers, for a client on the bootstrap port.
-func (c *Cluster) DialAny(ctx context.Context) (net.Conn, error) {
+func (c *Cluster) DialAny(ctx context.Context) (*upstream.Conn, error) {
 	return c.dial(ctx, func() (string, error) { return c.answering, c.failure })
 }
 
 // DialPort connects to the broker that a port stands for, and never to another.
-func (c *Cluster) DialPort(ctx context.Context, port int) (net.Conn, error) {
+func (c *Cluster) DialPort(ctx context.Context, port int) (*upstream.Conn, error) {
 	return c.dial(ctx, func() (string, error) {
 		if target := c.targets[port-c.firstPort]; target != "" {
 			return target, nil
@@ -134,15 +149,15 @@ func (c *Cluster) DialPort(ctx context.Context, port int) (net.Conn, error) {
 
 // dial connects to the address that choose returns. If that fails, what is known may be out of date: it tries
 // once more after a probe. Choose runs under the lock.
-func (c *Cluster) dial(ctx context.Context, choose func() (string, error)) (net.Conn, error) {
+func (c *Cluster) dial(ctx context.Context, choose func() (string, error)) (*upstream.Conn, error) {
 	for probed := false; ; probed = true {
 		c.mu.Lock()
 		address, err := choose()
 		nextProbe := c.nextProbe
 		c.mu.Unlock()
 		if err == nil {
-			var conn net.Conn
-			if conn, err = connect(ctx, address); err == nil {
+			var conn *upstream.Conn
+			if conn, err = c.dialer.Dial(ctx, address); err == nil {
 				return conn, nil
 			}
 		}
@@ -159,9 +174,4 @@ func (c *Cluster) dial(ctx context.Context, choose func() (string, error)) (net.
 			return nil, ctx.Err()
 		}
 	}
-}
-
-func connect(ctx context.Context, address string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: dialTimeout}
-	return dialer.DialContext(ctx, "tcp", address)
 }

@@ -5,14 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/batchfit/batchfit/internal/frame"
+	"github.com/batchfit/batchfit/internal/upstream"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -24,8 +24,6 @@ const (
 	probeTimeout = 3 * time.Second
 	// headStart is how long an address has to itself before the next is tried beside it.
 	headStart = 200 * time.Millisecond
-
-	maxProbeAnswer = 16 << 20
 )
 
 var errNotProbed = errors.New("no broker has answered yet")
@@ -34,7 +32,7 @@ var errNotProbed = errors.New("no broker has answered yet")
 func (c *Cluster) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		interval := probeInterval
-		if !c.probe(ctx) {
+		if !c.Probe(ctx) && !errors.Is(c.Ready(), upstream.ErrSignIn) {
 			interval = retryInterval
 		}
 		select {
@@ -49,7 +47,8 @@ func (c *Cluster) Run(ctx context.Context) {
 	}
 }
 
-func (c *Cluster) probe(ctx context.Context) (answered bool) {
+// Probe asks the cluster once.
+func (c *Cluster) Probe(ctx context.Context) (answered bool) {
 	c.mu.Lock()
 	done := c.nextProbe
 	c.nextProbe = make(chan struct{})
@@ -62,7 +61,7 @@ func (c *Cluster) probe(ctx context.Context) (answered bool) {
 	c.mu.Unlock()
 	defer close(done)
 
-	first := firstToAnswer(ctx, candidates)
+	first := c.firstToAnswer(ctx, candidates)
 	if ctx.Err() != nil {
 		return false
 	}
@@ -79,21 +78,24 @@ func (c *Cluster) probe(ctx context.Context) (answered bool) {
 		c.log.Warn().Err(first.err).Msg("the cluster does not answer; trying on")
 	}
 	if first.err == nil {
-		c.refusesOldProduce = first.refusesOldProduce
+		if first.demandsSASL && !c.demandsSASL {
+			c.log.Info().Msg("the cluster demands SASL, so its brokers are learned from the clients' connections")
+		}
+		c.refusesOldProduce, c.demandsSASL = first.refusesOldProduce, first.demandsSASL
 	}
 	c.answering, c.failure = first.address, first.err
 	return first.err == nil
 }
 
 type probeResult struct {
-	address           string
-	metadata          *kmsg.MetadataResponse
-	refusesOldProduce bool
-	err               error
+	address                        string
+	metadata                       *kmsg.MetadataResponse
+	refusesOldProduce, demandsSASL bool
+	err                            error
 }
 
 // firstToAnswer tries the addresses in order, overlapping them, so that a silent one costs little.
-func firstToAnswer(ctx context.Context, addresses []string) probeResult {
+func (c *Cluster) firstToAnswer(ctx context.Context, addresses []string) probeResult {
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -107,7 +109,7 @@ func firstToAnswer(ctx context.Context, addresses []string) probeResult {
 			address := addresses[started]
 			probes.Go(func() {
 				result := probeResult{address: address}
-				result.err = result.describe(ctx)
+				result.err = c.describe(ctx, &result)
 				results <- result
 			})
 			started++
@@ -125,50 +127,45 @@ func firstToAnswer(ctx context.Context, addresses []string) probeResult {
 	return probeResult{err: fmt.Errorf("no broker answers: %w", errors.Join(failures...))}
 }
 
-// describe asks one broker for the list of brokers. Every broker from Kafka 0.10 on knows Metadata v1, the first
-// version in which no topics means none.
-func (r *probeResult) describe(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	conn, err := connect(ctx, r.address)
+// describe asks one broker for the list of brokers.
+func (c *Cluster) describe(ctx context.Context, r *probeResult) error {
+	var metadata kmsg.MetadataResponse
+	reached := false
+	err := c.visit(ctx, r.address, func(conn *upstream.Conn) error {
+		versions, err := conn.Versions()
+		if err != nil {
+			return err
+		}
+		// Each question that is refused is a failed sign-in in the broker's log, so it is asked once.
+		reached, r.refusesOldProduce, r.demandsSASL = true, protocol.RefusesOldProduce(versions), c.DemandsSASL()
+		if r.demandsSASL {
+			return nil
+		}
+		if err = conn.Ask(protocol.BrokersRequest(versions), &metadata); err == nil {
+			r.metadata = &metadata
+		}
+		return err
+	})
+	if !reached || !upstream.HungUp(err) || c.dialer.SignsIn() {
+		return err
+	}
+	return c.visit(ctx, r.address, func(conn *upstream.Conn) error {
+		var handshake kmsg.SASLHandshakeResponse
+		if conn.Ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}, &handshake) != nil || handshake.ErrorCode == kerr.IllegalSaslState.Code {
+			return fmt.Errorf("no answer to Metadata: %w", err)
+		}
+		r.demandsSASL = true
+		return nil
+	})
+}
+
+func (c *Cluster) visit(ctx context.Context, address string, ask func(*upstream.Conn) error) error {
+	conn, err := c.dialer.Dial(ctx, address)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(probeTimeout))
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-
-	versions := kmsg.NewPtrApiVersionsResponse()
-	if err := ask(conn, kmsg.NewPtrApiVersionsRequest(), versions); err != nil {
-		return fmt.Errorf("no answer to ApiVersions (is it a plaintext Kafka listener?): %w", err)
-	}
-	request := kmsg.NewPtrMetadataRequest()
-	request.Version, request.Topics = 1, []kmsg.MetadataRequestTopic{}
-	for _, api := range versions.ApiKeys {
-		if api.ApiKey == request.Key() {
-			request.Version = max(request.Version, api.MinVersion)
-		}
-		// Kafka 4 advertises Produce v0 though it refuses it, so the old Fetch versions that went with it must tell.
-		if key := kmsg.Key(api.ApiKey); key == kmsg.Produce && api.MinVersion >= 3 || key == kmsg.Fetch && api.MinVersion >= 4 {
-			r.refusesOldProduce = true
-		}
-	}
-	metadata := kmsg.NewPtrMetadataResponse()
-	metadata.Version = request.Version
-	if err := ask(conn, request, metadata); err != nil {
-		return fmt.Errorf("no answer to Metadata (does the listener demand SASL?): %w", err)
-	}
-	r.metadata = metadata
-	return nil
-}
-
-func ask(conn net.Conn, req kmsg.Request, resp kmsg.Response) error {
-	if _, err := conn.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("batchfit")).AppendRequest(nil, req, 0)); err != nil {
-		return err
-	}
-	answer, err := frame.NewReader(conn, maxProbeAnswer).Read(nil)
-	if err != nil {
-		return err
-	}
-	defer answer.Release()
-	return protocol.DecodeResponse(answer.B, resp)
+	return ask(conn)
 }

@@ -28,6 +28,9 @@ const (
 // ErrMalformed marks bytes that are not a Kafka frame, as opposed to a failed read.
 var ErrMalformed = errors.New("malformed frame")
 
+// ErrTLS marks, beside ErrMalformed, the start of a TLS record.
+var ErrTLS = errors.New("the peer speaks TLS")
+
 // ErrTooLong marks, beside ErrMalformed, a frame that is longer than the Reader allows.
 var ErrTooLong = errors.New("over the limit")
 
@@ -35,6 +38,8 @@ var ErrTooLong = errors.New("over the limit")
 type Reader struct {
 	// OnRead, if set, is called whenever bytes have arrived.
 	OnRead func()
+	// Bare says that the next frame is a SASL token, which has no header and may be empty.
+	Bare bool
 
 	src       io.Reader
 	maxLength int
@@ -49,6 +54,12 @@ type Reader struct {
 // NewReader returns a Reader that refuses frames longer than maxLength.
 func NewReader(src io.Reader, maxLength int) *Reader {
 	return &Reader{src: src, maxLength: maxLength, trusted: firstTrust, size: minLookahead}
+}
+
+// Wait waits until the next frame has begun.
+func (r *Reader) Wait() error {
+	_, err := r.peek(1)
+	return err
 }
 
 // Peek waits for the next response, and returns its length, the prefix included, and its correlation id.
@@ -87,19 +98,20 @@ func (r *Reader) drop() {
 func (r *Reader) peek(n int) ([]byte, error) {
 	for len(r.buffered()) < n {
 		got := len(r.buffered())
-		if err := r.fill(); err != nil {
+		if err := r.fill(false); err != nil {
 			return nil, cutOff(err, got)
 		}
 	}
 	return r.buffered(), nil
 }
 
-// fill reads more. What is buffered must be less than a frame's length and correlation id.
-func (r *Reader) fill() (err error) {
+// fill reads more; in mid-frame it may hold a large buffer while it waits.
+// What is buffered must be less than a frame's length and correlation id.
+func (r *Reader) fill(midFrame bool) (err error) {
 	var space [8]byte
 	rest := space[:copy(space[:], r.buffered())]
 	r.drop()
-	if conn, ok := r.src.(*socket.Conn); ok {
+	if conn, ok := r.src.(*socket.Conn); ok && !midFrame {
 		r.ahead, err = conn.Fill(r.size)
 	} else {
 		r.ahead, err = socket.Fill(r.src, r.size)
@@ -181,9 +193,11 @@ func (r *Reader) peekLength() (int, error) {
 	}
 	length := int(int32(binary.BigEndian.Uint32(prefix)))
 	switch other := otherProtocol(prefix[:4]); {
+	case other == "TLS":
+		return 0, fmt.Errorf("%w: %w", ErrMalformed, ErrTLS)
 	case other != "":
 		return 0, fmt.Errorf("%w: the peer speaks %s, and plain Kafka was expected", ErrMalformed, other)
-	case length < 4:
+	case length < 0, length < 4 && !r.Bare:
 		return 0, fmt.Errorf("%w: its length is %d, too short for a header", ErrMalformed, length)
 	case length > r.maxLength:
 		return 0, fmt.Errorf("%w: its length is %d, %w of %d bytes", ErrMalformed, length, ErrTooLong, r.maxLength)

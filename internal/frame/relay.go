@@ -127,6 +127,6 @@ func (s *Relay) flush() {
 
 func (s *Relay) refill() {
 	if s.flush(); s.err == nil {
-		s.err, s.unsent = s.r.fill(), 0
+		s.err, s.unsent = s.r.fill(true), 0
 	}
 }

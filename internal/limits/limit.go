@@ -48,6 +48,17 @@ type Limit struct {
 	suspect int
 }
 
+// Capped returns l under the operator's limit, unless that is 0.
+func (l Limit) Capped(bytes int) Limit {
+	if bytes == 0 {
+		return l
+	}
+	if l.Cap = bytes; bytes < l.Refused && (l.Settings != nil || l.Refused == Unbounded || bytes <= l.Bytes) {
+		l.Bytes, l.Source = bytes, SourceOperator
+	}
+	return l
+}
+
 // Within returns l for a batch of sent bytes in a request that has room for maxSent, or for any if that is 0.
 func (l Limit) Within(maxSent, sent int) Limit {
 	if maxSent == 0 {

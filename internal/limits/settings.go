@@ -31,13 +31,18 @@ type Settings struct {
 	MaxRecordBytes int64
 }
 
-// SettingNames returns the names to ask DescribeConfigs for. A broker ignores those that it does not know.
-func SettingNames() []string {
-	return []string{
+// SettingsRequest asks for the settings of topics. A broker ignores the names that it does not know.
+func SettingsRequest(version int16, topics []string) *kmsg.DescribeConfigsRequest {
+	names := []string{
 		"max.message.bytes", "segment.bytes", "compression.type", "message.format.version", "cleanup.policy",
 		"message.timestamp.type", "message.timestamp.difference.max.ms", "message.timestamp.before.max.ms",
 		"message.timestamp.after.max.ms", "max.decompressed.message.bytes",
 	}
+	req := &kmsg.DescribeConfigsRequest{Version: version}
+	for _, topic := range topics {
+		req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: names})
+	}
+	return req
 }
 
 // ParseSettings reads a topic's part of a DescribeConfigs answer. It fails if that has no usable limit.

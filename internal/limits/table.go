@@ -15,20 +15,13 @@ const (
 
 // Table holds every topic that clients have produced to. It is safe for concurrent use.
 type Table struct {
-	cap int
-
 	mu     sync.RWMutex // guards the maps
 	topics map[string]*Topic
 	names  map[[16]byte]string
 }
 
-// NewTable returns an empty table. An operatorLimit of 0 means that the operator set none.
-func NewTable(operatorLimit int) *Table {
-	if operatorLimit == 0 {
-		operatorLimit = Unbounded
-	}
-	return &Table{cap: operatorLimit, topics: map[string]*Topic{}, names: map[[16]byte]string{}}
-}
+// NewTable returns an empty table.
+func NewTable() *Table { return &Table{topics: map[string]*Topic{}, names: map[[16]byte]string{}} }
 
 // Topic returns the entry for a name. It keeps a copy of the name, never the caller's.
 func (t *Table) Topic(name string) *Topic {
@@ -44,7 +37,7 @@ func (t *Table) Topic(name string) *Topic {
 	defer t.mu.Unlock()
 	if topic = t.topics[name]; topic == nil {
 		makeRoom(t.topics)
-		topic = newTopic(strings.Clone(name), t.cap)
+		topic = newTopic(strings.Clone(name))
 		t.topics[topic.Name] = topic
 	}
 	return topic

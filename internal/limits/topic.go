@@ -27,7 +27,6 @@ const (
 type Topic struct {
 	// Name is the topic's name or, if a client's topic id could not be resolved, that id as Kafka prints it.
 	Name string
-	cap  int
 
 	mu       sync.Mutex // guards the rest
 	settings *Settings
@@ -44,8 +43,8 @@ type Topic struct {
 	recentAt  time.Time
 }
 
-func newTopic(name string, operatorLimit int) *Topic {
-	return &Topic{Name: name, cap: operatorLimit, assumed: Default, suspect: Default, refused: Unbounded}
+func newTopic(name string) *Topic {
+	return &Topic{Name: name, assumed: Default, suspect: Default, refused: Unbounded}
 }
 
 // Limit returns what is known now.
@@ -54,7 +53,7 @@ func (t *Topic) Limit(now time.Time) Limit {
 	defer t.mu.Unlock()
 	t.expire(now)
 
-	l := Limit{Safe: t.accepted, Refused: t.refused, Cap: t.cap, Settings: t.settings, suspect: t.suspect}
+	l := Limit{Safe: t.accepted, Refused: t.refused, Cap: Unbounded, Settings: t.settings, suspect: t.suspect}
 	switch {
 	case t.settings != nil && t.refused == Unbounded:
 		l.Safe, l.Refused = t.settings.Bytes, t.settings.Bytes+1
@@ -70,9 +69,6 @@ func (t *Topic) Limit(now time.Time) Limit {
 		l.Bytes, l.Source = l.Safe, SourceLearned
 	default:
 		l.Bytes, l.Source = l.Refused-1, SourceLearned
-	}
-	if t.cap < l.Refused && (t.settings != nil || t.refused == Unbounded || t.cap <= l.Bytes) {
-		l.Bytes, l.Source = t.cap, SourceOperator
 	}
 	return l
 }

@@ -22,7 +22,7 @@ func reported(topic *limits.Topic, at time.Time) string {
 }
 
 func TestLimitComesFromTheBestSource(t *testing.T) {
-	topic := limits.NewTable(0).Topic("events")
+	topic := limits.NewTable().Topic("events")
 	topic.Unreadable(start, true, limits.DefaultBefore25)
 	k.Equal(t, "at first", reported(topic, start), "1000012 assumed")
 	topic.Refused(start, exactly(50_000), topic.Limit(start))
@@ -31,22 +31,19 @@ func TestLimitComesFromTheBestSource(t *testing.T) {
 	topic.Read(start, limits.Settings{Bytes: 48_000, Source: limits.SourceTopic})
 	k.Equal(t, "with settings", reported(topic, start), "48000 topic")
 
-	capped := limits.NewTable(30_000).Topic("events")
-	capped.Read(start, limits.Settings{Bytes: 48_000, Source: limits.SourceTopic})
-	k.Equal(t, "under the operator's limit", reported(capped, start), "30000 operator")
-	capped.Read(start, limits.Settings{Bytes: 20_000, Source: limits.SourceTopic})
-	k.Equal(t, "under a lower topic limit", reported(capped, start), "20000 topic")
+	k.Equal(t, "under a lower limit of the operator", topic.Limit(start).Capped(30_000).Source, limits.SourceOperator)
+	k.Equal(t, "under a higher one", topic.Limit(start).Capped(60_000).Source, limits.SourceTopic)
 }
 
 func TestRefusalsExpire(t *testing.T) {
-	topic := limits.NewTable(0).Topic("events")
+	topic := limits.NewTable().Topic("events")
 	topic.Refused(start, exactly(50_000), topic.Limit(start))
 	k.Equal(t, "too large now", topic.Limit(start).Exceeds(60_000), true)
 	k.Equal(t, "too large later", topic.Limit(start.Add(2*time.Minute)).Exceeds(60_000), false)
 }
 
 func TestDeniedSettingsAreAskedForEverMoreRarely(t *testing.T) {
-	topic, asked := limits.NewTable(0).Topic("events"), 0
+	topic, asked := limits.NewTable().Topic("events"), 0
 	for now := start; now.Before(start.Add(time.Hour)); now = now.Add(time.Second) {
 		if topic.Due(now, 0) {
 			topic.Unreadable(now, true, limits.Default)

@@ -2,6 +2,7 @@
 package observe
 
 import (
+	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -81,6 +82,8 @@ const (
 	BrokerClosed       Fault = "broker_closed"
 	BrokerStalled      Fault = "broker_stalled"
 	ClientStalled      Fault = "client_stalled"
+	TLSFailed          Fault = "tls_failed"
+	SignInFailed       Fault = "sign_in_failed"
 	RequestTooLarge    Fault = "request_too_large"
 	LegacyProduce      Fault = "legacy_produce"
 	TooManyConnections Fault = "too_many_connections"
@@ -103,4 +106,12 @@ func Text(s string) string {
 		return s
 	}
 	return strings.ToValidUTF8(s, "\uFFFD")
+}
+
+// Printable returns a user's text in a form that cannot steer a terminal or break a table.
+func Printable(s string) string {
+	if s == "" || strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) || !utf8.ValidString(s) {
+		return strconv.Quote(s)
+	}
+	return s
 }

@@ -3,6 +3,7 @@
 package socket
 
 import (
+	"crypto/tls"
 	"io"
 	"net"
 	"sync"
@@ -77,6 +78,14 @@ func (c *Conn) Splice(src *Conn, n int) error {
 		return err
 	}
 	return nil
+}
+
+// Close sends no TLS alert, which could block.
+func (c *Conn) Close() error {
+	if secured, ok := c.Conn.(*tls.Conn); ok {
+		return secured.NetConn().Close()
+	}
+	return c.Conn.Close()
 }
 
 // CloseWrite tells the peer that nothing more will come, and leaves the connection open for reading.

@@ -31,7 +31,7 @@ func settingsWithLimit(bytes int) limits.Settings {
 }
 
 func topicWithLimit(bytes int) *limits.Topic {
-	topic := limits.NewTable(0).Topic("events")
+	topic := limits.NewTable().Topic("events")
 	topic.Read(now, settingsWithLimit(bytes))
 	return topic
 }
@@ -81,7 +81,7 @@ func TestUnknownLimitIsFoundFromRefusals(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		batch, limit := k.AnyBatch().Draw(t, "batch"), rapid.IntRange(3000, 20_000).Draw(t, "limit")
 		var log k.Log
-		result := deliver(batch.Encode(), limits.NewTable(0).Topic("events"), &log, limit)
+		result := deliver(batch.Encode(), limits.NewTable().Topic("events"), &log, limit)
 		if result.Answer.ErrorCode != 0 || !slices.EqualFunc(k.Values(log.Records), k.Values(batch.Records), bytes.Equal) {
 			t.Fatalf("stored %d of %d records: %+v", len(log.Records), len(batch.Records), result)
 		}

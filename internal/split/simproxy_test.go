@@ -38,7 +38,7 @@ type simConn struct {
 }
 
 func newSimProxy(w *world) *simProxy {
-	p := &simProxy{world: w, ledger: split.NewLedger(10), topic: limits.NewTable(0).Topic("events")}
+	p := &simProxy{world: w, ledger: split.NewLedger(10), topic: limits.NewTable().Topic("events")}
 	p.readSettings()
 	return p
 }

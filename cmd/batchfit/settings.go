@@ -1,0 +1,62 @@
+package main
+
+import (
+	"os"
+	"slices"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"github.com/mattn/go-isatty"
+	"github.com/rs/zerolog"
+
+	"github.com/batchfit/batchfit/config"
+)
+
+// settings are the flags that serve and check share.
+type settings struct {
+	File string `name:"config" placeholder:"FILE" help:"Settings file in YAML. Its keys are these flags' names, and rules. Flags win over variables, and those over the file."`
+	config.Config
+	Grace time.Duration `placeholder:"DURATION" default:"20s" help:"How long to serve on after SIGTERM while clients are connected (default ${default})."`
+	logFlags
+}
+
+// load returns the settings of a command line, with those of its settings file, and checks them. Kong has to parse
+// twice, as only the first time tells which file to read.
+func load(args []string) (*settings, error) {
+	parse := func(options ...kong.Option) (*settings, []*kong.Flag, error) {
+		var s settings
+		parser := kong.Must(&s, append(options, kong.DefaultEnvars("BATCHFIT"), kong.NoDefaultHelp())...)
+		_, err := parser.Parse(args)
+		return &s, slices.DeleteFunc(parser.Model.Flags, func(f *kong.Flag) bool { return f.Name == "config" }), err
+	}
+	s, flags, err := parse()
+	if err != nil {
+		return nil, err
+	}
+	if s.File == "" {
+		return s, s.Check()
+	}
+	file, err := config.ReadFile(s.File, flags)
+	if err != nil {
+		return nil, err
+	}
+	if s, _, err = parse(kong.Resolvers(file)); err != nil {
+		return nil, err
+	}
+	return s, file.Complete(&s.Config)
+}
+
+type logFlags struct {
+	LogLevel  string `enum:"debug,info,warn,error" default:"info" placeholder:"LEVEL" help:"debug, info, warn or error (default ${default})."`
+	LogFormat string `enum:"auto,text,json" default:"auto" placeholder:"FORMAT" help:"text, json, or auto: text on a terminal and JSON elsewhere (default ${default})."`
+}
+
+func (f logFlags) logger() zerolog.Logger {
+	log := zerolog.New(os.Stderr)
+	terminal := isatty.IsTerminal(os.Stderr.Fd())
+	if f.LogFormat == "text" || f.LogFormat == "auto" && terminal {
+		log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: !terminal || os.Getenv("NO_COLOR") != ""})
+	}
+	level, _ := zerolog.ParseLevel(f.LogLevel) // one of the flag's values
+	return log.Level(level).With().Timestamp().Logger()
+}
