@@ -57,3 +57,33 @@ func FuzzSize(f *testing.F) {
 		}
 	})
 }
+
+func TestFirstMatchingRuleChangesOnlyWhatItSets(t *testing.T) {
+	cfg := config.Config{Mode: config.Flag, Limit: 5000, Rules: []config.Rule{
+		{Topic: "orders", ClientID: "team/*-v1", Mode: config.Reject},
+		{Topic: "*ord*s", Mode: config.Split, Limit: new(config.Size), Compress: "lz4"},
+	}}
+	for want, pairs := range map[string][][2]string{
+		"{reject 5000 }": {{"orders", "team/a/b-v1"}, {"orders", "team/-v1"}},
+		"{split 0 lz4}":  {{"orders", "team/a-v2"}, {"records", ""}, {"ords", ""}},
+		"{flag 5000 }":   {{"orders-2", "team/a-v1"}, {"ord", ""}},
+	} {
+		for _, pair := range pairs {
+			k.Equal(t, fmt.Sprint(pair), fmt.Sprint(cfg.PolicyFor(pair[0], pair[1])), want)
+		}
+	}
+}
+
+func TestCredentialsAreLentOnlyOnAProtectedListener(t *testing.T) {
+	cfg := config.Default()
+	cfg.Brokers, cfg.BrokerTLSCert, cfg.BrokerTLSKey = []string{"kafka:9093"}, "cert", "key"
+	k.Must(t, cfg.Check())
+	cfg.Listen, cfg.TLSCert, cfg.TLSKey = ":19092", "cert", "key"
+	k.Contains(t, fmt.Sprint(cfg.Check()), "--lend-to-anyone")
+	cfg.TLSClientCA = "ca"
+	k.Must(t, cfg.Check())
+	cfg.Security = config.Security{SASLMechanism: "oauthbearer", SASLTokenFile: "token"}
+	k.Contains(t, fmt.Sprint(cfg.Check()), "--lend-to-anyone")
+	cfg.LendToAnyone = true
+	k.Must(t, cfg.Check())
+}

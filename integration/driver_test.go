@@ -140,10 +140,11 @@ func (d *driver) wantAcknowledged(n int) {
 // sends returns how many records the Java producer has sent, resends included.
 func (d *driver) sends() int {
 	d.t.Helper()
-	before := len(d.printed("sends"))
-	d.call("countSends")
-	k.Eventually(d.t, "the producer reports", func() bool { return len(d.printed("sends")) > before })
-	n, err := strconv.Atoi(d.printed("sends")[before])
+	const metric = "record-send-total"
+	before := len(d.printed(metric))
+	d.call("count=" + metric)
+	k.Eventually(d.t, "the producer reports", func() bool { return len(d.printed(metric)) > before })
+	n, err := strconv.Atoi(d.printed(metric)[before])
 	k.Must(d.t, err)
 	return n
 }

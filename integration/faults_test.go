@@ -8,7 +8,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -265,4 +269,50 @@ func TestBrokerRestartAtAPieceLosesAndDoublesNothing(t *testing.T) {
 		c.wantStored(topic, values)
 		k.Contains(t, strings.Join(p.Series("batchfit_recovered_batches_total"), ""), fmt.Sprintf("%q", topic))
 	}
+}
+
+func TestRollingRestartUnderLoadLosesAndDoublesNothingEvenWithoutIdempotence(t *testing.T) {
+	t.Parallel()
+	c := newKafka(t)
+	topic := c.topic(tenRecords)
+	p := proxyProcess(t, c.Addr(), "--grace", "300ms")
+	producer := startDriver(t, java(t, "4.4.0", "Produce"), p.Address, topic, "none", "batch.size=130000", "linger.ms=20", "enable.idempotence=false",
+		"max.in.flight.requests.per.connection=1")
+	var restarts sync.WaitGroup
+	var done atomic.Bool
+	restarts.Go(func() {
+		defer done.Store(true)
+		for range 5 {
+			before := len(producer.printed("ok"))
+			k.Eventually(t, "records flow", func() bool { return len(producer.printed("ok")) > before+500 })
+			if err := p.Restart(syscall.SIGTERM); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	var sent [][]byte
+	for ; !done.Load(); time.Sleep(20 * time.Millisecond) {
+		producer.send(lines(len(sent), 100, 1000)...)
+		sent = append(sent, lines(len(sent), 100, 1000)...)
+	}
+	restarts.Wait()
+	producer.wantAcknowledged(len(sent))
+	c.wantStored(topic, sent)
+}
+
+func TestApplicationThatIsStillFlushingOutlivesSIGTERM(t *testing.T) {
+	t.Parallel()
+	c := newKafka(t)
+	topic, values := c.topic(tenRecords), lines(0, 500, 1000)
+	p := proxyProcess(t, c.Addr())
+	producer := c.client(p.Address, largeBatches()...)
+	k.Must(t, producer.ProduceSync(c.ctx(), toRecords(topic, 0, values[:1])...).FirstErr())
+	var stopping sync.WaitGroup
+	stopping.Go(func() { p.Stop(syscall.SIGTERM) })
+	k.Eventually(t, "the grace period has begun", func() bool { return strings.Contains(p.Output(1000), "serving on") })
+	k.Must(t, producer.ProduceSync(c.ctx(), toRecords(topic, 0, values[1:])...).FirstErr())
+	producer.Close()
+	stopping.Wait()
+	c.wantStored(topic, values)
+	k.Contains(t, p.Output(1000), `"stopped"`)
 }

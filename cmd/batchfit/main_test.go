@@ -2,6 +2,7 @@ package main
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,17 +22,26 @@ func TestCommandLine(t *testing.T) {
 			env.Setenv("ADMIN", realkafka.FreeAddress(0))
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"wait-ready": waitReady},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"wait-ready": waitReady, "wait-log": waitLog},
 	})
 }
 
-func waitReady(ts *testscript.TestScript, _ bool, _ []string) {
-	for deadline := time.Now().Add(kafkatest.Patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if resp, err := http.Get("http://" + ts.Getenv("ADMIN") + "/readyz"); err == nil {
-			if _ = resp.Body.Close(); resp.StatusCode == http.StatusOK {
-				return
-			}
+func waitUntil(ts *testscript.TestScript, what string, holds func() bool) {
+	for deadline := time.Now().Add(kafkatest.Patience); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			ts.Fatalf("gave up waiting until %s", what)
 		}
 	}
-	ts.Fatalf("the proxy did not turn ready")
+}
+
+func waitReady(ts *testscript.TestScript, _ bool, _ []string) {
+	waitUntil(ts, "the proxy is ready", func() bool {
+		resp, err := http.Get("http://" + ts.Getenv("ADMIN") + "/readyz")
+		return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
+	})
+}
+
+// waitLog waits for text in the file "log".
+func waitLog(ts *testscript.TestScript, _ bool, args []string) {
+	waitUntil(ts, "the log holds "+args[0], func() bool { return strings.Contains(ts.ReadFile("log"), args[0]) })
 }

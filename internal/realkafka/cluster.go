@@ -21,6 +21,8 @@ type Options struct {
 	Brokers int
 	// Properties are further lines of every broker's server.properties.
 	Properties []string
+	// ClusterProperties are for the controller too.
+	ClusterProperties []string
 	// Listeners names further listeners of each broker. Properties must map them to a security protocol, unless
 	// they are named after one.
 	Listeners []string
@@ -170,7 +172,7 @@ func (c *Cluster) brokerProperties(node *Broker, coordinator string) []string {
 }
 
 func (c *Cluster) startKafka(p *Process, name string, properties []string) error {
-	file, err := c.write(name, append(properties, "log.dirs="+filepath.Join(c.dir, name)))
+	file, err := c.write(name, slices.Concat(properties, c.ClusterProperties, []string{"log.dirs=" + filepath.Join(c.dir, name)}))
 	if err != nil {
 		return err
 	}

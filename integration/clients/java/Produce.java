@@ -19,7 +19,7 @@ public class Produce {
         KafkaProducer<byte[], byte[]> producer = new KafkaProducer<>(settings);
         BufferedReader in = new BufferedReader(new InputStreamReader(System.in));
         for (String line; (line = in.readLine()) != null; ) {
-            if (line.startsWith("!")) { // the name of a method, such as flush or commitTransaction
+            if (line.startsWith("!")) { // the name of a method, such as flush, or count=METRIC
                 call(producer, line.substring(1));
                 continue;
             }
@@ -31,11 +31,12 @@ public class Produce {
     }
 
     private static void call(KafkaProducer<byte[], byte[]> producer, String method) throws Exception {
-        if (method.equals("countSends")) {
+        if (method.startsWith("count=")) {
+            String name = method.substring("count=".length());
             for (org.apache.kafka.common.Metric metric : producer.metrics().values()) {
-                if (metric.metricName().name().equals("record-send-total") && metric.metricName().group().equals("producer-metrics")) {
+                if (metric.metricName().name().equals(name) && metric.metricName().group().equals("producer-metrics")) {
                     Object total = org.apache.kafka.common.Metric.class.getMethod("metricValue").invoke(metric);
-                    System.out.println("sends " + ((Double) total).longValue());
+                    System.out.println(name + " " + ((Double) total).longValue());
                 }
             }
             return;

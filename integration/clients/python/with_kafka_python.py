@@ -3,12 +3,15 @@
 import ast
 import itertools
 import sys
+import types
 
 from kafka import KafkaConsumer, KafkaProducer
 
 
 def produce(bootstrap, topic, codec, *settings):
     config = {name: ast.literal_eval(value) for name, value in (setting.split("=", 1) for setting in settings)}
+    if token := config.get("sasl_oauth_token_provider"):
+        config["sasl_oauth_token_provider"] = types.SimpleNamespace(token=lambda: token)
     producer = KafkaProducer(bootstrap_servers=bootstrap, compression_type=None if codec == "none" else codec, **config)
     sent = [(line[:8].decode(), producer.send(topic, line.rstrip(b"\n"), partition=0)) for line in sys.stdin.buffer]
     producer.flush()

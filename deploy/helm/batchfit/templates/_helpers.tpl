@@ -1,0 +1,4 @@
+{{- define "batchfit.labels" -}}
+app.kubernetes.io/name: batchfit
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
