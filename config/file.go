@@ -67,6 +67,10 @@ func explainYAML(err error, text []byte) string {
 	switch {
 	case bytes.Contains(text, []byte("\n\t")):
 		return message + "; indent with spaces, not tabs"
+	case bytes.Contains(text, []byte("```")):
+		return message + "; remove the ``` lines, which belong to Markdown"
+	case bytes.Contains(text, []byte("\u00a0")):
+		return message + "; the file has a no-break space, as text copied from a page does"
 	case bytes.Contains(text, []byte(": *")):
 		return message + "; put a pattern that starts with * in quotes"
 	}
