@@ -23,6 +23,11 @@ type Rule struct {
 	Compress Compression
 }
 
+// Matches reports whether the rule is for a topic and client id.
+func (r *Rule) Matches(topic, clientID string) bool {
+	return matches(r.Topic, topic) && matches(r.ClientID, clientID)
+}
+
 // Policy is what applies to one batch.
 type Policy struct {
 	Mode     Mode
@@ -33,7 +38,7 @@ type Policy struct {
 // PolicyFor returns the general settings, changed by the first rule that matches.
 func (c *Config) PolicyFor(topic, clientID string) Policy {
 	for i := range c.Rules {
-		if r := &c.Rules[i]; matches(r.Topic, topic) && matches(r.ClientID, clientID) {
+		if r := &c.Rules[i]; r.Matches(topic, clientID) {
 			return Policy{cmp.Or(r.Mode, c.Mode), *cmp.Or(r.Limit, &c.Limit), cmp.Or(r.Compress, c.Compress)}
 		}
 	}

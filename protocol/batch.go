@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,6 +15,7 @@ const (
 
 	codecBits        = 0x07
 	logAppendTimeBit = 0x08
+	transactionalBit = 0x10
 	controlBit       = 0x20
 	deleteHorizonBit = 0x40
 )
@@ -33,7 +35,8 @@ type Batch struct {
 	ProducerID    int64
 	ProducerEpoch int16
 	Sequence      int32
-	// CRC and MaxTimestamp are as a magic 2 header claims them.
+	Transactional bool
+	// CRC and MaxTimestamp are as the header claims them. A message set has only the CRC of its first message.
 	CRC          uint32
 	MaxTimestamp int64
 }
@@ -74,6 +77,7 @@ func ParseBatch(data []byte) (Batch, error) {
 	switch b.Magic = int8(data[magicAt]); b.Magic {
 	case 0, 1:
 		b.Codec = Codec(data[magicAt+1] & codecBits)
+		b.CRC = binary.BigEndian.Uint32(data[logOverhead:])
 	case 2:
 		var header kmsg.RecordBatch
 		if header.UnsafeReadFrom(data) != nil {
@@ -82,7 +86,7 @@ func ParseBatch(data []byte) (Batch, error) {
 		b.Codec = Codec(header.Attributes & codecBits)
 		b.Count = max(int(header.NumRecords), 0)
 		b.ProducerID, b.ProducerEpoch, b.Sequence = header.ProducerID, header.ProducerEpoch, header.FirstSequence
-		b.CRC, b.MaxTimestamp = uint32(header.CRC), header.MaxTimestamp
+		b.CRC, b.MaxTimestamp, b.Transactional = uint32(header.CRC), header.MaxTimestamp, header.Attributes&transactionalBit != 0
 	default:
 		return b, corrupt(fmt.Sprintf("the batch has the unknown magic %d", b.Magic))
 	}

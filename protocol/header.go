@@ -44,6 +44,13 @@ func ParseRequestHeader(frame []byte) (RequestHeader, error) {
 	return h, nil
 }
 
+// ClientSoftware returns the name and version that an ApiVersions request gives (KIP-511), if it does.
+func ClientSoftware(frame []byte, h RequestHeader) (name, version string) {
+	req := kmsg.ApiVersionsRequest{Version: min(h.Version, MaxVersion(kmsg.ApiVersions))}
+	_ = req.ReadFrom(skipTags(frame[h.end:], req.IsFlexible())) // newer versions add fields after these
+	return req.ClientSoftwareName, req.ClientSoftwareVersion
+}
+
 // SASLMechanism returns the mechanism that a SaslHandshake request names, or "" if the request is malformed.
 func SASLMechanism(frame []byte, h RequestHeader) string {
 	req := kmsg.SASLHandshakeRequest{Version: h.Version}

@@ -11,14 +11,7 @@ import (
 	"github.com/batchfit/batchfit/internal/observe"
 )
 
-const (
-	// suspectAfter is how many connections in a row must be closed on a large request before its size is blamed.
-	suspectAfter = 3
-	// smallestSuspect is below any limit on requests that is seen in practice.
-	smallestSuspect = 16 << 10
-
-	maxWarnedClients = 1000
-)
+const maxWarnedClients = 1000
 
 // closings finds out why a broker closes connections, which it does without a word.
 type closings struct {
@@ -46,21 +39,20 @@ func (s *closings) answered(bytes int) {
 
 // suspectsSize notes a closing, and returns the size to blame, or 0. Connections that were open at the last
 // closing do not count: a broker that dies closes them all.
-func (s *closings) suspectsSize(bytes int, openedAt time.Time) int64 {
+func (s *closings) suspectsSize(bytes int, openedAt time.Time) (times int, smallest int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	smallest := s.smallest.Load()
-	if smallest == 0 {
+	if smallest = s.smallest.Load(); smallest == 0 {
 		s.count, smallest = 0, int64(bytes)
 	}
 	if s.count == 0 || openedAt.After(s.lastAt) {
 		s.count, s.lastAt = s.count+1, time.Now()
 	}
 	smallest = min(smallest, int64(bytes))
-	if s.smallest.Store(smallest); s.count < suspectAfter {
-		return 0
+	if s.smallest.Store(smallest); s.count < observe.SuspectClosings {
+		return 0, 0
 	}
-	return smallest
+	return s.count, smallest
 }
 
 // isNews reports whether a client has not been warned about yet.
@@ -89,11 +81,12 @@ func (c *conn) explainClosing(lost lostProduce) (explained bool) {
 		}
 		return true
 	}
-	if lost.bytes < smallestSuspect {
+	if lost.bytes < observe.SmallestSuspectRequest {
 		return false
 	}
-	smallest := p.closings.suspectsSize(lost.bytes, c.openedAt)
+	times, smallest := p.closings.suspectsSize(lost.bytes, c.openedAt)
 	if smallest > 0 {
+		p.diagnosis.RequestsRefused(observe.Client{ID: clientID, Host: c.peerHost}, times, int(smallest), time.Now())
 		c.report(observe.RequestTooLarge, fmt.Errorf("the broker keeps closing the connection on %s requests of %d bytes or more; "+
 			"it likely limits their size (socket.request.max.bytes, or 1046528 on Event Hubs), so set --max-request-size to that limit", kmsg.Produce.Name(), smallest))
 	}

@@ -37,6 +37,7 @@ type conn struct {
 	broker   *socket.Conn // set once, under mu, before the responder starts
 	peer     string
 	host     string // the advertised host
+	peerHost string
 	openedAt time.Time
 
 	// ctx ends when the connection is closed.
@@ -57,8 +58,9 @@ type conn struct {
 	// Each goroutine decompresses in its own room, so that none waits for another.
 	readerRoom, responderRoom, workerRoom room
 
-	outbox     outbox // the reader's
-	bareTokens int    // the reader's: how many SASL tokens come next
+	outbox       outbox       // the reader's
+	introduction introduction // the reader's
+	bareTokens   int          // the reader's: how many SASL tokens come next
 	// deferred holds answers that wait for those that came with them. It is the responder's, and nil when nothing is awaited.
 	deferred  *buffer.Buffer
 	abandoned bool // the worker's: a batch was left undelivered because the client had gone
@@ -91,7 +93,7 @@ func newConn(p *Proxy, client net.Conn) *conn {
 	}
 	c := &conn{proxy: p, client: socket.New(client), peer: client.RemoteAddr().String(), host: p.advertisedHost(client), openedAt: time.Now()}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.changed.L = &c.mu
+	c.changed.L, c.peerHost = &c.mu, tcpAddr(client.RemoteAddr()).IP.String()
 	c.readerRoom, c.responderRoom, c.workerRoom = c.newRoom(), c.newRoom(), c.newRoom()
 	c.session = p.ledger.NewSession()
 	c.clientID.Store(new(""))

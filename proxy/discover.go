@@ -27,23 +27,11 @@ func (c *conn) noteVersions(resp *kmsg.ApiVersionsResponse) {
 	if resp.ErrorCode != 0 {
 		return
 	}
-	const initProducerIDOfKafka25 = 3
-	v := &brokerVersions{metadata: protocol.BrokersRequest(resp), describeConfigs: -1, defaultLimit: limits.DefaultBefore25}
+	v := &brokerVersions{metadata: protocol.BrokersRequest(resp), describeConfigs: -1, defaultLimit: limits.DefaultOf(resp)}
 	if version, ok := protocol.NewestVersion(resp, kmsg.DescribeConfigs); ok {
 		v.describeConfigs = version
 	}
-	if version, _ := protocol.NewestVersion(resp, kmsg.InitProducerID); version >= initProducerIDOfKafka25 {
-		v.defaultLimit = limits.Default
-	}
 	c.update(func() { c.versions = v })
-}
-
-func (c *conn) noteTopicIDs(resp *kmsg.MetadataResponse) {
-	for _, t := range resp.Topics {
-		if t.Topic != nil && t.ErrorCode == 0 {
-			c.proxy.topics.Name(t.TopicID, *t.Topic)
-		}
-	}
 }
 
 // refresh reads the settings of the topics for which they are older than maxAge allows, and measures again.
@@ -90,7 +78,7 @@ func (c *conn) resolveTopicIDs(r *request) error {
 	if err := c.ask(r, req, resp); err != nil {
 		return err
 	}
-	c.noteTopicIDs(resp)
+	c.proxy.topics.NameAll(resp)
 	for i := range parts {
 		if parts[i].unnamed {
 			parts[i].findTopic(c.proxy.topics)

@@ -28,18 +28,18 @@ func (c *conn) observe(r *request, room *room) {
 			pt.measure(room, now) // the answer may have taught something
 		}
 		b := observe.Batch{
-			Time: now, ClientID: r.clientID, Client: c.peer, Topic: pt.topic.Name, Partition: pt.name.index,
-			Acks: p.request.Acks, Magic: pt.Batch.Magic, Codec: pt.Batch.Codec, CompressedWith: pt.result.Codec, Bytes: pt.size.Bytes, Records: pt.Batch.Count,
-			Limit: pt.limit.Bytes, LimitSource: pt.limit.Source,
-			Outcome: p.outcome(pt), Cause: pt.result.Unsplittable,
+			Time: now, ClientID: r.clientID, Client: c.peer, Host: c.peerHost, Topic: pt.topic.Name, Partition: pt.name.index, Acks: p.request.Acks,
+			Outcome: p.outcome(pt), Cause: pt.result.Unsplittable, CompressedWith: pt.result.Codec,
 			Pieces: pt.result.Pieces, Interleaved: pt.result.Interleaved, Recovered: pt.result.Recovered,
 			Error: pt.result.Answer.ErrorCode, Unanswered: !pt.answered && !p.sentBlind, BrokerErrors: pt.brokerErrors,
 		}
+		b.Describe(pt.Batch, pt.Data, pt.size, pt.limit)
 		if p.bridged {
 			b.Magic = pt.sentMagic
 		}
 		if b.Outcome.Oversized() {
-			b.LargestIndex, b.LargestRecord = pt.largestRecord(room)
+			e := pt.examine(room)
+			b.LargestIndex, b.LargestRecord, b.UnfitIndex, b.UnfitRecord = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes
 		}
 		c.proxy.observe(&b)
 		if pt.noRoom {
@@ -80,16 +80,13 @@ func (p *produce) outcome(pt *part) observe.Outcome {
 	return observe.Flagged
 }
 
-// largestRecord opens the batch if it has not been. It returns zeros for one that cannot be read.
-func (pt *part) largestRecord(room *room) (index, bytes int) {
-	if pt.result.LargestBytes > 0 || pt.noRoom {
-		return pt.result.LargestIndex, pt.result.LargestBytes
+// examine opens an oversized batch, unless its delivery has shown that its records fit. It returns zeros for one
+// that cannot be read.
+func (pt *part) examine(room *room) split.Examination {
+	if pt.result.Cut && pt.result.Unsplittable == "" || pt.noRoom {
+		return split.Examination{LargestIndex: pt.result.LargestIndex, LargestBytes: pt.result.LargestBytes}
 	}
-	records, err := protocol.OpenRecords(pt.Data, room)
-	if err != nil {
-		pt.noRoom = errors.Is(err, protocol.ErrNoRoom)
-		return 0, 0
-	}
-	defer records.Close()
-	return records.Largest(0, records.Count)
+	e, err := split.Examine(pt.Data, pt.limit, room)
+	pt.noRoom = errors.Is(err, protocol.ErrNoRoom)
+	return e
 }

@@ -24,10 +24,12 @@ import (
 	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/certs"
 	"github.com/batchfit/batchfit/internal/cluster"
+	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/eventlog"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/internal/tail"
 	"github.com/batchfit/batchfit/internal/upstream"
 	"github.com/batchfit/batchfit/metrics"
 )
@@ -56,6 +58,8 @@ type Proxy struct {
 	metrics               *metrics.Metrics
 	cluster               *cluster.Cluster
 	topics                *limits.Table
+	diagnosis             *diagnosis.Engine
+	tail                  tail.Hub
 	repeats               split.Repeats
 	closings              closings
 	ledger                *split.Ledger
@@ -86,7 +90,7 @@ func Listen(cfg config.Config, options Options) (*Proxy, error) {
 		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	}
 	p := &Proxy{
-		config: cfg, log: options.Log, events: eventlog.New(options.Log),
+		config: cfg, log: options.Log, events: eventlog.New(options.Log), diagnosis: diagnosis.New(),
 		topics: limits.NewTable(), ledger: split.NewLedger(cfg.MaxProducers),
 		frames: budget.New(int(cfg.Memory / 2)), decompressing: budget.New(int(cfg.Memory / 2)), conns: map[*conn]struct{}{},
 	}
@@ -112,7 +116,7 @@ func Listen(cfg config.Config, options Options) (*Proxy, error) {
 		return nil, fmt.Errorf("registering the metrics: %w", err)
 	}
 	p.cluster = cluster.New(cfg.Seeds(), portOf(p.listeners[1]), cfg.BrokerPorts, p.dialer, p.log)
-	p.admin = admin.NewServer(admin.Source{Metrics: registry, Healthy: p.healthy, Ready: p.Ready, Pprof: cfg.Pprof})
+	p.admin = admin.NewServer(admin.Source{Metrics: registry, Healthy: p.healthy, Ready: p.Ready, Diagnosis: p.diagnosis, Tail: &p.tail, Pprof: cfg.Pprof})
 	p.watchedAt.Store(time.Now().UnixNano())
 	return p, nil
 }
@@ -219,6 +223,8 @@ func (p *Proxy) connections() []*conn {
 func (p *Proxy) observe(b *observe.Batch) {
 	p.metrics.Batch(b)
 	p.events.Batch(b)
+	p.diagnosis.Batch(b)
+	p.tail.Batch(b)
 }
 
 func (p *Proxy) fault(fault observe.Fault, peer, clientID string, err error) {

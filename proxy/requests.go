@@ -141,11 +141,12 @@ func (c *conn) parse(r *request) error {
 		return fmt.Errorf("the client sent %s v%d without agreeing on it; batchfit reads up to v%d",
 			r.key.Name(), r.version, protocol.MaxVersion(r.key))
 	case r.key == kmsg.SASLHandshake:
-		return c.noteHandshake(r, header)
+		err = c.noteHandshake(r, header)
 	case r.key == kmsg.Produce:
-		return c.decodeProduce(r, header)
+		err = c.decodeProduce(r, header)
 	}
-	return nil
+	c.introduce(r, header)
+	return err
 }
 
 // dispatch sends a request on if it needs no care and overtakes nothing. Otherwise it goes to the worker.

@@ -185,7 +185,7 @@ func (c *conn) rewrite(r *request) (kmsg.Response, error) {
 		}
 	}
 	if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
-		c.noteTopicIDs(metadata)
+		c.proxy.topics.NameAll(metadata)
 	}
 	if c.proxy.cluster.Redirect(resp, c.host) {
 		return resp, nil

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	exitFailure = 1
-	exitUsage   = 2
+	exitFailure  = 1
+	exitUsage    = 2
+	exitFindings = 3
 )
 
 const description = `A Kafka proxy that splits, flags or rejects record batches that are too large for their topic.
@@ -24,10 +25,15 @@ const description = `A Kafka proxy that splits, flags or rejects record batches 
 Examples:
 
   batchfit demo                            see the problem and the cure, with no cluster
-  batchfit serve --brokers kafka:9092      then point the producer at 127.0.0.1:19092`
+  batchfit serve --brokers kafka:9092      then point the producer at 127.0.0.1:19092
+  batchfit report                          what is wrong, and how to mend it
+  batchfit inspect producer.pcap           the same from a packet capture`
 
 type commands struct {
 	Serve   serveCommand   `cmd:"" help:"Run the proxy."`
+	Report  reportCommand  `cmd:"" help:"Ask a running proxy what is wrong, and how to mend it."`
+	Tail    tailCommand    `cmd:"" help:"Print a line for each batch that passes a running proxy."`
+	Inspect inspectCommand `cmd:"" help:"Give the same report from a packet capture, with no proxy."`
 	Check   checkCommand   `cmd:"" help:"Check the settings, then try the cluster and list its brokers and limits."`
 	Health  healthCommand  `cmd:"" help:"Ask a running proxy whether it is alive, for a container's health check."`
 	Demo    demoCommand    `cmd:"" help:"Send oversized batches to an embedded cluster, directly and through the proxy."`
@@ -79,6 +85,9 @@ func dropEmptyVariables() {
 func report(err error) (exitCode int) {
 	if err == nil {
 		return 0
+	}
+	if errors.Is(err, errFindings) {
+		return exitFindings
 	}
 	for line := range strings.Lines(err.Error()) {
 		fmt.Fprintln(os.Stderr, "batchfit:", strings.TrimSpace(line))

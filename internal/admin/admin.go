@@ -1,21 +1,32 @@
-// Package admin serves the proxy's metrics and probes over HTTP. Every route is read-only.
+// Package admin serves the proxy's metrics, probes, report and page over HTTP. Every route is read-only.
 package admin
 
 import (
+	"embed"
+	"encoding/json"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/http/pprof"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/batchfit/batchfit/internal/diagnosis"
+	"github.com/batchfit/batchfit/internal/tail"
 )
+
+//go:embed page
+var files embed.FS
 
 // Source is what the routes report on.
 type Source struct {
 	Metrics prometheus.Gatherer
 	// Healthy fails if only a restart can help. Ready fails while clients would not be served.
 	Healthy, Ready func() error
+	Diagnosis      *diagnosis.Engine
+	Tail           *tail.Hub
 	// Pprof adds the profiles.
 	Pprof bool
 }
@@ -26,17 +37,34 @@ func NewServer(source Source) *http.Server {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(source.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	mux.Handle("GET /healthz", probe(source.Healthy))
 	mux.Handle("GET /readyz", probe(source.Ready))
+	mux.HandleFunc("GET /api/v1/report", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(source.Diagnosis.Report(time.Now()))
+	})
+	mux.Handle("GET /api/v1/tail", streamTail(source.Tail))
+	page, _ := fs.Sub(files, "page") // the name is constant
+	mux.Handle("GET /", http.FileServerFS(page))
 	if source.Pprof {
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 	}
 	return &http.Server{
-		Handler:        mux,
+		Handler:        guarded(mux),
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   30 * time.Second,
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 16 << 10,
+	}
+}
+
+// guarded keeps a browser from running or loading anything but the page's own files.
+func guarded(next http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
 	}
 }
 

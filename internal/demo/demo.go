@@ -12,6 +12,7 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/limits"
@@ -28,7 +29,8 @@ const (
 type Options struct {
 	// Config is the proxy's settings, apart from its brokers.
 	Config config.Config
-	// Keep leaves the cluster and the proxy up until the context ends. Only then is Log written to.
+	// Keep leaves the cluster and the proxy up until the context ends. Only then is Log written to, and
+	// traffic goes on so that the page has something to show.
 	Keep bool
 	Out  io.Writer
 	Log  zerolog.Logger
@@ -38,12 +40,14 @@ type Options struct {
 func Run(ctx context.Context, options Options) (err error) {
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.AllowAutoTopicCreation(), kfake.DefaultNumPartitions(1),
 		kfake.BrokerConfigs(map[string]string{"message.max.bytes": strconv.Itoa(limit)}),
-		kfake.SeedTopics(1, directTopic, proxiedTopic, ownTopic))
+		kfake.SeedTopics(1, directTopic, proxiedTopic, ownTopic), kfake.SeedTopics(1, liveTopics...))
 	if err != nil {
 		return fmt.Errorf("starting the embedded cluster: %w", err)
 	}
 	defer cluster.Close()
 	broker := cluster.ListenAddrs()[0]
+	// The cluster keeps its records in memory, so those of the traffic that goes on are answered but not kept.
+	cluster.ControlKey(kmsg.Produce.Int16(), discardLive(cluster))
 
 	var logging atomic.Bool
 	log := options.Log.Hook(zerolog.HookFunc(func(e *zerolog.Event, _ zerolog.Level, _ string) {
@@ -68,10 +72,9 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	fmt.Fprintf(options.Out, "\nStill running; Ctrl-C stops it. Produce to the topic %q:\n", ownTopic)
-	fmt.Fprintf(options.Out, "  through batchfit  %s\n  directly          %s\n  metrics           http://%s/metrics\n", p.Addr(), broker, p.AdminAddr())
+	fmt.Fprintf(options.Out, "  through batchfit  %s\n  directly          %s\n  live page         http://%s/\n", p.Addr(), broker, p.AdminAddr())
 	logging.Store(true)
-	<-ctx.Done()
-	return nil
+	return keepBusy(ctx, p.Addr())
 }
 
 func compare(ctx context.Context, out io.Writer, broker, proxyAddress string) error {

@@ -50,9 +50,13 @@ func try(ctx context.Context, bootstrap, broker, topic string, values [][]byte) 
 	return o, err
 }
 
+func newProducer(bootstrap, id, topic string, options ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(options, kgo.SeedBrokers(bootstrap), kgo.ClientID(id), kgo.DefaultProduceTopic(topic),
+		kgo.ProducerBatchMaxBytes(batchBytes), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ManualFlushing())...)
+}
+
 func (o *outcome) produce(ctx context.Context, bootstrap, topic string, values [][]byte) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(bootstrap), kgo.ClientID("demo-producer"), kgo.DefaultProduceTopic(topic),
-		kgo.ProducerBatchMaxBytes(batchBytes), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ManualFlushing())
+	client, err := newProducer(bootstrap, "demo-producer", topic)
 	if err != nil {
 		return err
 	}

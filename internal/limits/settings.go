@@ -110,3 +110,12 @@ func (s *Settings) StoredCodec(sent protocol.Codec) protocol.Codec {
 	}
 	return s.Codec
 }
+
+// DefaultOf returns the default limit of a broker, whose age shows in its versions.
+func DefaultOf(broker *kmsg.ApiVersionsResponse) int {
+	const initProducerIDOfKafka25 = 3
+	if version, _ := protocol.NewestVersion(broker, kmsg.InitProducerID); version >= initProducerIDOfKafka25 {
+		return Default
+	}
+	return DefaultBefore25
+}

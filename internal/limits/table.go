@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"strings"
 	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 const (
@@ -55,8 +57,17 @@ func (t *Table) TopicByID(id [16]byte) (topic *Topic, named bool) {
 	return t.Topic(name), named
 }
 
-// Name notes the name behind a topic id. An id never changes its name.
-func (t *Table) Name(id [16]byte, name string) {
+// NameAll notes the names behind the topic ids in a Metadata answer.
+func (t *Table) NameAll(resp *kmsg.MetadataResponse) {
+	for _, topic := range resp.Topics {
+		if topic.Topic != nil && topic.ErrorCode == 0 {
+			t.name(topic.TopicID, *topic.Topic)
+		}
+	}
+}
+
+// name relies on an id never changing its name.
+func (t *Table) name(id [16]byte, name string) {
 	t.mu.RLock()
 	_, known := t.names[id]
 	t.mu.RUnlock()

@@ -112,15 +112,22 @@ func (t *Topic) Read(now time.Time, settings Settings) {
 	t.readAt, t.askAfter, t.pause = now, time.Time{}, 0
 }
 
-// Unreadable notes that the settings could not be had, and puts off the next attempt. Denied means that asking
-// again soon would not help; assumed is the default limit of the broker that was asked.
-func (t *Topic) Unreadable(now time.Time, denied bool, assumed int) {
+// Assume notes the default limit of the topic's broker.
+func (t *Topic) Assume(bytes int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.suspect == t.assumed {
-		t.suspect = assumed
+		t.suspect = bytes
 	}
-	t.assumed = assumed
+	t.assumed = bytes
+}
+
+// Unreadable notes that the settings could not be had, and puts off the next attempt. Denied means that asking
+// again soon would not help; assumed is the default limit of the broker that was asked.
+func (t *Topic) Unreadable(now time.Time, denied bool, assumed int) {
+	t.Assume(assumed)
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if now.Before(t.askAfter) {
 		return // several connections asked at once
 	}

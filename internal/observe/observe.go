@@ -29,14 +29,25 @@ const (
 	Bridged      Outcome = "bridged"      // within the limit, and converted from an old format
 )
 
+// Outcomes lists them all.
+var Outcomes = []Outcome{Fit, Split, Flagged, Rejected, Unsplittable, Compressed, Ended, Regrouped, Bridged}
+
 // Oversized reports whether a batch with this outcome was too large.
 func (o Outcome) Oversized() bool { return o != Fit && o != Regrouped && o != Bridged }
+
+// Client is who sends requests. Software and its version are as the client gives them (KIP-511), if it does.
+type Client struct{ ID, Host, Software, SoftwareVersion string }
+
+// A broker's limit on requests is suspected when it has closed SuspectClosings connections in a row on requests of
+// at least SmallestSuspectRequest bytes, which is below any limit seen in practice.
+const SuspectClosings, SmallestSuspectRequest = 3, 16 << 10
 
 // Batch is one partition's batch in one Produce request. It holds nothing of the records' contents.
 type Batch struct {
 	Time      time.Time
 	ClientID  string
 	Client    string // the client's address
+	Host      string // without its port
 	Topic     string
 	Partition int32
 	Acks      int16
@@ -45,15 +56,26 @@ type Batch struct {
 	// CompressedWith is the codec that the proxy applied, if any.
 	CompressedWith protocol.Codec
 
+	// StoredCodec is the codec with which the topic stores the batch.
+	StoredCodec               protocol.Codec
+	Idempotent, Transactional bool
+
+	// SentBytes and Checksum tell a batch that comes again.
+	SentBytes int
+	Checksum  uint32
 	// Bytes is the size as the broker counts it.
 	Bytes   int
 	Records int
 	// LargestRecord is the uncompressed size of the record at LargestIndex. It is 0 for a batch that fits,
 	// which is not opened to find out.
 	LargestRecord, LargestIndex int
+	// UnfitRecord, unless 0, is the size of the record at UnfitIndex, which is over the limit even alone.
+	UnfitRecord, UnfitIndex int
 
 	Limit       int
 	LimitSource limits.Source
+	// OverOperatorLimitOnly is true if the broker is not known to refuse a batch that is over --limit.
+	OverOperatorLimitOnly bool
 
 	Outcome Outcome
 	// Cause says why a batch is Unsplittable.
@@ -69,6 +91,15 @@ type Batch struct {
 	Unanswered bool
 	// BrokerErrors are the broker's own errors for the batch and its pieces, those that were mended included.
 	BrokerErrors []int16
+}
+
+// Describe fills in what a measured batch tells of itself.
+func (b *Batch) Describe(header protocol.Batch, data []byte, size limits.Size, limit limits.Limit) {
+	b.Magic, b.Codec, b.StoredCodec, b.Records = header.Magic, header.Codec, limit.Settings.StoredCodec(header.Codec), header.Count
+	b.Idempotent, b.Transactional = header.ProducerID >= 0, header.Transactional
+	b.SentBytes, b.Checksum, b.Bytes = len(data), header.CRC, size.Bytes
+	b.Limit, b.LimitSource = limit.Bytes, limit.Source
+	b.OverOperatorLimitOnly = size.Bytes > limit.Cap && size.Bytes < limit.Refused
 }
 
 // Fault is a kind of trouble that ends a connection. Its values are metric labels.
@@ -96,11 +127,13 @@ const (
 // ErrorName returns Kafka's name for an error code other than 0.
 func ErrorName(code int16) string { return kerr.TypedErrorForCode(code).Message }
 
+// MaxText is how many bytes of a user's text are kept.
+const MaxText = 255
+
 // Text makes a user's text, such as a client id, valid UTF-8 of bounded length.
 func Text(s string) string {
-	const maxBytes = 255
-	if len(s) > maxBytes {
-		s = s[:maxBytes]
+	if len(s) > MaxText {
+		s = s[:MaxText]
 	}
 	if utf8.ValidString(s) {
 		return s

@@ -1,0 +1,196 @@
+// Package capture reads Kafka's traffic from a packet capture, and gives the report that a proxy in its path would.
+package capture
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"github.com/gopacket/gopacket/pcapgo"
+	"github.com/gopacket/gopacket/reassembly"
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/batchfit/batchfit/internal/diagnosis"
+	"github.com/batchfit/batchfit/internal/limits"
+)
+
+const (
+	maxPacketBytes = 1 << 20
+	// A missing segment is waited for this long, and for this many pages of 1900 bytes.
+	gapPatience                     = 5 * time.Second
+	maxPagesPerConnection, maxPages = 8 << 10, 32 << 10
+	// A connection is forgotten after idleAfter, or after gapPatience while there are more than maxConnections.
+	idleAfter      = 15 * time.Minute
+	maxConnections = 20_000
+)
+
+// reader holds the state of one capture.
+type reader struct {
+	engine *diagnosis.Engine
+	topics *limits.Table
+	// limit is the user's, or 0.
+	limit int
+	// start is the clock that the limits are given, so that nothing which the capture showed expires.
+	start, now time.Time
+	// open counts the connections being followed, and buffered the bytes of their unfinished frames.
+	open, buffered int
+	closings       closings
+	unread
+}
+
+// Read reads a pcap or pcapng capture, which may be gzipped. A limit other than 0 is that of every topic. It fails
+// only if src is no capture; what else it cannot read is in the report's notes.
+func Read(src io.Reader, limit int) (diagnosis.Report, error) {
+	next, err := openPackets(src)
+	if err != nil {
+		return diagnosis.Report{}, err
+	}
+	r := &reader{engine: diagnosis.New(), topics: limits.NewTable(), limit: limit}
+	assembler := reassembly.NewAssembler(reassembly.NewStreamPool(r))
+	assembler.MaxBufferedPagesPerConnection, assembler.MaxBufferedPagesTotal = maxPagesPerConnection, maxPages
+	decoder := newDecoder()
+	var flushedAt time.Time
+	for {
+		p, err := next()
+		if err != nil {
+			r.ended(err)
+			break
+		}
+		if r.packets++; r.start.IsZero() {
+			r.start = p.Timestamp
+		}
+		r.now = p.Timestamp
+		if network, ok := decoder.decode(p, &r.unread); ok {
+			assembler.AssembleWithContext(network, &decoder.tcp, p)
+		}
+		if r.now.Sub(flushedAt).Abs() > time.Second {
+			idle := idleAfter
+			if r.open > maxConnections {
+				idle = gapPatience
+			}
+			assembler.FlushWithOptions(reassembly.FlushOptions{T: r.now.Add(-gapPatience), TC: r.now.Add(-idle)})
+			flushedAt = r.now
+		}
+	}
+	assembler.FlushAll()
+	r.closings.report(r)
+	report := r.engine.Report(r.now)
+	report.Notes = append(report.Notes, r.notes()...)
+	return report, nil
+}
+
+// packet lasts until the next is read.
+type packet struct {
+	gopacket.CaptureInfo
+	data []byte
+	link layers.LinkType
+}
+
+func (p *packet) GetCaptureInfo() gopacket.CaptureInfo { return p.CaptureInfo }
+
+func openPackets(src io.Reader) (next func() (*packet, error), err error) {
+	in := bufio.NewReaderSize(src, 1<<20)
+	if magic, _ := in.Peek(2); string(magic) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(in)
+		if err != nil {
+			return nil, fmt.Errorf("its gzip header is damaged: %w", err)
+		}
+		in = bufio.NewReaderSize(unzipped, 1<<20)
+	}
+	magic, err := in.Peek(4)
+	switch {
+	case len(magic) == 0 && errors.Is(err, io.EOF):
+		return nil, errors.New("it is empty")
+	case err != nil && !errors.Is(err, io.EOF):
+		return nil, err
+	case string(magic) == "\n\r\r\n":
+		return openPcapng(in)
+	}
+	file, err := pcapgo.NewReader(in)
+	if err != nil {
+		return nil, errors.New("it is not a pcap or pcapng capture; tcpdump writes one with -w")
+	}
+	file.SetSnaplen(maxPacketBytes) // some writers declare less than they capture
+	return func() (*packet, error) {
+		data, info, err := file.ZeroCopyReadPacketData()
+		if errors.Is(err, io.EOF) && info.CaptureLength > 0 {
+			err = io.ErrUnexpectedEOF
+		}
+		return &packet{info, data, file.LinkType()}, err
+	}, nil
+}
+
+// openPcapng guards against the reader's panics on damaged blocks.
+func openPcapng(in *bufio.Reader) (next func() (*packet, error), err error) {
+	guard := func(err *error) {
+		if cause := recover(); cause != nil {
+			*err = fmt.Errorf("a pcapng block is damaged: %v", cause)
+		}
+	}
+	defer guard(&err)
+	file, err := pcapgo.NewNgReader(&blockChecker{in: in}, pcapgo.NgReaderOptions{WantMixedLinkType: true, SkipUnknownVersion: true})
+	if err != nil {
+		return nil, fmt.Errorf("its pcapng header is damaged: %w", err)
+	}
+	return func() (p *packet, err error) {
+		defer guard(&err)
+		data, info, err := file.ZeroCopyReadPacketData()
+		if err != nil {
+			return nil, err
+		}
+		link, _ := info.AncillaryData[0].(layers.LinkType)
+		info.AncillaryData = nil
+		return &packet{info, data, link}, nil
+	}, nil
+}
+
+// blockChecker passes on only whole pcapng blocks with sound lengths, as pcapgo allocates what a block claims and
+// takes some cut-off files for complete.
+type blockChecker struct {
+	in    *bufio.Reader
+	order binary.ByteOrder
+	left  int
+}
+
+func (c *blockChecker) Read(p []byte) (int, error) {
+	if c.left == 0 {
+		if err := c.check(); err != nil {
+			return 0, err
+		}
+	}
+	n, err := c.in.Read(p[:min(len(p), c.left)])
+	c.left -= n
+	return n, err
+}
+
+func (c *blockChecker) check() error {
+	const iface, oldPacket, simplePacket, secrets, enhancedPacket = 1, 2, 3, 10, 6
+	block, err := c.in.Peek(12)
+	if err == nil {
+		if string(block[:4]) == "\n\r\r\n" {
+			c.order = map[bool]binary.ByteOrder{true: binary.BigEndian, false: binary.LittleEndian}[block[8] == 0x1a]
+		}
+		if c.left = int(c.order.Uint32(block[4:])); c.left < 12 || c.left > maxPacketBytes {
+			return fmt.Errorf("a pcapng block claims %d bytes", c.left)
+		}
+		block, err = c.in.Peek(c.left)
+	}
+	if len(block) > 0 && errors.Is(err, io.EOF) {
+		return errCutOff
+	} else if err != nil {
+		return err
+	}
+	lengthAt := map[uint32]int{oldPacket: 20, enhancedPacket: 20, secrets: 12, iface: 12, simplePacket: 8}[c.order.Uint32(block)]
+	if lengthAt > 0 && (len(block) < lengthAt+4 || c.order.Uint32(block[lengthAt:]) > maxPacketBytes) {
+		if c.order.Uint32(block) != iface || len(block) < lengthAt+4 {
+			return errors.New("a pcapng block's lengths disagree")
+		}
+		c.order.PutUint32(block[lengthAt:], maxPacketBytes) // a snap length that means "everything"
+	}
+	return nil
+}

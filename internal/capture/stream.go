@@ -1,0 +1,178 @@
+package capture
+
+import (
+	"encoding/binary"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"github.com/gopacket/gopacket/reassembly"
+
+	"github.com/batchfit/batchfit/internal/buffer"
+)
+
+const (
+	maxFrameBytes = 128 << 20
+	// maxBuffered bounds the unfinished frames of all connections. Beyond it, frames are skipped.
+	maxBuffered = 512 << 20
+	// headBytes is how much is kept of a frame whose contents are not needed.
+	headBytes = 1 << 10
+)
+
+// stream is one TCP connection. Which side is the client shows when one of them sends a Kafka request.
+type stream struct {
+	*reader
+	sides [2]side
+	// client is nil until then.
+	client *side
+	talk   conversation
+	// snapped is true once a packet was cut short; tls once the connection is known to be unreadable.
+	snapped, tls bool
+	// closedBy is the side that first ended the connection.
+	closedBy *side
+}
+
+// side is one direction of a stream.
+type side struct {
+	host string
+	// inStep is true while the boundaries of frames are known. Otherwise unplaced holds the bytes in which one is sought.
+	inStep   bool
+	unplaced []byte
+	skipped  int
+
+	// frame holds the first keep of the current frame's length bytes, of which got have passed.
+	frame             *buffer.Buffer
+	length, keep, got int
+	damaged           bool
+}
+
+// New is called by the assembler for each connection.
+func (r *reader) New(network, _ gopacket.Flow, _ *layers.TCP, _ reassembly.AssemblerContext) reassembly.Stream {
+	r.open++
+	return &stream{reader: r, sides: [2]side{{host: network.Src().String()}, {host: network.Dst().String()}}}
+}
+
+func (s *stream) side(direction reassembly.TCPFlowDirection) *side {
+	if direction == reassembly.TCPDirClientToServer {
+		return &s.sides[0]
+	}
+	return &s.sides[1]
+}
+
+// Accept takes every segment, and starts a stream at any, since a capture can begin in its middle.
+func (s *stream) Accept(tcp *layers.TCP, info gopacket.CaptureInfo, direction reassembly.TCPFlowDirection, _ reassembly.Sequence, start *bool, _ reassembly.AssemblerContext) bool {
+	*start = true
+	s.snapped = s.snapped || info.CaptureLength < info.Length
+	if (tcp.FIN || tcp.RST) && s.closedBy == nil {
+		s.closedBy = s.side(direction)
+	}
+	return true
+}
+
+// ReassembledSG takes the next bytes of one side.
+func (s *stream) ReassembledSG(sg reassembly.ScatterGather, _ reassembly.AssemblerContext) {
+	direction, _, _, missing := sg.Info()
+	length, _ := sg.Lengths()
+	from := s.side(direction)
+	if missing > 0 {
+		s.skip(from, missing)
+	}
+	if length > 0 && !s.tls {
+		s.take(from, sg.Fetch(length))
+	}
+}
+
+// ReassemblyComplete ends the stream.
+func (s *stream) ReassemblyComplete(reassembly.AssemblerContext) (remove bool) {
+	s.open--
+	if s.client != nil {
+		s.skippedBytes += s.client.skipped
+		s.end()
+	}
+	for i := range s.sides {
+		s.drop(&s.sides[i])
+	}
+	return true
+}
+
+// skip steps over bytes that the capture lacks. Within a frame, the next boundary stays known.
+func (s *stream) skip(from *side, missing int) {
+	if s.client != nil {
+		s.gaps, s.missingBytes = s.gaps+1, s.missingBytes+missing
+	}
+	if rest := from.length - from.got; from.length > 0 {
+		from.damaged = true
+		var zeros [4096]byte
+		for n := min(missing, rest); n > 0; n -= len(zeros) {
+			s.take(from, zeros[:min(n, len(zeros))])
+		}
+		if missing <= rest {
+			return
+		}
+	}
+	s.drop(from)
+}
+
+func (s *stream) drop(from *side) {
+	s.release(from)
+	from.inStep, from.unplaced = false, nil
+}
+
+func (s *stream) release(from *side) {
+	if from.frame != nil {
+		s.buffered -= len(from.frame.B)
+		from.frame.Release()
+	}
+	from.frame, from.length, from.keep, from.got, from.damaged = nil, 0, 0, 0, false
+}
+
+func (s *stream) take(from *side, data []byte) {
+	for len(data) > 0 {
+		if !from.inStep {
+			data = s.seek(from, data)
+			continue
+		}
+		// The length and the next four bytes tell whether the frame is needed.
+		end := from.length
+		if end == 0 {
+			end, from.keep = from.got/4*4+4, 8
+		}
+		step := data[:min(len(data), end-from.got)]
+		s.store(from, step)
+		if data = data[len(step):]; from.length == 0 && from.got >= 4 {
+			s.measure(from)
+		}
+		if from.length > 0 && from.got == from.length {
+			s.frameEnded(from)
+			s.release(from)
+		}
+	}
+}
+
+func (s *stream) store(from *side, step []byte) {
+	if from.frame == nil {
+		from.frame = buffer.Get(headBytes)
+	}
+	if s.buffered > maxBuffered {
+		from.keep = min(from.keep, max(len(from.frame.B), headBytes))
+	}
+	if kept := step[:max(min(len(step), from.keep-from.got), 0)]; len(kept) > 0 {
+		if cap(from.frame.B)-len(from.frame.B) < len(kept) {
+			from.frame.Grow(min(from.keep-from.got, max(len(kept), 8*from.got)))
+		}
+		from.frame.B, s.buffered = append(from.frame.B, kept...), s.buffered+len(kept)
+	}
+	from.got += len(step)
+}
+
+// measure reads the start of a frame, once enough of it is there.
+func (s *stream) measure(from *side) {
+	length := 4 + int(binary.BigEndian.Uint32(from.frame.B))
+	switch {
+	case length < 8 || length > maxFrameBytes: // also a bare SASL token, after which the next request is sought
+		s.drop(from)
+	case from.got >= 8:
+		if from.length, from.keep = length, headBytes; s.talk.needs(from == s.client, from.frame.B) {
+			from.keep = length
+		}
+	}
+}

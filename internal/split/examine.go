@@ -1,0 +1,27 @@
+package split
+
+import (
+	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// Examination says whether an oversized batch is at fault, or one of its records.
+type Examination struct {
+	// LargestBytes is the uncompressed size of the largest record.
+	LargestIndex, LargestBytes int
+	// UnfitBytes, unless 0, is the size of a record that is over the limit even alone and compressed.
+	UnfitIndex, UnfitBytes int
+}
+
+// Examine opens a batch to find that out.
+func Examine(data []byte, limit limits.Limit, room protocol.Room) (e Examination, err error) {
+	records, err := protocol.OpenRecords(data, room)
+	if err != nil {
+		return e, err
+	}
+	c := &cutter{records: records}
+	defer c.close()
+	e.LargestIndex, e.LargestBytes = records.Largest(0, records.Count)
+	e.UnfitIndex, e.UnfitBytes = c.largestAlone(limit, limit.Bytes)
+	return e, nil
+}
