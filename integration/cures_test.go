@@ -102,6 +102,7 @@ func TestBrokerThatClosesOnLargeRequests(t *testing.T) {
 	unaware := proxytest.Start(t, c.Addr())
 	produce(unaware, c.topicOf(9))
 	unaware.WantLog(`"fault":"request_too_large"`, "--max-request-size")
+	k.Contains(t, fmt.Sprint(unaware.Report().Findings), "request_too_large", "BrokerMaxWriteBytes")
 	unaware.Stop()
 
 	topic := c.topicOf(9)

@@ -207,9 +207,10 @@ func TestSaramaWithRecordsThatFitOnlyOnceCompressed(t *testing.T) {
 	direct := startDriver(t, goClients(t), "sarama", "produce", c.Addr(), c.topic(), "zstd").send(values...).finish()
 	k.Equal(t, "small records fail without the proxy", len(direct.printed("error")) > 10, true)
 
-	topic := c.topic()
-	startDriver(t, goClients(t), "sarama", "produce", proxytest.Start(t, c.Addr()).Addr(), topic, "zstd").send(values...).wantAcknowledged(len(values))
+	topic, p := c.topic(), proxytest.Start(t, c.Addr())
+	startDriver(t, goClients(t), "sarama", "produce", p.Addr(), topic, "zstd").send(values...).wantAcknowledged(len(values))
 	c.wantStored(topic, values)
+	k.Contains(t, p.Report().Findings[0].Remedy, "Leave Producer.MaxMessageBytes as it is")
 }
 
 func TestCommittedTransactionIsSeenOnceAndAnAbortedOneNever(t *testing.T) {

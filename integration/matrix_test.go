@@ -117,6 +117,9 @@ func (client matrixClient) produce(t *testing.T, c cluster, p *proxytest.Proxy, 
 func (client matrixClient) roundTrip(t *testing.T, c cluster, codec string) {
 	p := proxytest.Start(t, c.Addr())
 	topic, values := client.produce(t, c, p, codec)
+	report := p.Report()
+	k.Contains(t, client.name, strings.FieldsFunc(report.Clients[0].Software+" ?", func(r rune) bool { return r == ' ' || r == ',' })[0])
+	k.Contains(t, fmt.Sprint(report.Findings), "oversized_batches")
 	var consumed [][]byte
 	for _, value := range startDriver(t, client.command(t, "consume"), p.Addr(), topic, fmt.Sprint(len(values))).finish().printed("record") {
 		consumed = append(consumed, []byte(value))

@@ -244,7 +244,7 @@ func (s *stream) conclude(r *request, resp *kmsg.ProduceResponse) {
 		}
 		limit := s.limitOf(b.topic)
 		b.Limit, b.LimitSource, b.Error, b.Unanswered, b.Outcome = limit.Bytes, limit.Source, code, !answered && b.Acks != 0, observe.Fit
-		if split.TooLarge(code) || b.Bytes > limit.Bytes && (s.limit > 0 || !answered || code != 0) {
+		if b.Taken = limit.Safe; split.TooLarge(code) || b.Bytes > limit.Bytes && (s.limit > 0 || !answered || code != 0) {
 			b.Outcome = observe.Flagged
 		}
 		if b.alone > limit.Bytes || b.Records == 1 && b.Outcome == observe.Flagged {

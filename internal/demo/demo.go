@@ -39,12 +39,17 @@ type Options struct {
 // Run runs the demo. It fails if a record sent through the proxy is not read back.
 func Run(ctx context.Context, options Options) (err error) {
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.AllowAutoTopicCreation(), kfake.DefaultNumPartitions(1),
-		kfake.BrokerConfigs(map[string]string{"message.max.bytes": strconv.Itoa(limit)}),
-		kfake.SeedTopics(1, directTopic, proxiedTopic, ownTopic), kfake.SeedTopics(1, liveTopics...))
+		kfake.BrokerConfigs(map[string]string{"message.max.bytes": strconv.Itoa(limit)}))
 	if err != nil {
 		return fmt.Errorf("starting the embedded cluster: %w", err)
 	}
 	defer cluster.Close()
+	// kfake enforces the broker's limit, but reports only a topic's.
+	for _, topic := range append([]string{directTopic, proxiedTopic, ownTopic}, liveTopics...) {
+		if err := cluster.CreateTopic(topic, 1, map[string]string{"max.message.bytes": strconv.Itoa(limit)}); err != nil {
+			return fmt.Errorf("creating the demo's topics: %w", err)
+		}
+	}
 	broker := cluster.ListenAddrs()[0]
 	// The cluster keeps its records in memory, so those of the traffic that goes on are answered but not kept.
 	cluster.ControlKey(kmsg.Produce.Int16(), discardLive(cluster))

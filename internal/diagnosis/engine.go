@@ -50,12 +50,12 @@ func (t *tally) add(b *observe.Batch) {
 
 type topic struct {
 	tally
-	seenAt   time.Time
-	limit    int
-	source   limits.Source
-	sizes    histogram
-	fit      int
-	outcomes map[observe.Outcome]int // the others
+	seenAt       time.Time
+	limit, taken int
+	source       limits.Source
+	sizes        histogram
+	fit          int
+	outcomes     map[observe.Outcome]int // the others
 }
 
 // clientKey leaves the port out, so that a client's connections count as one.
@@ -146,7 +146,7 @@ func (e *Engine) Batch(b *observe.Batch) {
 func (t *topic) note(b *observe.Batch) {
 	t.add(b)
 	t.sizes.add(b.Bytes)
-	if t.limit, t.source = b.Limit, b.LimitSource; b.Outcome == observe.Fit {
+	if t.limit, t.source, t.taken = b.Limit, b.LimitSource, b.Taken; b.Outcome == observe.Fit {
 		t.fit++
 	} else {
 		t.outcomes[b.Outcome]++

@@ -64,7 +64,15 @@ func safeCap(limit int) int {
 	return bytes / unit * unit
 }
 
+// isLoose reports whether a limit comes from a refusal, with nothing near it known to be taken.
+func isLoose(b *observe.Batch) bool {
+	return b.LimitSource == limits.SourceLearned && b.Taken < b.Limit/2
+}
+
 func limitOf(b *observe.Batch) string {
+	if isLoose(b) {
+		return fmt.Sprintf("%s, whose limit is not known: it is taken as %d bytes, but only %d are known to fit", observe.Printable(b.Topic), b.Limit, b.Taken)
+	}
 	source := map[limits.Source]string{
 		limits.SourceOperator: "set by --limit", limits.SourceRequest: "from --max-request-size", limits.SourceTopic: "the topic's max.message.bytes",
 		limits.SourceBroker: "broker default", limits.SourceSegment: "the topic's segment.bytes",
@@ -130,7 +138,10 @@ func (f *flow) storms() bool {
 }
 
 func (f *flow) oversizedBatches(who identity) Finding {
-	b := f.oversized.worst
+	b := new(*f.oversized.worst)
+	if t := f.topic; b.LimitSource == limits.SourceLearned && t.source == limits.SourceLearned { // later answers may have taught more
+		b.Limit, b.Taken = t.limit, t.taken
+	}
 	evidence := fmt.Sprintf("%s sends batches of up to %s to %s; %d of %d were over it.", who, size(b.Bytes), limitOf(b), f.oversized.batches, f.batches)
 	switch {
 	case f.largestRecord > b.Limit:
@@ -152,7 +163,9 @@ func (f *flow) oversizedBatches(who identity) Finding {
 		options = append(options, "use --mode split")
 	}
 	finding := f.oversized.finding("oversized_batches", severity, "Batches are over the limit", evidence, sentence(options...))
-	finding.LargestRecord = f.largestRecord
+	if finding.LargestRecord, finding.Limit = f.largestRecord, b.Limit; isLoose(b) {
+		finding.Remedy += " Look up the topic's max.message.bytes first: it may be far lower."
+	}
 	return finding
 }
 

@@ -75,6 +75,7 @@ func (e *Engine) snapshot() *Engine {
 	}
 	for key, f := range e.flows {
 		s.flows[key] = new(*f)
+		s.flows[key].topic, s.flows[key].client = s.topics[key.topic], s.clients[key.client]
 	}
 	return s
 }

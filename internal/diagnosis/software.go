@@ -70,7 +70,7 @@ func identify(id string, c *client) identity {
 		switch {
 		case s.reported.MatchString(c.software):
 			if who.software = s; !strings.HasPrefix(c.software, "confluent-") { // whose version is not librdkafka's
-				who.label = s.name + " " + c.version
+				who.label = strings.TrimSuffix(s.name+" "+c.version, " unknown")
 			} else {
 				who.label = s.name + ", in " + who.label
 			}

@@ -74,6 +74,8 @@ type Batch struct {
 
 	Limit       int
 	LimitSource limits.Source
+	// Taken is the largest size that the broker is known to take.
+	Taken int
 	// OverOperatorLimitOnly is true if the broker is not known to refuse a batch that is over --limit.
 	OverOperatorLimitOnly bool
 
@@ -98,7 +100,7 @@ func (b *Batch) Describe(header protocol.Batch, data []byte, size limits.Size, l
 	b.Magic, b.Codec, b.StoredCodec, b.Records = header.Magic, header.Codec, limit.Settings.StoredCodec(header.Codec), header.Count
 	b.Idempotent, b.Transactional = header.ProducerID >= 0, header.Transactional
 	b.SentBytes, b.Checksum, b.Bytes = len(data), header.CRC, size.Bytes
-	b.Limit, b.LimitSource = limit.Bytes, limit.Source
+	b.Limit, b.LimitSource, b.Taken = limit.Bytes, limit.Source, limit.Safe
 	b.OverOperatorLimitOnly = size.Bytes > limit.Cap && size.Bytes < limit.Refused
 }
 

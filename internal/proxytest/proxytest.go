@@ -3,6 +3,7 @@ package proxytest
 
 import (
 	"context"
+	"encoding/json"
 	"io"
 	"net"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/proxy"
 )
@@ -123,6 +125,14 @@ func (p *Proxy) Get(path string) (status int, body string) {
 	text, err := io.ReadAll(resp.Body)
 	kafkatest.Must(p.t, err)
 	return resp.StatusCode, string(text)
+}
+
+// Report fetches the report.
+func (p *Proxy) Report() (report diagnosis.Report) {
+	p.t.Helper()
+	_, body := p.Get("/api/v1/report")
+	kafkatest.Must(p.t, json.Unmarshal([]byte(body), &report))
+	return report
 }
 
 // Series returns the lines of a metric whose labels include the given ones, each written as name="value".

@@ -1,0 +1,164 @@
+package capture_test
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/gopacket/gopacket/layers"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/capture"
+	"github.com/batchfit/batchfit/internal/diagnosis"
+	k "github.com/batchfit/batchfit/internal/kafkatest"
+)
+
+var ethernet = format{link: layers.LinkTypeEthernet}
+
+// conversation has four batches that fit and two that the broker refuses.
+func conversation() *wire {
+	w := newWire(50000)
+	w.exchange(&kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: "apache-kafka-java", ClientSoftwareVersion: "3.9.1"}, new(kmsg.ApiVersionsResponse))
+	for range 2 {
+		w.produce(5, 0)
+		w.produce(50, kerr.MessageTooLarge.Code)
+		w.produce(5, 0)
+	}
+	return w
+}
+
+const whole = "6 batches, 120 records, map[fit:4 flagged:2]"
+
+func read(t *testing.T, file []byte, limit int) (report diagnosis.Report, counts, notes string) {
+	t.Helper()
+	report, err := capture.Read(bytes.NewReader(file), limit)
+	k.Must(t, err)
+	if counts = fmt.Sprintf("%d batches, %d records", report.Batches, report.Records); len(report.Topics) > 0 {
+		counts += fmt.Sprint(", ", report.Topics[0].Outcomes)
+	}
+	return report, counts, strings.Join(report.Notes, "\n")
+}
+
+func TestEveryLinkAndFileFormatGivesTheSameReport(t *testing.T) {
+	for _, link := range []layers.LinkType{layers.LinkTypeEthernet, layers.LinkTypeLinuxSLL, layers.LinkTypeLinuxSLL2, layers.LinkTypeNull, layers.LinkTypeRaw} {
+		for variant := range 8 {
+			f := format{link: link, ipv6: variant&1 != 0, next: variant&2 != 0, vlan: variant&4 != 0 && link == layers.LinkTypeEthernet}
+			file := f.file(t, conversation().segments)
+			if variant&4 != 0 {
+				var zipped bytes.Buffer
+				w := gzip.NewWriter(&zipped)
+				_, _ = w.Write(file)
+				k.Must(t, w.Close())
+				file = zipped.Bytes()
+			}
+			report, counts, notes := read(t, file, 20_000)
+			k.Equal(t, fmt.Sprintf("%+v", f), counts+notes, whole)
+			k.Contains(t, report.Findings[0].Evidence, "producer-1 (Java 3.9.1)", "20000 bytes (set by --limit)", "largest record is 1.0 kB")
+		}
+	}
+}
+
+func TestRetransmittedAndReorderedSegmentsChangeNothing(t *testing.T) {
+	for seed := range uint64(50) {
+		random, segments := rand.New(rand.NewPCG(seed, 0)), conversation().segments
+		for range 20 {
+			i := 2 + random.IntN(len(segments)-8)
+			j := i + random.IntN(6)
+			segments[i], segments[j] = segments[j], segments[i]
+			segments = slices.Insert(segments, j, segments[random.IntN(j)])
+		}
+		_, counts, notes := read(t, ethernet.file(t, segments), 20_000)
+		k.Equal(t, fmt.Sprint("seed ", seed), counts+notes, whole)
+	}
+}
+
+func TestWhatACaptureLacksIsSaid(t *testing.T) {
+	all := conversation().segments
+	secured := newWire(50001)
+	secured.write(true, []byte("\x16\x03\x01\x02\x00\x01 and so on"))
+	file, next := ethernet.file(t, all), format{link: layers.LinkTypeEthernet, next: true}.file(t, all)
+	for _, c := range []struct {
+		file         []byte
+		counts, note string
+	}{
+		{ethernet.file(t, all[20:]), "4 batches, 65 records, map[fit:3 flagged:1]", "in mid-stream"},
+		{ethernet.file(t, slices.Delete(slices.Clone(all), 20, 22)), whole, "segments are missing: 1, of 2800 bytes"},
+		{ethernet.file(t, slices.Delete(slices.Clone(all), 9, 10)), "5 batches, 70 records, map[fit:4 flagged:1]", "segments are missing"},
+		{file[:len(file)-2000], "5 batches, 115 records, map[fit:3 flagged:2]", "cut off"},
+		{next[:len(next)-2000], "5 batches, 115 records, map[fit:3 flagged:2]", "cut off"},
+		{format{link: layers.LinkTypeEthernet, snap: 256}.file(t, all), whole, "snap length of 256"},
+		{format{link: layers.LinkTypeEthernet, snap: 64}.file(t, all), "0 batches, 0 records", "snap length of 64"},
+		{ethernet.file(t, secured.segments), "0 batches, 0 records", "use TLS"},
+		{format{link: layers.LinkTypeFDDI}.file(t, all), "0 batches, 0 records", "link type that is not supported"},
+	} {
+		_, counts, notes := read(t, c.file, 20_000)
+		k.Equal(t, c.note, counts, c.counts)
+		k.Contains(t, notes, c.note)
+	}
+	for text, want := range map[string]string{"": "empty", "12:00:01 IP localhost.9092": "not a pcap"} {
+		_, err := capture.Read(strings.NewReader(text), 0)
+		k.Contains(t, fmt.Sprint(err), want)
+	}
+}
+
+func TestRequestIsFoundInTheMiddleOfASegment(t *testing.T) {
+	w := newWire(50000)
+	var pipelined []byte
+	for i := range uint64(4) {
+		req := k.Produce("span", k.Plain(k.Noise(i, 3, 1000)))
+		req.Acks = 0
+		pipelined = append(pipelined, w.frame(req)...)
+	}
+	w.write(true, pipelined)
+	_, counts, _ := read(t, ethernet.file(t, w.segments[3:]), 0)
+	k.Equal(t, "counts", counts, "3 batches, 9 records, map[fit:3]")
+}
+
+func TestLimitComesFromTheCaptureOrIsMarkedAsAssumed(t *testing.T) {
+	limitOf := func(w *wire) string {
+		report, _, _ := read(t, ethernet.file(t, w.segments), 0)
+		return fmt.Sprint(report.Topics[0].Limit, " ", report.Topics[0].LimitSource)
+	}
+	w := newWire(50000)
+	w.produce(45, 0)
+	k.Equal(t, "with nothing to go by", limitOf(w), "1048588 assumed")
+	w.produce(50, kerr.MessageTooLarge.Code)
+	k.Equal(t, "after a refusal", limitOf(w), "45466 learned")
+	w.exchange(&kmsg.DescribeConfigsRequest{Version: 1}, &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "span",
+		Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: "max.message.bytes", Value: new("48000"), Source: kmsg.ConfigSourceDynamicTopicConfig}},
+	}}})
+	w.produce(1, 0)
+	k.Equal(t, "after DescribeConfigs", limitOf(w), "48000 topic")
+}
+
+func TestBrokerThatClosesOnLargeRequestsIsFound(t *testing.T) {
+	var segments []segment
+	for port := range layers.TCPPort(3) {
+		w := newWire(50000 + port)
+		w.produce(5, 0)
+		w.write(true, w.frame(k.Produce("span", k.Plain(k.Noise(1, 100, 1000))))[:30_000])
+		w.add(false, layers.TCP{RST: true}, nil)
+		segments = append(segments, w.segments...)
+	}
+	report, _, _ := read(t, ethernet.file(t, segments), 0)
+	k.Equal(t, "kind", report.Findings[0].Kind, "request_too_large")
+}
+
+func FuzzCapture(f *testing.F) {
+	w := newWire(50000)
+	w.exchange(&kmsg.MetadataRequest{Version: 12}, new(kmsg.MetadataResponse))
+	w.produce(1, kerr.MessageTooLarge.Code)
+	f.Add(ethernet.file(f, w.segments))
+	f.Add(format{link: layers.LinkTypeLinuxSLL2, ipv6: true, next: true, snap: 300}.file(f, w.segments))
+	f.Fuzz(func(t *testing.T, file []byte) {
+		if report, err := capture.Read(bytes.NewReader(file), 0); err == nil {
+			k.Must(t, report.WriteText(new(strings.Builder)))
+		}
+	})
+}
