@@ -44,7 +44,7 @@ func (c *Config) Check() (err error) {
 func (c *Config) problems() (problems []problem) {
 	wrong := func(flag, text string) { problems = append(problems, problem{Flag: flag, Text: text}) }
 	listenHost := c.checkAddresses(wrong)
-	c.Security.check(listenHost, wrong)
+	c.checkSecurity(listenHost, wrong)
 	c.checkGuards(wrong)
 	Policy{c.Mode, c.Limit, c.Compress}.check(wrong)
 	if c.Compress.Codec() != protocol.None && c.Mode != Split && len(c.Rules) == 0 {

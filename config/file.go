@@ -110,16 +110,16 @@ func (f *File) eachKey(mapping *yaml.Node, valid []string, visit func(key, value
 }
 
 // scalar returns a value as it was typed, so that YAML's guesses at its type change nothing.
-func (f *File) scalar(key, value *yaml.Node) (text string, ok bool) {
-	switch text = strings.TrimSpace(value.Value); {
+func (f *File) scalar(key, value *yaml.Node) string {
+	switch text := strings.TrimSpace(value.Value); {
 	case value.Kind != yaml.ScalarNode:
 		f.wrong(key, key.Value+": expected a single value")
 	case strings.ContainsAny(text, "“”‘’\u00a0"):
 		f.wrong(key, key.Value+": has typographic quotes or spaces; retype them")
 	default:
-		return text, true
+		return text
 	}
-	return "", false
+	return ""
 }
 
 func (f *File) readSetting(flag *kong.Flag, key, value *yaml.Node) {
@@ -129,7 +129,7 @@ func (f *File) readSetting(flag *kong.Flag, key, value *yaml.Node) {
 	}
 	var texts []string
 	for _, item := range items {
-		text, _ := f.scalar(key, followAlias(item))
+		text := f.scalar(key, followAlias(item))
 		texts = append(texts, text)
 	}
 	text := strings.Join(texts, ",")
@@ -160,7 +160,7 @@ func (f *File) readRules(list *yaml.Node) {
 	for i, item := range list.Content {
 		var rule Rule
 		f.eachKey(item, []string{"topic", "client-id", "mode", "limit", "compress"}, func(key, value *yaml.Node) {
-			text, _ := f.scalar(key, value)
+			text := f.scalar(key, value)
 			f.lines[problem{Rule: i + 1, Flag: key.Value}] = key.Line
 			switch key.Value {
 			case "topic":

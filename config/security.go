@@ -48,7 +48,7 @@ func (s *Security) Mechanism() string {
 	return strings.ReplaceAll(strings.ToLower(s.SASLMechanism), "_", "-")
 }
 
-func (s *Security) check(listenHost string, wrong func(flag, problem string)) {
+func (s *Security) checkSecurity(listenHost string, wrong func(flag, problem string)) {
 	needs := func(given bool, flag string, other bool, otherFlag string) {
 		if given && !other {
 			wrong(flag, "needs --"+otherFlag)

@@ -87,12 +87,11 @@ func TestLivePageWhenEmptyAndWithAThousandTopicsAndMarkup(t *testing.T) {
 	}
 }
 
-func startProcess(t *testing.T, address string, args ...string) *realkafka.Process {
+func startProcess(t *testing.T, address string, args ...string) {
 	t.Helper()
 	p := &realkafka.Process{Args: args, Address: address, LogFile: filepath.Join(t.TempDir(), "log")}
 	k.Must(t, p.Restart(os.Kill))
 	t.Cleanup(func() { p.Stop(os.Kill) })
-	return p
 }
 
 func TestAlertsPassTheirTests(t *testing.T) {

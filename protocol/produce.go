@@ -121,11 +121,12 @@ func ProduceFrame(header []byte, req *kmsg.ProduceRequest) (slices [][]byte, len
 		encode = kbin.AppendCompactBytes
 	}
 	for i, between := range bytes.Split(AppendRequest(nil, header, &hollow), encode(nil, placeholder)) {
-		if i == len(batches) {
+		switch {
+		case i == len(batches):
 			slices = append(slices, between)
-		} else if req.IsFlexible() {
+		case req.IsFlexible():
 			slices = append(slices, kbin.AppendUvarint(between, uint32(len(batches[i])+1)), batches[i])
-		} else {
+		default:
 			slices = append(slices, kbin.AppendInt32(between, int32(len(batches[i]))), batches[i])
 		}
 	}

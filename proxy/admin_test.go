@@ -27,7 +27,7 @@ func TestReportAgreesWithTheMetricsAndNamesTheClient(t *testing.T) {
 	k.Equal(t, "records", report.Records, p.Metric("batchfit_records_total"))
 	k.Equal(t, "bytes", report.Bytes, p.Metric("batchfit_batch_size_bytes_sum"))
 	k.Equal(t, "findings", len(report.Findings), 2)
-	k.Contains(t, report.Findings[0].Evidence, "record 3 of 4 takes 20072 bytes")
+	k.Contains(t, report.Findings[0].Evidence, "index 3 takes 20072 bytes")
 	k.Contains(t, report.Findings[1].Remedy, "Set Producer.MaxMessageBytes to 9000 or less")
 	c := report.Clients[0]
 	k.Equal(t, "client", fmt.Sprint(c.ID, c.Software, c.APIVersions, c.Formats, c.Acks), fmt.Sprint("test-client", "Sarama v1.62.0", "map[ApiVersions:3 Produce:7] [magic 2] [all]"))

@@ -59,7 +59,7 @@ func serveSink(c peer, own *net.TCPAddr) {
 		case kmsg.Produce:
 			answer, offset = produced, offset+1_000_000
 			binary.BigEndian.PutUint64(answer[errorAt+2:], offset)
-			copy(answer[topicAt:][:len(firstTopic)], head[bytes.Index(head, []byte("topic-")):])
+			copy(answer[topicAt:][:len(firstTopic)], head[max(bytes.Index(head, []byte("topic-")), 0):])
 		case kmsg.Fetch:
 			if fetched[version] == nil {
 				partition := kmsg.NewFetchResponseTopicPartition()

@@ -20,7 +20,7 @@ func discardLive(cluster *kfake.Cluster) func(kmsg.Request) (kmsg.Response, erro
 	for _, topic := range liveTopics {
 		live[cluster.TopicInfo(topic).TopicID] = true
 	}
-	return func(request kmsg.Request) (kmsg.Response, error, bool) { //nolint:staticcheck // kfake's signature
+	return func(request kmsg.Request) (kmsg.Response, error, bool) {
 		cluster.KeepControl()
 		req, _ := request.(*kmsg.ProduceRequest)
 		if req.Acks == 0 || len(req.Topics) != 1 || len(req.Topics[0].Partitions) != 1 || !live[req.Topics[0].TopicID] {

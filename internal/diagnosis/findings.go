@@ -98,8 +98,8 @@ func (f *flow) findings(who identity, topic string) (found []Finding) {
 			remedy += fmt.Sprintf(" If it compresses well, set %s, or use --compress.", who.compression)
 		}
 		found = append(found, f.unfit.finding("record_too_large", isError, "A single record is too large",
-			fmt.Sprintf("%s sent %s with a record that cannot fit to %s. In the largest, record %d of %d takes %d bytes even alone, and the others fail with it.",
-				who, count(f.unfit.batches, "batch", "batches"), limitOf(b), b.UnfitIndex, b.Records, b.UnfitRecord), remedy))
+			fmt.Sprintf("%s sends records that cannot fit to %s; %s had one. In the largest, of %s, the one at index %d takes %d bytes even alone. The whole batch fails with it.",
+				who, limitOf(b), count(f.unfit.batches, "batch", "batches"), count(b.Records, "record", "records"), b.UnfitIndex, b.UnfitRecord), remedy))
 	}
 	if f.storms() {
 		found = append(found, f.retryStorm(who, topic))

@@ -2,6 +2,7 @@ package frame
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 
@@ -103,7 +104,7 @@ func (s *Relay) Close() error {
 	if s.flush(); len(s.r.buffered()) == 0 {
 		s.r.drop()
 	}
-	if s.err == io.EOF {
+	if errors.Is(s.err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return s.err

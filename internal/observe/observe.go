@@ -40,7 +40,10 @@ type Client struct{ ID, Host, Software, SoftwareVersion string }
 
 // A broker's limit on requests is suspected when it has closed SuspectClosings connections in a row on requests of
 // at least SmallestSuspectRequest bytes, which is below any limit seen in practice.
-const SuspectClosings, SmallestSuspectRequest = 3, 16 << 10
+const (
+	SuspectClosings        = 3
+	SmallestSuspectRequest = 16 << 10
+)
 
 // Batch is one partition's batch in one Produce request. It holds nothing of the records' contents.
 type Batch struct {

@@ -60,7 +60,7 @@ func (c *Conn) WriteAll(slices ...[]byte) error {
 		return c.raw.write(slices)
 	}
 	for _, slice := range slices {
-		if _, err := c.Conn.Write(slice); err != nil {
+		if _, err := c.Write(slice); err != nil {
 			return err
 		}
 	}

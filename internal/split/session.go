@@ -89,8 +89,8 @@ func (s *Session) announce(p *Parcel, at attempt) (again bool) {
 	return s.ledger.open(p.key(), proven, p.ReadAt).announce(at, proven)
 }
 
-func (s *Session) settleWhole(p *Parcel, at attempt, answer *Answer, createTime bool) (believed bool) {
-	return s.settle(p, at, answer, createTime, progress{at.span, at.content, answer.BaseOffset, answer.LogAppendTime})
+func (s *Session) settleWhole(p *Parcel, at attempt, answer *Answer, createTime bool) {
+	s.settle(p, at, answer, createTime, progress{at.span, at.content, answer.BaseOffset, answer.LogAppendTime})
 }
 
 // settle notes the answer to an attempt; reached is the batch's progress if that is a success. It returns false

@@ -66,7 +66,7 @@ function topic(t) {
   for (let power = Math.ceil(low + 0.2); power < high - 0.2; power++) ticks.push(tick(x(10 ** power), size(10 ** power).replace('.0', '')))
   const limit = x(t.limit_bytes)
   return html('article', 'card topic',
-    html('div', 'heading', fill(html('h3', '', t.name), { title: t.name }, []), html('span', 'soft', `limit ${number(t.limit_bytes)} B (${t.limit_source})`)),
+    html('div', 'heading', html('h3', '', t.name), html('span', 'soft', `limit ${number(t.limit_bytes)} B (${t.limit_source})`)),
     chart(`Batch sizes of ${t.name}`, ...ticks,
       ...t.sizes.map((b) => bar(b.from_bytes > t.limit_bytes ? 'over' : 'fit', x(b.from_bytes), x(b.to_bytes), b.batches / most,
         `${number(b.batches)} from ${size(b.from_bytes)} to ${size(b.to_bytes)}`)),
