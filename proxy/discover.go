@@ -147,7 +147,11 @@ func (c *conn) brokerVersions(r *request) (*brokerVersions, error) {
 // ask makes a request under the client's id. The answer can point into its frame, so that is not released.
 func (c *conn) ask(r *request, req kmsg.Request, resp kmsg.Response) error {
 	frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(r.clientID)).AppendRequest(nil, req, r.correlationID)
-	answer, err := c.exchange(r, kmsg.Key(req.Key()), req.GetVersion(), frame)
+	own, err := c.sendOwn(r, kmsg.Key(req.Key()), req.GetVersion(), frame)
+	if err != nil {
+		return err
+	}
+	answer, err := c.ownAnswer(own)
 	if err != nil {
 		return err
 	}

@@ -160,7 +160,16 @@ func (c *conn) sendRequest(r *request, sends round) error {
 		p.sentBlind = err == nil
 		return err
 	}
-	answer, err := c.exchange(r, kmsg.Produce, req.Version, frame...)
+	own, err := c.sendOwn(r, kmsg.Produce, req.Version, frame...)
+	if err != nil {
+		return err
+	}
+	for _, s := range sends {
+		if s.part.delivery != nil {
+			s.part.delivery.Prepare(s.part.limit)
+		}
+	}
+	answer, err := c.ownAnswer(own)
 	if err != nil {
 		return err
 	}

@@ -128,9 +128,9 @@ func (c *conn) settle() error {
 	return c.mend(held)
 }
 
-// exchange sends a frame that the worker made on behalf of r, under r's correlation id, and returns the answer.
-// The connection must be settled.
-func (c *conn) exchange(r *request, key kmsg.Key, version int16, frame ...[]byte) (*buffer.Buffer, error) {
+// sendOwn sends a frame that the worker made on behalf of r, under r's correlation id. The connection must be
+// settled, and ownAnswer must follow.
+func (c *conn) sendOwn(r *request, key kmsg.Key, version int16, frame ...[]byte) (*request, error) {
 	if err := c.renewSession(r); err != nil {
 		return nil, err
 	}
@@ -139,9 +139,10 @@ func (c *conn) exchange(r *request, key kmsg.Key, version int16, frame ...[]byte
 		own.bytes += len(slice)
 	}
 	c.update(func() { c.await(own) })
-	if err := c.writeToBroker(frame...); err != nil {
-		return nil, err
-	}
+	return own, c.writeToBroker(frame...)
+}
+
+func (c *conn) ownAnswer(own *request) (*buffer.Buffer, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.awaited.len() > 0 {

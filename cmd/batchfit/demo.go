@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 
 	"github.com/batchfit/batchfit/config"
@@ -24,8 +23,8 @@ func (c *demoCommand) Run(ctx context.Context) error {
 	}
 	cfg.Listen, cfg.Admin = cmp.Or(c.Listen, cfg.Listen), cmp.Or(c.Admin, cfg.Admin)
 	err := demo.Run(ctx, demo.Options{Config: cfg, Keep: c.Keep, Out: os.Stdout, Log: c.logger()})
-	if errors.Is(err, context.Canceled) {
-		return nil // stopped by the user
+	if ctx.Err() != nil {
+		err = nil // stopped by the user
 	}
 	return err
 }

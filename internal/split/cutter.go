@@ -40,6 +40,9 @@ type cutter struct {
 	ratio float64
 	// compressed is the size of the whole batch, if the cutter has changed its codec.
 	compressed int
+	// ready is the piece in out, if it was cut ahead of its time, for readyFor.
+	ready    piece
+	readyFor limits.Limit
 }
 
 func newCutter(records *protocol.Records, whole limits.Size) *cutter {
@@ -56,8 +59,21 @@ func (c *cutter) build(limit limits.Limit, from, to int) piece {
 		c.out.Release()
 		c.out = buffer.Get(room)
 	}
+	c.ready = piece{}
 	c.out.B = c.records.AppendBatch(c.out.B[:0], from, to)
 	return piece{from: from, to: to, data: c.out.B, size: limit.MeasureRun(c.records, from, to, len(c.out.B))}
+}
+
+// next is cut for the limit's own piece size. It returns the piece that prepare made, if that still holds.
+func (c *cutter) next(limit limits.Limit, from int) piece {
+	if c.ready.data != nil && c.ready.from == from && c.readyFor == limit {
+		return c.ready
+	}
+	return c.cut(limit, from, limit.PieceSize())
+}
+
+func (c *cutter) prepare(limit limits.Limit, from int) {
+	c.ready, c.readyFor = c.next(limit, from), limit
 }
 
 // cut returns a well-filled piece of at most target bytes that starts at a record, or that record alone if even

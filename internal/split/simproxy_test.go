@@ -144,6 +144,7 @@ func (c *simConn) send() {
 	if ok {
 		send.Data = slices.Clone(send.Data)
 		c.flight = &send
+		c.delivery.Prepare(c.under)
 		return
 	}
 	result := c.delivery.Result()
