@@ -130,7 +130,7 @@ func measureIdle(p *path) error {
 	}
 	defer p.stop()
 	time.Sleep(2 * time.Second)
-	idle := p.memory("VmRSS")
+	idle, mapped := p.memory("VmRSS"), p.memory("RssFile")
 	frames := produceFrames(1, 16_000)
 	for range connections {
 		c, err := dial(p.address)
@@ -143,7 +143,7 @@ func measureIdle(p *path) error {
 		}
 	}
 	time.Sleep(2 * time.Second)
-	fmt.Printf("\nIdle: %.1f MiB. Each of %d idle connections that have produced: %.1f KiB.\n",
-		idle/(1<<20), connections, (p.memory("VmRSS")-idle)/connections/(1<<10))
+	fmt.Printf("\nIdle: %.1f MiB, of which %.1f MiB are pages of the binary. Each of %d idle connections that have produced: %.1f KiB.\n",
+		idle/(1<<20), mapped/(1<<20), connections, (p.memory("VmRSS")-idle)/connections/(1<<10))
 	return nil
 }

@@ -35,7 +35,9 @@ func makePaths(dir, broker string) ([]*path, error) {
 	}
 	if *product == "" {
 		*product = filepath.Join(dir, "batchfit")
-		if out, err := exec.Command("go", "build", "-o", *product, "./cmd/batchfit").CombinedOutput(); err != nil {
+		build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", *product, "./cmd/batchfit")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0") // as it is released
+		if out, err := build.CombinedOutput(); err != nil {
 			return nil, fmt.Errorf("building batchfit: %w\n%s", err, out)
 		}
 	}
