@@ -1,6 +1,7 @@
 package split
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/batchfit/batchfit/internal/limits"
@@ -35,10 +36,12 @@ func (c *cutter) compress(allowed Compression, limit limits.Limit, whole limits.
 		return false
 	}
 	// A topic can bound the records of compressed batches alone, and noise can outgrow the limit when compressed.
-	_, plainAlone := c.largestAlone(limit, limit.Safe)
+	// Only a certain refusal counts: a retry must choose the same codec, or a piece in doubt may no longer fit.
+	floor := min(limit.Refused-1, cmp.Or(limit.MaxSent, limits.Unbounded))
+	_, plainAlone := c.largestAlone(limit, floor)
 	records.SetCodec(codec)
 	if checkRecords(records, limit.Settings, now) == nil {
-		_, alone := c.largestAlone(limit, limit.Safe)
+		_, alone := c.largestAlone(limit, floor)
 		size := c.build(limit, 0, records.Count).size
 		if alone <= plainAlone && (sent == protocol.None || size.Bytes < whole.Bytes) {
 			c.ratio, c.compressed = float64(size.Bytes)/float64(records.PlainSize(0, records.Count)), size.Bytes

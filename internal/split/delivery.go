@@ -169,10 +169,13 @@ func (d *Delivery) nextPiece(limit limits.Limit, now time.Time) (piece, bool) {
 	if d.retry.probe > 0 {
 		return d.cutter.next(limit, d.retry.probe), true
 	}
-	if to, pinned := d.pinnedEnd(); pinned {
+	for to, pinned := d.pinnedEnd(); pinned; to, pinned = d.pinnedEnd() {
 		p := d.cutter.build(limit, d.position, to)
-		p.pinned = true
-		return p, true
+		if p.pinned = true; !limit.Unsendable(len(p.data)) {
+			return p, true
+		}
+		// With other timestamps or another codec, the same records can take more room.
+		d.retry.tried, d.retry.unsendable = append(d.retry.tried, to), to
 	}
 	if d.position > 0 {
 		return d.cutter.next(limit, d.position), true

@@ -130,7 +130,7 @@ type world struct {
 
 func newWorld(seed uint64, p profile) *world {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 1)), profile: p, clock: now, killsLeft: math.MaxInt, unsplit: map[batchRange][]string{}, tracing: *onlySchedule >= 0}
-	w.faultsLeft, w.limit = 1+w.IntN(8), w.anyLimit()
+	w.faultsLeft = 1 + w.IntN(8)
 	w.settingsDenied, w.log.StrictStart = w.IntN(4) == 0, w.IntN(4) == 0
 	if w.IntN(4) == 0 {
 		w.log.AppendTime = 5
@@ -140,7 +140,7 @@ func newWorld(seed uint64, p profile) *world {
 	if w.client.noiseMask = 0xff; w.IntN(4) == 0 {
 		w.compress, w.client.noiseMask = protocol.Snappy, byte(0xff*w.IntN(2))
 	}
-	if w.IntN(4) == 0 {
+	if w.limit = w.anyLimit(); w.IntN(4) == 0 {
 		w.maxSent = 120 + w.IntN(300)
 	}
 	if w.IntN(8) == 0 {
@@ -160,7 +160,13 @@ func newWorld(seed uint64, p profile) *world {
 }
 
 // anyLimit returns a limit at which a piece holds one to six records.
-func (w *world) anyLimit() int { return 120 + w.IntN(110) }
+func (w *world) anyLimit() int {
+	const codecFraming = 40 // so that a record still fits alone once it is compressed
+	if w.compress != protocol.None {
+		return 120 + codecFraming + w.IntN(110)
+	}
+	return 120 + w.IntN(110)
+}
 
 func (w *world) note(format string, step fmt.Stringer) {
 	if w.tracing {
