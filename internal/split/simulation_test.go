@@ -153,7 +153,9 @@ func newWorld(seed uint64, p profile) *world {
 		p.tune(w)
 	}
 	// A client that renews timestamps changes the CRC, which is all that is known of an unsplit batch.
-	w.client.alwaysOversized = w.client.alwaysOversized || w.client.renewsTimestamps && p.exact
+	if w.client.renewsTimestamps && p.exact {
+		w.client.alwaysOversized, w.compress = true, protocol.None
+	}
 	w.proxy = newSimProxy(w)
 	w.client.start()
 	return w
