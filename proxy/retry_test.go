@@ -65,3 +65,15 @@ func TestConnectionThatMayNotWriteCannotSpoilAProducersRetry(t *testing.T) {
 	k.WantCode(t, p.Dial().Produce(topic, batch), nil)
 	wantStored(t, broker, batch)
 }
+
+func TestUnsplitBatchWithRenewedTimestampsIsAcknowledgedAtEveryRetry(t *testing.T) {
+	broker, _, client := start(t)
+	batch := idempotent(small(1), 0)
+	for range 4 {
+		k.WantCode(t, client.Produce(topic, batch), nil)
+		for i := range batch.Records {
+			batch.Records[i].Timestamp += 30_000
+		}
+	}
+	wantStored(t, broker, batch)
+}

@@ -159,13 +159,20 @@ func (a *account) stored(at attempt, offset int64, reached progress) {
 		a.notes = slices.DeleteFunc(a.notes, func(n note) bool { return n.stored })
 		a.batches = a.batches[:0]
 	}
+	// What is stored may be an earlier attempt with another CRC, and later duplicates echo that one's timestamp.
+	earliest := at.timestamp
+	for i := range a.notes {
+		if n := &a.notes[i]; n.span == at.span && !n.cut && !at.cut {
+			earliest = min(earliest, n.timestamp)
+		}
+	}
 	// No other range with these sequence numbers can be stored any more.
 	a.notes = slices.DeleteFunc(a.notes, func(n note) bool { return n.overlaps(at.span) && (n.span != at.span || !n.same(at.content)) })
 	if a.noteOf(at) == nil {
 		a.announce(at, true)
 	}
 	n := a.noteOf(at)
-	n.stored, n.proven, n.offset = true, true, offset
+	n.stored, n.proven, n.offset, n.timestamp = true, true, offset, min(n.timestamp, earliest)
 
 	if reached.count == 0 {
 		return
