@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/batchfit/batchfit/config"
-	k "github.com/batchfit/batchfit/internal/kafkatest"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 func TestSizesAreReadAsPeopleTypeThem(t *testing.T) {

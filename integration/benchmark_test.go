@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
-	"github.com/batchfit/batchfit/internal/realkafka"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 )
 
 // BenchmarkThroughput compares a real client's throughput to a real broker: directly, through the proxy, and with

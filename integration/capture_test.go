@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/batchfit/batchfit/internal/diagnosis"
-	k "github.com/batchfit/batchfit/internal/kafkatest"
-	"github.com/batchfit/batchfit/internal/realkafka"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 )
 
 // recording is a capture of one broker's port on loopback. Making one needs the right to capture.

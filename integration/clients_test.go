@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
-	"github.com/batchfit/batchfit/internal/realkafka"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 )
 
 // This file installs the clients under clients/, each the first time that a test needs it.

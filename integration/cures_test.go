@@ -14,9 +14,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/batchfit/batchfit/config"
-	k "github.com/batchfit/batchfit/internal/kafkatest"
-	"github.com/batchfit/batchfit/internal/proxytest"
-	"github.com/batchfit/batchfit/internal/realkafka"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/proxytest"
+	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 )
 
 func jsonOf(bytes int) []byte {

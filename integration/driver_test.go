@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
-	"github.com/batchfit/batchfit/internal/realkafka"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 )
 
 // A driver is a small program around a real client, under clients/. A producing one takes the bootstrap address,

@@ -19,9 +19,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
-	"github.com/batchfit/batchfit/internal/proxytest"
-	"github.com/batchfit/batchfit/internal/realkafka"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/proxytest"
+	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 )
 
 // Faults are placed at a chosen piece by a tap between the proxy and the brokers. At this limit, a batch of 120

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
-	"github.com/batchfit/batchfit/internal/proxytest"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 )
 
 var allCodecs = flag.Bool("all-codecs", false, "have the client matrix try every codec, not one for each client")

@@ -17,9 +17,9 @@ import (
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/diagnosis"
-	k "github.com/batchfit/batchfit/internal/kafkatest"
-	"github.com/batchfit/batchfit/internal/proxytest"
-	"github.com/batchfit/batchfit/internal/realkafka"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/proxytest"
+	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 	"github.com/batchfit/batchfit/protocol"
 )
 

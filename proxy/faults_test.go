@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
-	k "github.com/batchfit/batchfit/internal/kafkatest"
-	"github.com/batchfit/batchfit/internal/proxytest"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 	"github.com/batchfit/batchfit/proxy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/batchfit/batchfit/config"
-	k "github.com/batchfit/batchfit/internal/kafkatest"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 // failingListener runs out of file descriptors a number of times, and is then closed.

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
-	k "github.com/batchfit/batchfit/internal/kafkatest"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 func TestRulesApplyToEachTopicOfARequestAndReloadWithoutDroppingAConnection(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/batchfit/batchfit/internal/capture"
 	"github.com/batchfit/batchfit/internal/diagnosis"
-	k "github.com/batchfit/batchfit/internal/kafkatest"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 var ethernet = format{link: layers.LinkTypeEthernet}

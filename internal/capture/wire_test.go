@@ -13,7 +13,7 @@ import (
 	"github.com/gopacket/gopacket/pcapgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 // segment is one TCP segment of a made-up connection. Nothing is ever sent.

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 
 	"github.com/batchfit/batchfit/internal/frame"
-	k "github.com/batchfit/batchfit/internal/kafkatest"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 func FuzzReader(f *testing.F) {

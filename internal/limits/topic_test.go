@@ -8,8 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/limits"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 var start = time.Unix(1_700_000_000, 0)

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"testing"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/split"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 // BenchmarkSplit shows that time and memory grow in line with a batch's bytes and with its records.

@@ -9,9 +9,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/split"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/protocol"
 )
 

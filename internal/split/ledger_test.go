@@ -7,8 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/split"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 func TestLedgerIsBoundedAndExpires(t *testing.T) {

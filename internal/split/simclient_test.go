@@ -10,8 +10,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/split"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 // simClient is an idempotent producer.

@@ -5,9 +5,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	k "github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/split"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 // simProxy is one life of the proxy.

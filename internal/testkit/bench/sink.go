@@ -9,8 +9,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/batchfit/batchfit/internal/kafkatest"
 	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
 // The sink is a broker that stores nothing and checks nothing, so that it takes little from the proxy beside it.

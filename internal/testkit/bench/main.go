@@ -1,7 +1,7 @@
 // Command bench measures what batchfit costs against HAProxy in TCP mode, which parses nothing. It needs Linux and
 // haproxy, and is run from the module's root:
 //
-//	go run ./internal/bench
+//	go run ./internal/testkit/bench
 package main
 
 import (

@@ -16,7 +16,7 @@ import (
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/diagnosis"
-	"github.com/batchfit/batchfit/internal/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/proxy"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/batchfit/batchfit/internal/realkafka"
+	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 )
 
 // path is one way to the broker.
