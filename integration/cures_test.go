@@ -73,7 +73,7 @@ func TestCompressionIsNotTriedWhereTheTopicForbidsIt(t *testing.T) {
 	t.Parallel()
 	c := newKafka(t)
 	client := proxytest.Start(t, c.Addr(), func(cfg *config.Config) { cfg.Compress = "zstd" }).Dial()
-	batch := k.Plain(slices.Repeat([]k.Record{{Value: jsonOf(5000)}}, 20))
+	batch := k.Uncompressed(slices.Repeat([]k.Record{{Value: jsonOf(5000)}}, 20))
 	for _, setting := range []string{"compression.type=uncompressed", "max.decompressed.message.bytes=2000"} {
 		topic := c.topic(tenRecords, setting)
 		k.WantCode(t, c.produce(client, topic, batch), nil)

@@ -68,7 +68,7 @@ func proxyProcess(t testing.TB, brokers string, flags ...string) *realkafka.Proc
 	return p
 }
 
-func TestRetryAfterALostAnswerToAnyPieceStoresNothingTwice(t *testing.T) {
+func TestRetryAfterALostResponseToAnyPieceStoresNothingTwice(t *testing.T) {
 	onBoth(t, func(t *testing.T, c cluster) {
 		for piece := 1; piece <= 12; piece++ {
 			topic, batch := c.topic(tenRecords), batchAt(c.newProducer(), 0, k.Noise(1, 120, 1000))
@@ -78,9 +78,9 @@ func TestRetryAfterALostAnswerToAnyPieceStoresNothingTwice(t *testing.T) {
 			first.WantClosed()
 			k.Equal(t, "stored before the retry", c.end(topic, 0), int64(10*piece))
 
-			answer := c.produce(p.Dial(), topic, batch)
-			k.WantCode(t, answer, nil)
-			k.Equal(t, "offset", answer.BaseOffset, 0)
+			response := c.produce(p.Dial(), topic, batch)
+			k.WantCode(t, response, nil)
+			k.Equal(t, "offset", response.BaseOffset, 0)
 			c.wantStored(topic, k.Values(batch.Records))
 			p.Stop()
 		}
@@ -102,9 +102,9 @@ func TestFiveBatchesAreRetriedWhileTheOldConnectionStillLives(t *testing.T) {
 		second := p.Dial()
 		second.Send(requests...)
 		for i := range 5 {
-			answer := second.Answer()
-			k.WantCode(t, answer, nil)
-			k.Equal(t, "offset", answer.BaseOffset, int64(starts[i]))
+			response := second.Response()
+			k.WantCode(t, response, nil)
+			k.Equal(t, "offset", response.BaseOffset, int64(starts[i]))
 		}
 		c.wantStored(topic, k.Values(records))
 		k.Equal(t, "recovered", p.Metric("batchfit_recovered_batches_total"), 4)
@@ -120,9 +120,9 @@ func TestRetryAfterAKillGoesOnFromThePieceThatTheBrokerRemembers(t *testing.T) {
 			k.Eventually(t, "the piece is stored", func() bool { return c.end(topic, 0) == int64(10*piece) })
 			k.Must(t, p.Restart(os.Kill))
 
-			answer := c.produce(k.Dial(t, p.Address), topic, batch)
-			k.WantCode(t, answer, nil)
-			k.Equal(t, "offset", answer.BaseOffset, 0)
+			response := c.produce(k.Dial(t, p.Address), topic, batch)
+			k.WantCode(t, response, nil)
+			k.Equal(t, "offset", response.BaseOffset, 0)
 			c.wantStored(topic, k.Values(batch.Records))
 		}
 	})
@@ -159,7 +159,7 @@ func TestOtherRecordsUnderUsedSequenceNumbersAreNeverAcknowledged(t *testing.T) 
 	})
 }
 
-func TestTrueGapsFencedProducersAndNewTopicsAreNotAnsweredFromMemory(t *testing.T) {
+func TestTrueGapsFencedProducersAndNewTopicsAreNotRespondedFromMemory(t *testing.T) {
 	t.Parallel()
 	c := newKafka(t)
 	topic, producer, records := c.topic(tenRecords), c.newProducer(), k.Noise(1, 120, 1000)
@@ -220,7 +220,7 @@ func TestRealProducersLoseAndDoubleNothingThroughAFaultAtAPiece(t *testing.T) {
 	}
 }
 
-func TestTransactionsSurviveALostAnswer(t *testing.T) {
+func TestTransactionsSurviveALostResponse(t *testing.T) {
 	t.Parallel()
 	// Java 3.9 uses the old transaction protocol, and 4.4 that of KIP-890.
 	for _, version := range []string{"3.9.1", "4.4.0"} {

@@ -93,9 +93,9 @@ func TestSmallMessagesThatTheBrokerMergesIntoOneBatch(t *testing.T) {
 		req.Version = version
 		direct := k.Dial(t, c.Addr())
 		direct.Send(req)
-		k.WantCode(t, direct.Answer(), kerr.MessageTooLarge)
+		k.WantCode(t, direct.Response(), kerr.MessageTooLarge)
 		client.Send(req)
-		k.WantCode(t, client.Answer(), nil)
+		k.WantCode(t, client.Response(), nil)
 		c.wantStored(topic, k.Values(batch.Records))
 	}
 }
@@ -136,7 +136,7 @@ func TestOneRecordThatCannotFitStoresNothingAndIsNamed(t *testing.T) {
 	onBoth(t, func(t *testing.T, c cluster) {
 		topic := c.topic("max.message.bytes=2000")
 		p := proxytest.Start(t, c.Addr())
-		batch := k.Plain(slices.Concat(k.Noise(1, 3, 100), k.Noise(2, 1, 3000), k.Noise(3, 2, 100)))
+		batch := k.Uncompressed(slices.Concat(k.Noise(1, 3, 100), k.Noise(2, 1, 3000), k.Noise(3, 2, 100)))
 		req := k.Produce(topic, batch)
 		req.Version = 5
 		k.WantCode(t, k.Ask[*kmsg.ProduceResponse](p.Dial(), req).Topics[0].Partitions[0], kerr.MessageTooLarge)
@@ -237,8 +237,8 @@ func TestMetricsSatisfyPromtool(t *testing.T) {
 	p := proxytest.Start(t, c.Addr())
 	client, topic := p.Dial(), c.topic("max.message.bytes=10000")
 	client.ID = "not \xff UTF-8"
-	k.WantCode(t, client.Produce(topic, k.Plain(k.Noise(1, 50, 1000))), nil)
-	k.WantCode(t, client.Produce(topic, k.Plain(k.Noise(1, 1, 50000))), kerr.MessageTooLarge)
+	k.WantCode(t, client.Produce(topic, k.Uncompressed(k.Noise(1, 50, 1000))), nil)
+	k.WantCode(t, client.Produce(topic, k.Uncompressed(k.Noise(1, 1, 50000))), kerr.MessageTooLarge)
 	client.SendRaw([]byte("GET /"))
 	client.WantClosed()
 

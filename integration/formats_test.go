@@ -26,10 +26,10 @@ func (c cluster) request(topic string, batches ...k.Batch) *kmsg.ProduceRequest 
 	return req
 }
 
-func (c cluster) produce(client *k.Client, topic string, batch k.Batch) k.Answer {
+func (c cluster) produce(client *k.Client, topic string, batch k.Batch) k.Response {
 	c.t.Helper()
 	client.Send(c.request(topic, batch))
-	return client.Answer()
+	return client.Response()
 }
 
 // formats returns an empty batch of each format and codec that the broker takes.
@@ -85,9 +85,9 @@ func TestEveryFormatCodecAndAcksArrivesFaithfully(t *testing.T) {
 				req := c.request(topic, batch)
 				req.Acks = acks
 				if client.Send(req); acks != 0 {
-					answer := client.Answer()
-					k.WantCode(t, answer, nil)
-					k.Equal(t, "offset", answer.BaseOffset, int64(len(sent)))
+					response := client.Response()
+					k.WantCode(t, response, nil)
+					k.Equal(t, "offset", response.BaseOffset, int64(len(sent)))
 				}
 				sent = append(sent, batch.Records...)
 			}
@@ -136,11 +136,11 @@ func TestEveryProduceVersionOfTheNewestKafkaIsSplit(t *testing.T) {
 	id, client := c.describe(topic).TopicID, proxytest.Start(t, c.Addr()).Dial()
 	var large, small []k.Record
 	for version := int16(13); version >= 3; version-- { // v13 first, while the proxy does not know the id
-		batches := []k.Batch{k.Plain(varied(uint64(version), 100)), k.Plain(varied(0, 2))}
+		batches := []k.Batch{k.Uncompressed(varied(uint64(version), 100)), k.Uncompressed(varied(0, 2))}
 		req := k.Produce(topic, batches...)
 		req.Version, req.Topics[0].TopicID = version, id
-		for _, answer := range k.Ask[*kmsg.ProduceResponse](client, req).Topics[0].Partitions {
-			k.WantCode(t, answer, nil)
+		for _, response := range k.Ask[*kmsg.ProduceResponse](client, req).Topics[0].Partitions {
+			k.WantCode(t, response, nil)
 		}
 		large, small = append(large, batches[0].Records...), append(small, batches[1].Records...)
 	}
@@ -168,7 +168,7 @@ func TestTopicThatRecompressesIsMeasuredAsStored(t *testing.T) {
 func TestSegmentSizeLimitsABatchToo(t *testing.T) {
 	onBoth(t, func(t *testing.T, c cluster) {
 		topic := c.topic("segment.bytes=1048576", "max.message.bytes=5000000")
-		batch := k.Plain(k.Noise(1, 3000, 1000))
+		batch := k.Uncompressed(k.Noise(1, 3000, 1000))
 		k.WantCode(t, c.produce(k.Dial(t, c.Addr()), topic, batch), kerr.RecordListTooLarge)
 		p := proxytest.Start(t, c.Addr())
 		k.WantCode(t, c.produce(p.Dial(), topic, batch), nil)
@@ -185,12 +185,12 @@ func TestLimitIsFollowedWhenLoweredAndRaised(t *testing.T) {
 		var sent []k.Record
 		produceFive := func() {
 			for range 5 {
-				batch := k.Plain(k.Noise(uint64(len(sent)), 50, 1000))
+				batch := k.Uncompressed(k.Noise(uint64(len(sent)), 50, 1000))
 				client.Send(c.request(topic, batch))
 				sent = append(sent, batch.Records...)
 			}
 			for range 5 {
-				k.WantCode(t, client.Answer(), nil)
+				k.WantCode(t, client.Response(), nil)
 			}
 		}
 		produceFive()
@@ -211,12 +211,12 @@ func TestClientThatMayNotReadSettingsStillGetsThrough(t *testing.T) {
 	c := newKafka(t)
 	for _, limit := range []int{30_000, 1_048_588, 3_000_000} {
 		topic := c.topic(fmt.Sprint("max.message.bytes=", limit))
-		c.denySettings(topic)
+		c.denyConfigs(topic)
 		p := proxytest.Start(t, c.Addr())
 		client := p.Dial()
 		var sent []k.Record
 		for i := range uint64(4) {
-			batch := k.Plain(k.Noise(i, 5000, 1000))
+			batch := k.Uncompressed(k.Noise(i, 5000, 1000))
 			k.WantCode(t, c.produce(client, topic, batch), nil)
 			sent = append(sent, batch.Records...)
 		}
@@ -227,14 +227,14 @@ func TestClientThatMayNotReadSettingsStillGetsThrough(t *testing.T) {
 	}
 }
 
-func TestRecordThatTheTopicRefusesLeavesNothingStored(t *testing.T) {
+func TestRecordThatTheTopicRejectsLeavesNothingStored(t *testing.T) {
 	onBoth(t, func(t *testing.T, c cluster) {
 		topic := c.topic("max.message.bytes=20000", "cleanup.policy=compact")
 		records := k.Noise(1, 100, 1000)
 		for i := range 99 {
 			records[i].Key = []byte{byte(i)}
 		}
-		k.WantCode(t, c.produce(proxytest.Start(t, c.Addr()).Dial(), topic, k.Plain(records)), kerr.InvalidRecord)
+		k.WantCode(t, c.produce(proxytest.Start(t, c.Addr()).Dial(), topic, k.Uncompressed(records)), kerr.InvalidRecord)
 		k.Equal(t, "stored", c.end(topic, 0), 0)
 	})
 }
@@ -244,10 +244,10 @@ func TestFlagAndRejectModesStoreNothingOversized(t *testing.T) {
 		for mode, outcome := range map[config.Mode]string{config.Flag: "flagged", config.Reject: "rejected"} {
 			topic := c.topicOf(2, "max.message.bytes=20000")
 			p := proxytest.Start(t, c.Addr(), proxytest.Mode(mode))
-			resp := k.Ask[*kmsg.ProduceResponse](p.Dial(), c.request(topic, k.Plain(k.Noise(1, 50, 1000)), k.Plain(k.Noise(2, 5, 1000))))
-			for _, answer := range resp.Topics[0].Partitions {
-				k.WantCode(t, answer, []*kerr.Error{kerr.MessageTooLarge, nil}[answer.Partition])
-				k.Equal(t, "stored", c.end(topic, answer.Partition), 5*int64(answer.Partition))
+			resp := k.Ask[*kmsg.ProduceResponse](p.Dial(), c.request(topic, k.Uncompressed(k.Noise(1, 50, 1000)), k.Uncompressed(k.Noise(2, 5, 1000))))
+			for _, response := range resp.Topics[0].Partitions {
+				k.WantCode(t, response, []*kerr.Error{kerr.MessageTooLarge, nil}[response.Partition])
+				k.Equal(t, "stored", c.end(topic, response.Partition), 5*int64(response.Partition))
 			}
 			p.WantLog(`"outcome":"`+outcome+`"`, `"limit_bytes":20000`, `"limit_source":"topic"`)
 		}

@@ -122,8 +122,8 @@ func (c cluster) setLimit(topic string, bytes int) {
 	settle()
 }
 
-// denySettings takes the right to read a topic's settings away, and leaves all others.
-func (c cluster) denySettings(topic string) {
+// denyConfigs takes the right to read a topic's settings away, and leaves all others.
+func (c cluster) denyConfigs(topic string) {
 	c.t.Helper()
 	for _, acl := range []*kadm.ACLBuilder{
 		kadm.NewACLs().Allow("User:*").Operations(kadm.OpAll),

@@ -127,7 +127,7 @@ func (s secure) produceFor(duration time.Duration, p *proxytest.Proxy, options .
 	k.Equal(s.t, "a secret is in the log", strings.Contains(p.Log(), password), false)
 }
 
-func TestClientsOwnSignInPassesThrough(t *testing.T) {
+func TestClientsOwnAuthenticatePassesThrough(t *testing.T) {
 	t.Parallel()
 	for name, mechanism := range map[string]sasl.Mechanism{
 		"PLAIN": plain.Auth{User: "app", Pass: password}.AsMechanism(), "SCRAM": scram.Auth{User: "app", Pass: password}.AsSha512Mechanism(),
@@ -156,7 +156,7 @@ func TestBareTokensOfHandshakeV0PassThrough(t *testing.T) {
 	}
 }
 
-func TestJavaSignsInAgainWithRequestsInFlightAndOutlivesARestart(t *testing.T) {
+func TestJavaAuthenticatesAgainWithRequestsInFlightAndOutlivesARestart(t *testing.T) {
 	s := secureKafka(t)
 	topic := s.topic("max.message.bytes=50000")
 	// The seed is the broker that does not lead, so after the restart the leader's port leads to the wrong one.
@@ -179,7 +179,7 @@ func TestJavaSignsInAgainWithRequestsInFlightAndOutlivesARestart(t *testing.T) {
 	k.Equal(t, "the producer signed in again", producer.printed("successful-reauthentication-total")[0] != "0", true)
 }
 
-func TestProxySignsInForAClientThatCannotAndRenewsItsSession(t *testing.T) {
+func TestProxyAuthenticatesForAClientThatCannotAndRenewsItsSession(t *testing.T) {
 	t.Parallel()
 	for _, mechanism := range []string{config.Plain, config.ScramSHA256, config.ScramSHA512, config.OAuthBearer} {
 		t.Run(mechanism, func(t *testing.T) {
@@ -201,10 +201,10 @@ func TestProxyShowsAClientCertificate(t *testing.T) {
 	}))
 }
 
-func TestCheckNamesWhatIsWrongWithASecuredCluster(t *testing.T) {
+func TestCheckNamesWhatIsWrongWithASefixedCluster(t *testing.T) {
 	s := secureKafka(t)
 	topic, ca := s.topic("max.message.bytes=50000"), "--broker-tls-ca="+s.ca.CertFile
-	signIn := func(secret string) []string {
+	authentication := func(secret string) []string {
 		return []string{s.seed("SASL_SSL"), ca, "--sasl-mechanism=SCRAM-SHA-256", "--sasl-user=app", "--sasl-password-file=" + secretFile(t, secret)}
 	}
 	for _, c := range []struct {
@@ -213,9 +213,9 @@ func TestCheckNamesWhatIsWrongWithASecuredCluster(t *testing.T) {
 		want     []string
 	}{
 		{[]string{s.Addr()}, true, []string{"19094 answers", "19095 answers", topic + " split 50000 topic"}},
-		{signIn(password), true, []string{"Sign-in with scram-sha-256 worked", topic + " split unknown to be learned (TOPIC_AUTHORIZATION_FAILED)"}},
+		{authentication(password), true, []string{"Sign-in with scram-sha-256 worked", topic + " split unknown to be learned (TOPIC_AUTHORIZATION_FAILED)"}},
 		{[]string{s.seed("SASL_PLAINTEXT")}, true, []string{"demands SASL"}},
-		{signIn("wrong"), false, []string{"SASL_AUTHENTICATION_FAILED"}},
+		{authentication("wrong"), false, []string{"SASL_AUTHENTICATION_FAILED"}},
 		{[]string{s.seed("SASL_SSL")}, false, []string{"the broker expects TLS"}},
 		{[]string{s.seed("PLAINTEXT"), ca}, false, []string{"the proxy expects TLS"}},
 		{[]string{s.seed("SASL_SSL"), "--broker-tls"}, false, []string{"unknown authority"}},

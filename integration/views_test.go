@@ -25,7 +25,7 @@ import (
 
 var screenshots = flag.String("screenshots", "", "a directory in which to keep the screenshots of the live page")
 
-func TestVersionsSaidToBeRefusedAreThoseThatKafka4Refuses(t *testing.T) {
+func TestVersionsSaidToBeRejectedAreThoseThatKafka4Rejects(t *testing.T) {
 	t.Parallel()
 	oldest := func(c cluster) map[kmsg.Key]int16 {
 		versions := map[kmsg.Key]int16{}
@@ -75,7 +75,7 @@ func TestLivePageWhenEmptyAndWithAThousandTopicsAndMarkup(t *testing.T) {
 	client := p.Dial()
 	for i := range 1000 {
 		for j := range 3 {
-			client.Produce(fmt.Sprint("a-rather-long-name-for-a-topic-with-the-number-", i), k.Plain(k.Noise(1, 1+(i+3*j)%8, 100+i%900)))
+			client.Produce(fmt.Sprint("a-rather-long-name-for-a-topic-with-the-number-", i), k.Uncompressed(k.Noise(1, 1+(i+3*j)%8, 100+i%900)))
 		}
 	}
 	client.ID = `<img src=x onerror="document.title='run'"><script>document.title='run'</script>`
@@ -122,10 +122,10 @@ func TestEveryDashboardQueryFindsDataInAPrometheusThatScrapesTheDemo(t *testing.
 				resp, err := http.Get("http://" + server + "/api/v1/query?query=" + url.QueryEscape(query))
 				k.Must(t, err)
 				defer resp.Body.Close()
-				var answer struct {
+				var response struct {
 					Data struct{ Result []json.RawMessage }
 				}
-				return json.NewDecoder(resp.Body).Decode(&answer) == nil && len(answer.Data.Result) > 0
+				return json.NewDecoder(resp.Body).Decode(&response) == nil && len(response.Data.Result) > 0
 			})
 		}
 	}

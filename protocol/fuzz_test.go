@@ -66,7 +66,7 @@ func FuzzOpenRecords(f *testing.F) {
 
 func FuzzRequest(f *testing.F) {
 	for version := range int16(14) {
-		req := k.Produce("events", k.Plain(k.Noise(1, 1, 4)), k.Plain(k.Noise(2, 1, 4)))
+		req := k.Produce("events", k.Uncompressed(k.Noise(1, 1, 4)), k.Uncompressed(k.Noise(2, 1, 4)))
 		req.Version, req.TransactionID = version, new("transaction")
 		req.UnknownTags.Set(7, []byte("tag"))
 		f.Add(kmsg.NewRequestFormatter(kmsg.FormatterClientID("client")).AppendRequest(nil, req, 1))

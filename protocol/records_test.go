@@ -45,7 +45,7 @@ func TestAnyRunOfRecordsIsAFaithfulBatch(t *testing.T) {
 		if !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
-		if plain := len(k.Plain(want.Records).Encode()); records.PlainSize(from, to) != plain {
+		if plain := len(k.Uncompressed(want.Records).Encode()); records.PlainSize(from, to) != plain {
 			t.Fatalf("PlainSize is %d, want %d", records.PlainSize(from, to), plain)
 		}
 	})
@@ -70,7 +70,7 @@ func TestConvertedBatchHasTheSameRecords(t *testing.T) {
 	})
 }
 
-func TestMalformedBatchesAreRefusedWithTheirCause(t *testing.T) {
+func TestMalformedBatchesAreRejectedWithTheirCause(t *testing.T) {
 	changed := func(batch k.Batch, change func([]byte) []byte) []byte {
 		batch.Records = k.Noise(1, 3, 20)
 		return change(batch.Encode())
@@ -116,8 +116,8 @@ func TestDecompressionStopsAtItsBound(t *testing.T) {
 	for codec := int8(k.Gzip); codec <= k.Zstd; codec++ {
 		bomb := k.Batch{Magic: 2, Codec: codec, Records: []k.Record{{Value: make([]byte, 1<<20)}}}
 		_, err := protocol.OpenRecords(bomb.Encode(), protocol.FixedRoom(1<<16))
-		refusal, ok := errors.AsType[*protocol.BatchError](err)
-		k.Equal(t, k.Codecs[codec]+" is refused for its size", ok && refusal.Code == kerr.MessageTooLarge.Code, true)
+		rejection, ok := errors.AsType[*protocol.BatchError](err)
+		k.Equal(t, k.Codecs[codec]+" is refused for its size", ok && rejection.Code == kerr.MessageTooLarge.Code, true)
 	}
 }
 

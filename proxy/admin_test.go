@@ -21,7 +21,7 @@ func TestReportAgreesWithTheMetricsAndNamesTheClient(t *testing.T) {
 	k.Ask[*kmsg.ApiVersionsResponse](client, &kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: "sarama", ClientSoftwareVersion: "v1.62.0"})
 	client.Produce(topic, small(1))
 	client.Produce(topic, large(2))
-	client.Produce("blobs", k.Plain(append(k.Noise(1, 3, 100), k.Noise(2, 1, 2*limit)...)))
+	client.Produce("blobs", k.Uncompressed(append(k.Noise(1, 3, 100), k.Noise(2, 1, 2*limit)...)))
 
 	report := p.Report()
 	k.Equal(t, "records", report.Records, p.Metric("batchfit_records_total"))
@@ -75,7 +75,7 @@ func TestSlowTailLosesLinesAndIsToldHowMany(t *testing.T) {
 	const requests, partitions = 40, 1000
 	batches := make([]k.Batch, partitions)
 	for i := range batches {
-		batches[i] = k.Plain(k.Noise(1, 1, 1))
+		batches[i] = k.Uncompressed(k.Noise(1, 1, 1))
 	}
 	client.ID = strings.Repeat("long", 60) // so that the sockets' buffers fill
 	for range requests {

@@ -57,7 +57,7 @@ func TestTrafficThatNeedsNoSplitAllocatesLittleWhateverItsSize(t *testing.T) {
 			e.Response = fetched
 		}
 	})
-	tiny, huge := k.Plain(k.Noise(1, 1, 1000)), k.Plain(k.Noise(1, 1, 500_000))
+	tiny, huge := k.Uncompressed(k.Noise(1, 1, 1000)), k.Uncompressed(k.Noise(1, 1, 500_000))
 	for name, work := range map[string]func(){
 		"produce 1 KB":   func() { client.Produce(topic, tiny) },
 		"produce 500 KB": func() { client.Produce(topic, huge) },

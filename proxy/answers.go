@@ -18,23 +18,23 @@ import (
 // connection, where before it delayed the answer (KIP-219).
 const firstWithEarlyThrottle = 6
 
-// takeAnswers notes the broker's answers to a request that went up whole.
-func (c *conn) takeAnswers(r *request) error {
+// takeResponses notes the broker's answers to a request that went up whole.
+func (c *conn) takeResponses(r *request) error {
 	now := time.Now()
-	if err := c.decodeAnswers(r.produce, r.answer.B, r.produce.sentAt, now); err != nil {
+	if err := c.decodeResponses(r.produce, r.response.B, r.produce.sentAt, now); err != nil {
 		return err
 	}
-	for pt, answer := range r.produce.answers() {
-		pt.note(answer, pt.size, now)
-		pt.result.Answer, pt.answered = answer, true
+	for pt, response := range r.produce.responses() {
+		pt.note(response, pt.size, now)
+		pt.result.Response, pt.responded = response, true
 	}
 	for pt := range r.produce.splittable() {
-		answer := &pt.result.Answer
-		pt.unsettled = split.TooLarge(answer.ErrorCode) || split.OutOfOrder(answer.ErrorCode) || pt.mayBeDuplicate(answer)
-		if pt.answered && !pt.unsettled {
-			given := answer.ErrorCode
-			c.session.Answered(&pt.Parcel, answer)
-			r.produce.changed = r.produce.changed || answer.ErrorCode != given
+		response := &pt.result.Response
+		pt.unsettled = split.TooLarge(response.ErrorCode) || split.OutOfOrder(response.ErrorCode) || pt.mayBeDuplicate(response)
+		if pt.responded && !pt.unsettled {
+			given := response.ErrorCode
+			c.session.Responded(&pt.PartitionBatch, response)
+			r.produce.changed = r.produce.changed || response.ErrorCode != given
 		}
 	}
 	return nil
@@ -44,21 +44,21 @@ func (c *conn) takeAnswers(r *request) error {
 func (c *conn) review(r *request) {
 	p := r.produce
 	for pt := range p.splittable() {
-		if pt.answered {
-			c.session.Review(&pt.Parcel, &pt.result.Answer)
+		if pt.responded {
+			c.session.Review(&pt.PartitionBatch, &pt.result.Response)
 		}
 	}
 	for i := range p.parts {
 		pt := &p.parts[i]
-		if pt.result.Answer.ErrorCode == kerr.MessageTooLarge.Code && pt.mode != config.Flag && r.expectsAnswer() && !p.repeatsPartition() {
-			pt.ended = c.proxy.repeats.TooLarge(&pt.Parcel, &pt.result.Answer)
+		if pt.result.Response.ErrorCode == kerr.MessageTooLarge.Code && pt.mode != config.Flag && r.expectsResponse() && !p.repeatsPartition() {
+			pt.ended = c.proxy.repeats.TooLarge(&pt.PartitionBatch, &pt.result.Response)
 			p.changed = p.changed || pt.ended
 		}
 	}
 }
 
-// decodeAnswers reads a Produce response into p.response, and notes its throttle.
-func (c *conn) decodeAnswers(p *produce, frame []byte, sentAt, now time.Time) error {
+// decodeResponses reads a Produce response into p.response, and notes its throttle.
+func (c *conn) decodeResponses(p *produce, frame []byte, sentAt, now time.Time) error {
 	earlier := p.response.Brokers
 	p.response = kmsg.ProduceResponse{Version: p.request.Version}
 	if err := protocol.DecodeResponse(frame, &p.response); err != nil {
@@ -78,12 +78,12 @@ func (c *conn) decodeAnswers(p *produce, frame []byte, sentAt, now time.Time) er
 }
 
 // answers yields each answer of the latest response with its part.
-func (p *produce) answers() iter.Seq2[*part, split.Answer] {
-	return func(yield func(*part, split.Answer) bool) {
+func (p *produce) responses() iter.Seq2[*part, split.Response] {
+	return func(yield func(*part, split.Response) bool) {
 		position := 0
 		for _, t := range p.response.Topics {
-			for _, answer := range t.Partitions {
-				if pt := p.find(partName{t.Topic, t.TopicID, answer.Partition}, position); pt != nil && !yield(pt, answer) {
+			for _, response := range t.Partitions {
+				if pt := p.find(partName{t.Topic, t.TopicID, response.Partition}, position); pt != nil && !yield(pt, response) {
 					return
 				}
 				position++
@@ -94,11 +94,11 @@ func (p *produce) answers() iter.Seq2[*part, split.Answer] {
 
 // note learns from the broker's answer to a batch or piece of the given size. A refusal for size is left to the
 // worker, which first reads the settings again.
-func (pt *part) note(answer split.Answer, size limits.Size, now time.Time) {
-	if answer.ErrorCode == 0 {
+func (pt *part) note(response split.Response, size limits.Size, now time.Time) {
+	if response.ErrorCode == 0 {
 		pt.topic.Accepted(now, size)
 	} else {
-		pt.brokerErrors = append(pt.brokerErrors, answer.ErrorCode)
+		pt.brokerErrors = append(pt.brokerErrors, response.ErrorCode)
 	}
 }
 
@@ -113,19 +113,19 @@ func (c *conn) respondMerged(r *request, room *room) {
 	}
 	for i := range p.parts {
 		pt := &p.parts[i]
-		if !pt.answered { // the client is told no more than the broker said
+		if !pt.responded { // the client is told no more than the broker said
 			continue
 		}
 		if last := len(merged.Topics) - 1; last < 0 || !pt.name.sameTopic(partName{topic: merged.Topics[last].Topic, topicID: merged.Topics[last].TopicID}) {
 			merged.Topics = append(merged.Topics, kmsg.ProduceResponseTopic{Topic: pt.name.topic, TopicID: pt.name.topicID})
 		}
 		if p.bridged {
-			pt.result.Answer.ErrorCode = legacyError(pt.result.Answer.ErrorCode, r.version)
+			pt.result.Response.ErrorCode = legacyError(pt.result.Response.ErrorCode, r.version)
 		}
-		answer := pt.result.Answer
-		answer.Partition = pt.name.index
+		response := pt.result.Response
+		response.Partition = pt.name.index
 		topic := &merged.Topics[len(merged.Topics)-1]
-		topic.Partitions = append(topic.Partitions, answer)
+		topic.Partitions = append(topic.Partitions, response)
 	}
 	c.proxy.cluster.Redirect(&merged, c.host)
 	c.observe(r, room)

@@ -30,8 +30,8 @@ type lostProduce struct {
 	bytes   int
 }
 
-// answered notes that the broker took a Produce request of this size.
-func (s *closings) answered(bytes int) {
+// responded notes that the broker took a Produce request of this size.
+func (s *closings) responded(bytes int) {
 	if smallest := s.smallest.Load(); smallest > 0 && int64(bytes) >= smallest {
 		s.smallest.Store(0)
 	}
@@ -72,7 +72,7 @@ func (s *closings) isNews(clientID string) bool {
 // explainClosing reports the likely reason why the broker closed on a Produce request, if there is one.
 func (c *conn) explainClosing(lost lostProduce) (explained bool) {
 	p, clientID := c.proxy, *c.clientID.Load()
-	if lost.version < bridgeVersion && p.cluster.RefusesOldProduce() {
+	if lost.version < bridgeVersion && p.cluster.RejectsOldProduce() {
 		p.metrics.Fault(observe.LegacyProduce)
 		if p.closings.isNews(clientID) {
 			p.log.Warn().Str("fault", string(observe.LegacyProduce)).Str("client", c.peer).Str("client_id", observe.Text(clientID)).
@@ -86,7 +86,7 @@ func (c *conn) explainClosing(lost lostProduce) (explained bool) {
 	}
 	times, smallest := p.closings.suspectsSize(lost.bytes, c.openedAt)
 	if smallest > 0 {
-		p.diagnosis.RequestsRefused(observe.Client{ID: clientID, Host: c.peerHost}, times, int(smallest), time.Now())
+		p.diagnosis.RequestsRejected(observe.Client{ID: clientID, Host: c.peerHost}, times, int(smallest), time.Now())
 		c.report(observe.RequestTooLarge, fmt.Errorf("the broker keeps closing the connection on %s requests of %d bytes or more; "+
 			"it likely limits their size (socket.request.max.bytes, or 1046528 on Event Hubs), so set --max-request-size to that limit", kmsg.Produce.Name(), smallest))
 	}

@@ -103,7 +103,7 @@ func TestProxyMayStartBeforeTheCluster(t *testing.T) {
 	k.Equal(t, "/readyz", status, http.StatusOK)
 }
 
-func TestNoAnswerNamesARealBrokerAddress(t *testing.T) {
+func TestNoResponseNamesARealBrokerAddress(t *testing.T) {
 	broker, p, client := start(t, func(c *config.Config) { c.AdvertiseHost = "proxy.test" })
 	n := broker.Node(1)
 	for _, resp := range []kmsg.Response{
@@ -133,9 +133,9 @@ func TestNoAnswerNamesARealBrokerAddress(t *testing.T) {
 func TestLeaderHintOfAPieceReachesTheClientRewritten(t *testing.T) {
 	broker, p, client := start(t)
 	broker.OnProduce(2, func(e *k.Exchange) {
-		e.Refuse(kerr.NotLeaderForPartition)
-		e.Answers().Topics[0].Partitions[0].CurrentLeader = kmsg.ProduceResponseTopicPartitionCurrentLeader{LeaderID: 3, LeaderEpoch: 9}
-		e.Answers().Brokers = []kmsg.ProduceResponseBroker{{NodeID: 3, Host: "127.0.0.1", Port: 1}}
+		e.Reject(kerr.NotLeaderForPartition)
+		e.Responses().Topics[0].Partitions[0].CurrentLeader = kmsg.ProduceResponseTopicPartitionCurrentLeader{LeaderID: 3, LeaderEpoch: 9}
+		e.Responses().Brokers = []kmsg.ProduceResponseBroker{{NodeID: 3, Host: "127.0.0.1", Port: 1}}
 	})
 	req := k.Produce(topic, large(1))
 	req.Version = 12
@@ -165,7 +165,7 @@ func rawRequest(key, version int16, body string) []byte {
 	return kbin.AppendBytes(nil, append(kbin.AppendString(kbin.AppendInt32(frame, 42), "raw"), body...))
 }
 
-func TestAPIVersionsThatIsTooNewIsAnsweredAsABrokerWould(t *testing.T) {
+func TestAPIVersionsThatIsTooNewIsRespondedAsABrokerWould(t *testing.T) {
 	_, _, client := start(t)
 	client.SendRaw(rawRequest(kmsg.ApiVersions.Int16(), 99, "from the future"))
 	resp := kmsg.NewPtrApiVersionsResponse()
@@ -176,14 +176,14 @@ func TestAPIVersionsThatIsTooNewIsAnsweredAsABrokerWould(t *testing.T) {
 
 func TestVendorAPIsPass(t *testing.T) {
 	broker, _, client := start(t)
-	answer := append(kbin.AppendInt32(nil, 42), "vendor answer"...)
+	response := append(kbin.AppendInt32(nil, 42), "vendor answer"...)
 	broker.Script(func(e *k.Exchange) {
 		if e.Key == 10001 {
-			e.Raw = kbin.AppendBytes(nil, answer)
+			e.Raw = kbin.AppendBytes(nil, response)
 		}
 	})
 	request := rawRequest(10001, 3, "vendor request")
 	client.SendRaw(request)
-	k.Equal(t, "answer", string(client.ReceiveRaw()), string(answer))
+	k.Equal(t, "answer", string(client.ReceiveRaw()), string(response))
 	k.Equal(t, "the same request", bytes.Equal(broker.Requests(10001)[0].Frame, request[4:]), true)
 }

@@ -109,7 +109,7 @@ func (c *conn) serve() {
 	}
 	c.others.Wait()
 	c.close()
-	c.guard(c.discardUnanswered)
+	c.guard(c.discardNoResponse)
 	for _, room := range []*room{&c.readerRoom, &c.responderRoom, &c.workerRoom} {
 		room.Release() // nothing is left, unless a goroutine panicked
 	}
@@ -129,8 +129,8 @@ func (c *conn) dial() bool {
 	if bootstrap || c.provisional.Load() {
 		broker, err = brokers.DialAny(c.ctx)
 	}
-	if errors.Is(err, upstream.ErrSignIn) {
-		c.report(observe.SignInFailed, err)
+	if errors.Is(err, upstream.ErrAuthentication) {
+		c.report(observe.AuthenticationFailed, err)
 		return false
 	} else if err != nil {
 		c.report(observe.BrokerUnreachable, err)
@@ -161,7 +161,7 @@ func (c *conn) guard(work func()) {
 // windDown sees the requests in hand through once no more are read. Sockets are closed for writing first:
 // closing one with bytes unread resets it, and the peer then loses what it had not yet read.
 func (c *conn) windDown() {
-	const lastAnswers, lastRequests = time.Second, 250 * time.Millisecond
+	const lastResponses, lastRequests = time.Second, 250 * time.Millisecond
 	c.stalls.ending.begin()
 	c.mu.Lock()
 	c.stopped = true
@@ -169,7 +169,7 @@ func (c *conn) windDown() {
 		c.changed.Wait()
 	}
 	// Other requests, such as a Fetch, may wait for minutes, and lose nothing by being cut off.
-	c.waitUntil(time.Now().Add(lastAnswers), func() bool { return c.awaited.len() == 0 })
+	c.waitUntil(time.Now().Add(lastResponses), func() bool { return c.awaited.len() == 0 })
 	gone, blind := c.clientGone, time.Since(c.blindAt) < lingerTimeout
 	c.mu.Unlock()
 
@@ -241,8 +241,8 @@ func (c *conn) close() {
 	})
 }
 
-// discardUnanswered accounts for what was left when all the goroutines had ended.
-func (c *conn) discardUnanswered() {
+// discardNoResponse accounts for what was left when all the goroutines had ended.
+func (c *conn) discardNoResponse() {
 	for _, r := range slices.Concat(c.held, c.awaited.all(), c.inbox.all()) {
 		if !r.own {
 			c.finish(r, &c.readerRoom)

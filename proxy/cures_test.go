@@ -27,7 +27,7 @@ func repetitive(n int) k.Batch {
 	for _, r := range records {
 		clear(r.Value[100:])
 	}
-	return k.Plain(records)
+	return k.Uncompressed(records)
 }
 
 func lastSent(t *testing.T, broker *k.Broker) k.Batch {
@@ -54,9 +54,9 @@ func TestBatchIsCompressedWholeIfThatIsEnoughAndElseSplitCompressed(t *testing.T
 
 func TestCodecIsOneThatTheRequestAndTheTopicAllow(t *testing.T) {
 	for name, c := range map[string]struct {
-		version  int16
-		settings map[string]string
-		want     int8
+		version int16
+		configs map[string]string
+		want    int8
 	}{
 		"zstd needs v7":          {6, nil, k.Gzip},
 		"the topic forces one":   {7, map[string]string{"compression.type": "lz4"}, k.LZ4},
@@ -65,11 +65,11 @@ func TestCodecIsOneThatTheRequestAndTheTopicAllow(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			broker, _, client := start(t, compressWith("zstd"))
-			broker.Set(func(s *k.BrokerState) { s.Settings = c.settings })
+			broker.Set(func(s *k.BrokerState) { s.Configs = c.configs })
 			req := k.Produce(topic, repetitive(50))
 			req.Version = c.version
 			client.Send(req)
-			k.WantCode(t, client.Answer(), nil)
+			k.WantCode(t, client.Response(), nil)
 			k.Equal(t, "codec", lastSent(t, broker).Codec, c.want)
 		})
 	}
@@ -79,12 +79,12 @@ func TestNoRequestIsOverTheRequestLimit(t *testing.T) {
 	for _, magic := range []int8{1, 2} {
 		t.Run(fmt.Sprint("magic ", magic), func(t *testing.T) {
 			broker, p, client := start(t, requestLimit)
-			batches := []k.Batch{small(1), large(2), small(3), k.Plain(k.Noise(4, 400, 10)), small(5)}
+			batches := []k.Batch{small(1), large(2), small(3), k.Uncompressed(k.Noise(4, 400, 10)), small(5)}
 			for i := range batches {
 				batches[i].Magic = magic
 			}
-			for i, answer := range k.Ask[*kmsg.ProduceResponse](client, k.Produce(topic, batches...)).Topics[0].Partitions {
-				k.WantCode(t, answer, nil)
+			for i, response := range k.Ask[*kmsg.ProduceResponse](client, k.Produce(topic, batches...)).Topics[0].Partitions {
+				k.WantCode(t, response, nil)
 				k.SameValues(t, k.Values(broker.Stored(topic, int32(i)).Records), k.Values(batches[i].Records))
 			}
 			for _, sent := range broker.Requests(kmsg.Produce) {
@@ -95,9 +95,9 @@ func TestNoRequestIsOverTheRequestLimit(t *testing.T) {
 	}
 }
 
-func TestRecordOverTheRequestLimitIsRefusedWithoutBeingSent(t *testing.T) {
+func TestRecordOverTheRequestLimitIsRejectedWithoutBeingSent(t *testing.T) {
 	broker, _, client := start(t, requestLimit)
-	k.WantCode(t, client.Produce(topic, k.Plain(append(k.Noise(1, 20, 1000), k.Noise(2, 1, 9000)...))), kerr.MessageTooLarge)
+	k.WantCode(t, client.Produce(topic, k.Uncompressed(append(k.Noise(1, 20, 1000), k.Noise(2, 1, 9000)...))), kerr.MessageTooLarge)
 	k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 0)
 }
 
@@ -118,11 +118,11 @@ func TestSameBatchThatKeepsComingBackGetsAFinalError(t *testing.T) {
 	for mode, last := range map[config.Mode]*kerr.Error{config.Split: kerr.RecordListTooLarge, config.Reject: kerr.RecordListTooLarge, config.Flag: kerr.MessageTooLarge} {
 		t.Run(string(mode), func(t *testing.T) {
 			_, _, client := start(t, proxytest.Mode(mode))
-			batch := k.Plain(append(k.Noise(1, 5, 100), k.Noise(2, 1, 20_000)...))
+			batch := k.Uncompressed(append(k.Noise(1, 5, 100), k.Noise(2, 1, 20_000)...))
 			for range 3 {
 				k.WantCode(t, client.Produce(topic, batch), kerr.MessageTooLarge)
 			}
-			k.WantCode(t, client.Produce(topic, k.Plain(batch.Records[1:])), kerr.MessageTooLarge)
+			k.WantCode(t, client.Produce(topic, k.Uncompressed(batch.Records[1:])), kerr.MessageTooLarge)
 			k.WantCode(t, client.Produce(topic, batch), last)
 		})
 	}
@@ -132,7 +132,7 @@ func TestBatchWithoutIdempotenceThatKeepsTimingOutHalfStoredIsEnded(t *testing.T
 	broker, p, client := start(t)
 	broker.Script(func(e *k.Exchange) {
 		if e.Key == kmsg.Produce && e.Nth%2 == 0 {
-			e.Refuse(kerr.RequestTimedOut)
+			e.Reject(kerr.RequestTimedOut)
 		}
 	})
 	for range 3 {
@@ -143,7 +143,7 @@ func TestBatchWithoutIdempotenceThatKeepsTimingOutHalfStoredIsEnded(t *testing.T
 	k.Equal(t, "ended", p.Batches("ended"), 1)
 }
 
-func TestBridgeSendsRecordBatchesAndAnswersInTheClientsVersion(t *testing.T) {
+func TestBridgeSendsRecordBatchesAndResponsesInTheClientsVersion(t *testing.T) {
 	broker, p, client := start(t, bridging)
 	var sent []k.Batch
 	for version := range int16(3) {
@@ -152,7 +152,7 @@ func TestBridgeSendsRecordBatchesAndAnswersInTheClientsVersion(t *testing.T) {
 			req := k.Produce(topic, batch)
 			req.Version = version
 			client.Send(req)
-			k.Equal(t, "offset", client.Answer().BaseOffset, int64(len(broker.Stored(topic, 0).Records)-len(batch.Records)))
+			k.Equal(t, "offset", client.Response().BaseOffset, int64(len(broker.Stored(topic, 0).Records)-len(batch.Records)))
 			got := lastSent(t, broker)
 			k.Equal(t, "format and codec", fmt.Sprint(got.Magic, got.Codec), fmt.Sprint(2, batch.Codec))
 			k.Equal(t, "without a timestamp", got.Records[0].Timestamp == -1, batch.Magic == 0)
@@ -174,7 +174,7 @@ func TestBridgeGivesErrorsThatOldClientsKnow(t *testing.T) {
 	} {
 		broker.Script(func(e *k.Exchange) {
 			if e.Key == kmsg.Produce {
-				e.Refuse(given)
+				e.Reject(given)
 			}
 		})
 		k.WantCode(t, client.Produce(topic, old), want)
@@ -183,7 +183,7 @@ func TestBridgeGivesErrorsThatOldClientsKnow(t *testing.T) {
 	broker.Script(nil)
 	req := k.Produce(topic, old, old)
 	req.Topics[0].Partitions[1].Records = bytes.Replace(old.Encode(), old.Records[1].Value, make([]byte, 100), 1)
-	answers := k.Ask[*kmsg.ProduceResponse](client, req).Topics[0].Partitions
-	k.WantCode(t, answers[0], nil)
-	k.WantCode(t, answers[1], kerr.CorruptMessage)
+	responses := k.Ask[*kmsg.ProduceResponse](client, req).Topics[0].Partitions
+	k.WantCode(t, responses[0], nil)
+	k.WantCode(t, responses[1], kerr.CorruptMessage)
 }

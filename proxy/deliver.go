@@ -28,17 +28,17 @@ func (c *conn) deliver(r *request) error {
 func (c *conn) plan(pt *part) {
 	switch {
 	case pt.unreadable != nil:
-		pt.result.Answer, pt.answered, pt.rejected = split.Failure(pt.unreadable.Code, pt.unreadable.Reason), true, true
+		pt.result.Response, pt.responded, pt.rejected = split.Failure(pt.unreadable.Code, pt.unreadable.Reason), true, true
 		pt.result.Unsplittable = pt.unreadable.Reason
 	case pt.mode == config.Reject && pt.limit.Exceeds(pt.size.Least):
 		reason := fmt.Sprintf("the batch has %d bytes, and the limit is %d (%s)", pt.size.Bytes, pt.limit.Bytes, pt.limit.Source)
-		pt.result.Answer, pt.answered, pt.rejected = split.Failure(kerr.MessageTooLarge.Code, reason), true, true
+		pt.result.Response, pt.responded, pt.rejected = split.Failure(kerr.MessageTooLarge.Code, reason), true, true
 	case pt.mode == config.Split:
-		if pt.result.Answer, pt.ended = c.proxy.repeats.Hopeless(&pt.Parcel); pt.ended {
-			pt.answered, pt.result.Unsplittable = true, "it keeps timing out half stored"
+		if pt.result.Response, pt.ended = c.proxy.repeats.Hopeless(&pt.PartitionBatch); pt.ended {
+			pt.responded, pt.result.Unsplittable = true, "it keeps timing out half stored"
 			return
 		}
-		pt.delivery = c.session.Deliver(&pt.Parcel, &c.workerRoom)
+		pt.delivery = c.session.Deliver(&pt.PartitionBatch, &c.workerRoom)
 	}
 }
 
@@ -46,9 +46,9 @@ func (c *conn) endDeliveries(p *produce) {
 	for i := range p.parts {
 		if pt := &p.parts[i]; pt.delivery != nil {
 			pt.delivery.Close()
-			pt.result, pt.answered, pt.delivery = pt.delivery.Result(), pt.delivery.Done(), nil
+			pt.result, pt.responded, pt.delivery = pt.delivery.Result(), pt.delivery.Done(), nil
 			if p.request.Acks != 0 {
-				c.proxy.repeats.Delivered(&pt.Parcel, &pt.result, pt.answered)
+				c.proxy.repeats.Delivered(&pt.PartitionBatch, &pt.result, pt.responded)
 			}
 		}
 	}
@@ -58,7 +58,7 @@ func (c *conn) endDeliveries(p *produce) {
 func (c *conn) conclude(r *request) {
 	c.review(r)
 	switch {
-	case r.expectsAnswer():
+	case r.expectsResponse():
 		c.respondMerged(r, &c.workerRoom)
 	case r.produce.lostLeader():
 		// A closed connection is the only way to make a client with acks=0 look for the new leader.

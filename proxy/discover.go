@@ -48,7 +48,7 @@ func (c *conn) refresh(r *request, maxAge func(*part) time.Duration) error {
 	if len(due) == 0 {
 		return nil
 	}
-	err := c.readSettings(r, due)
+	err := c.readConfigs(r, due)
 	now = time.Now()
 	for i := range p.parts {
 		p.parts[i].measure(&c.workerRoom, now)
@@ -87,9 +87,9 @@ func (c *conn) resolveTopicIDs(r *request) error {
 	return nil
 }
 
-// readSettings asks for the settings of the due topics. Whatever goes wrong, each is marked as tried: a service
+// readConfigs asks for the settings of the due topics. Whatever goes wrong, each is marked as tried: a service
 // that closes the connection on the question must not be asked again when the client comes back.
-func (c *conn) readSettings(r *request, due map[string]*limits.Topic) error {
+func (c *conn) readConfigs(r *request, due map[string]*limits.Topic) error {
 	versions := &brokerVersions{defaultLimit: limits.Default}
 	defer func() {
 		for _, topic := range due {
@@ -104,7 +104,7 @@ func (c *conn) readSettings(r *request, due map[string]*limits.Topic) error {
 		return nil
 	}
 
-	req := limits.SettingsRequest(versions.describeConfigs, slices.Sorted(maps.Keys(due)))
+	req := limits.ConfigsRequest(versions.describeConfigs, slices.Sorted(maps.Keys(due)))
 	resp := kmsg.NewPtrDescribeConfigsResponse()
 	if err := c.ask(r, req, resp); err != nil {
 		return err
@@ -116,8 +116,8 @@ func (c *conn) readSettings(r *request, due map[string]*limits.Topic) error {
 			continue
 		}
 		delete(due, resource.ResourceName)
-		if settings, ok := limits.ParseSettings(resource.Configs); ok && resource.ErrorCode == 0 {
-			topic.Read(now, settings)
+		if configs, ok := limits.ParseConfigs(resource.Configs); ok && resource.ErrorCode == 0 {
+			topic.Read(now, configs)
 		} else {
 			passing := resource.ErrorCode != 0 && kerr.IsRetriable(kerr.ErrorForCode(resource.ErrorCode))
 			topic.Unreadable(now, !passing, versions.defaultLimit)
@@ -151,12 +151,12 @@ func (c *conn) ask(r *request, req kmsg.Request, resp kmsg.Response) error {
 	if err != nil {
 		return err
 	}
-	answer, err := c.ownAnswer(own)
+	response, err := c.ownResponse(own)
 	if err != nil {
 		return err
 	}
 	resp.SetVersion(req.GetVersion())
-	if err := protocol.DecodeResponse(answer.B, resp); err != nil {
+	if err := protocol.DecodeResponse(response.B, resp); err != nil {
 		return c.fail(observe.BadResponse, err)
 	}
 	return nil

@@ -28,7 +28,7 @@ func TestBadRequestEndsItsOwnConnectionWithTheCauseLogged(t *testing.T) {
 			other := p.Dial()
 			client.Send(k.Produce(topic, large(1)))
 			client.SendRaw(bytes)
-			k.WantCode(t, client.Answer(), nil)
+			k.WantCode(t, client.Response(), nil)
 			client.WantClosed()
 			p.WantLog(`"fault":"bad_request"`, cause)
 			k.Equal(t, "faults", p.Faults("bad_request"), 1)
@@ -38,11 +38,11 @@ func TestBadRequestEndsItsOwnConnectionWithTheCauseLogged(t *testing.T) {
 	}
 }
 
-func TestBadAnswerToAPieceIsNeverAnAcknowledgement(t *testing.T) {
+func TestBadResponseToAPieceIsNeverAnAcknowledgement(t *testing.T) {
 	for cause, script := range map[string]func(*k.Exchange){
-		"not the one awaited":      func(e *k.Exchange) { e.Raw = k.ResponseFrame(e.CorrelationID+1, e.Answers()) },
+		"not the one awaited":      func(e *k.Exchange) { e.Raw = k.ResponseFrame(e.CorrelationID+1, e.Responses()) },
 		"ends before its contents": func(e *k.Exchange) { e.Raw = k.ResponseFrame(e.CorrelationID, &kmsg.HeartbeatResponse{}) },
-		"leaves out a partition":   func(e *k.Exchange) { e.Answers().Topics = nil },
+		"leaves out a partition":   func(e *k.Exchange) { e.Responses().Topics = nil },
 		"closed the connection":    func(e *k.Exchange) { e.Hangup = true },
 	} {
 		t.Run(cause, func(t *testing.T) {

@@ -72,14 +72,14 @@ func TestClientThatStallsOnTheWholeBudgetIsCutOff(t *testing.T) {
 	wantOneFault(t, p, "client_stalled", "in the middle of a request")
 }
 
-func TestRequestOverTheLimitIsRefusedAtOnce(t *testing.T) {
+func TestRequestOverTheLimitIsRejectedAtOnce(t *testing.T) {
 	_, p, client := start(t, func(c *config.Config) { c.MaxClientRequest = 100_000 })
 	client.SendRaw(kbin.AppendInt32(nil, 100_001))
 	client.WantClosed()
 	wantOneFault(t, p, "bad_request", "--max-client-request")
 }
 
-func TestConnectionsBeyondTheLimitAreRefusedAtOnce(t *testing.T) {
+func TestConnectionsBeyondTheLimitAreRejectedAtOnce(t *testing.T) {
 	_, p, first := start(t, func(c *config.Config) { c.MaxConnections = 1 })
 	k.WantCode(t, first.Produce(topic, small(1)), nil)
 	p.Dial().WantClosed()
@@ -100,7 +100,7 @@ func TestCompressionBombIsNotOpened(t *testing.T) {
 	}
 }
 
-func TestAbsurdCountIsRefusedBeforeAnythingIsAllocated(t *testing.T) {
+func TestAbsurdCountIsRejectedBeforeAnythingIsAllocated(t *testing.T) {
 	_, p, client := start(t)
 	body := kbin.AppendInt32([]byte("\xff\xff\x00\x01\x00\x00\x00\x00"), 1_000_000)
 	client.SendRaw(rawRequest(0, 7, string(body)+strings.Repeat("\x00", 6_000_000)))
@@ -137,7 +137,7 @@ func TestBrokerThatStallsIsGivenUp(t *testing.T) {
 	wantOneFault(t, p, "broker_stalled", "has not answered Produce")
 }
 
-func TestBrokerThatAnswersGarbageIsGivenUp(t *testing.T) {
+func TestBrokerThatResponsesGarbageIsGivenUp(t *testing.T) {
 	broker, p, client := start(t)
 	broker.OnProduce(1, func(e *k.Exchange) { e.Raw = []byte("HTTP/1.1 400 Bad Request\r\n\r\n") })
 	client.Send(k.Produce(topic, small(1)))

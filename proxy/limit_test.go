@@ -15,7 +15,7 @@ import (
 
 func TestLoweredLimitIsMendedAndTheBatchesBehindAreReplayed(t *testing.T) {
 	broker, p, client := start(t)
-	tiny := k.Plain(k.Noise(3, 1, 100))
+	tiny := k.Uncompressed(k.Noise(3, 1, 100))
 	batches := []k.Batch{idempotent(small(1), 0), idempotent(small(2), 5), idempotent(tiny, 10), idempotent(small(4), 11)}
 	k.WantCode(t, client.Produce(topic, batches[0]), nil)
 
@@ -24,28 +24,28 @@ func TestLoweredLimitIsMendedAndTheBatchesBehindAreReplayed(t *testing.T) {
 	client.Send(k.Produce(topic, batches[1]), k.Produce(topic, batches[2]), kmsg.NewPtrMetadataRequest(), k.Produce(topic, batches[3]))
 	<-reached
 	open()
-	k.Equal(t, "offset", client.Answer().BaseOffset, 5)
-	k.Equal(t, "offset", client.Answer().BaseOffset, 10)
+	k.Equal(t, "offset", client.Response().BaseOffset, 5)
+	k.Equal(t, "offset", client.Response().BaseOffset, 10)
 	k.Receive[*kmsg.MetadataResponse](client)
-	k.Equal(t, "offset", client.Answer().BaseOffset, 11)
+	k.Equal(t, "offset", client.Response().BaseOffset, 11)
 	wantStored(t, broker, batches...)
 	k.Equal(t, "limit", p.Metric("batchfit_topic_limit_bytes"), 3000)
 }
 
-func TestRefusalStandsIfMendingWouldReorder(t *testing.T) {
+func TestRejectionStandsIfMendingWouldReorder(t *testing.T) {
 	broker, p, client := start(t)
 	k.WantCode(t, client.Produce(topic, small(1)), nil)
 	setLimit(broker, 3000)
 	// The refusal is held back until the request behind it has left the proxy, which the fault behind that shows.
 	reached, open := gate(t, broker)
-	tiny := k.Plain(k.Noise(3, 1, 100))
+	tiny := k.Uncompressed(k.Noise(3, 1, 100))
 	client.Send(k.Produce(topic, small(2)), k.Produce(topic, tiny))
 	client.SendRaw([]byte{0, 0, 0, 0})
 	<-reached
 	p.WantLog("bad_request")
 	open()
-	k.WantCode(t, client.Answer(), kerr.MessageTooLarge)
-	k.WantCode(t, client.Answer(), nil)
+	k.WantCode(t, client.Response(), kerr.MessageTooLarge)
+	k.WantCode(t, client.Response(), nil)
 	wantStored(t, broker, small(1), tiny)
 	p.WantLog("would reorder")
 }
@@ -64,34 +64,34 @@ func TestRememberedLimitNeverFailsABatchThatTheBrokerTakes(t *testing.T) {
 	broker, _, client := start(t)
 	k.WantCode(t, client.Produce(topic, small(1)), nil)
 	setLimit(broker, 100_000)
-	k.WantCode(t, client.Produce(topic, k.Plain(k.Noise(2, 1, 50_000))), nil)
+	k.WantCode(t, client.Produce(topic, k.Uncompressed(k.Noise(2, 1, 50_000))), nil)
 }
 
-func TestLimitIsLearnedWhereSettingsMayNotBeRead(t *testing.T) {
+func TestLimitIsLearnedWhereConfigsMayNotBeRead(t *testing.T) {
 	broker, p, client := start(t)
-	denySettings(broker)
+	denyConfigs(broker)
 	var batches []k.Batch
 	for i := range uint64(10) {
 		batches = append(batches, large(i), small(i+100))
 		client.Send(k.Produce(topic, large(i)), k.Produce(topic, small(i+100)))
 	}
 	for range batches {
-		k.WantCode(t, client.Answer(), nil)
+		k.WantCode(t, client.Response(), nil)
 	}
 	wantStored(t, broker, batches...)
 	k.Equal(t, "DescribeConfigs requests", len(broker.Requests(kmsg.DescribeConfigs)), 1)
 	if learned := p.Metric("batchfit_topic_limit_bytes", `source="learned"`); learned > limit || learned < limit*8/10 {
 		t.Errorf("learned a limit of %d, want close under %d", learned, limit)
 	}
-	if refusals := p.Metric("batchfit_broker_errors_total"); refusals > 6 {
-		t.Errorf("it took %d refusals", refusals)
+	if rejections := p.Metric("batchfit_broker_errors_total"); rejections > 6 {
+		t.Errorf("it took %d refusals", rejections)
 	}
 }
 
 func TestUnknownLimitStoresNothingAheadOfARecordThatCannotFit(t *testing.T) {
 	broker, _, client := start(t)
-	denySettings(broker)
-	batch := k.Plain(slices.Concat(k.Noise(1, 30, 1000), k.Noise(2, 1, 12_000)))
+	denyConfigs(broker)
+	batch := k.Uncompressed(slices.Concat(k.Noise(1, 30, 1000), k.Noise(2, 1, 12_000)))
 	k.WantCode(t, client.Produce(topic, batch), kerr.MessageTooLarge)
 	wantStored(t, broker)
 }
@@ -110,13 +110,13 @@ func TestUnknownTopicIDGetsTheBrokersError(t *testing.T) {
 	req := k.Produce("", small(1))
 	req.Version, req.Topics[0].TopicID = 13, [16]byte{1}
 	client.Send(req)
-	k.WantCode(t, client.Answer(), kerr.UnknownTopicID)
+	k.WantCode(t, client.Response(), kerr.UnknownTopicID)
 }
 
 func TestFlagModeChangesNothingAndReportsTheTrueLimitAtOnce(t *testing.T) {
 	broker, p, client := start(t, proxytest.Mode(config.Flag))
 	sent := client.Send(k.Produce(topic, large(1)))
-	k.WantCode(t, client.Answer(), kerr.MessageTooLarge)
+	k.WantCode(t, client.Response(), kerr.MessageTooLarge)
 	k.Equal(t, "the same bytes", bytes.Equal(broker.Requests(kmsg.Produce)[0].Frame, sent[4:]), true)
 	p.WantLog(`"client_id":"test-client"`, `"topic":"events"`, `"partition":0`, `"batch_bytes":45466`, `"records":45`,
 		`"largest_record_bytes":1007`, `"limit_bytes":10000`, `"limit_source":"topic"`, `"outcome":"flagged"`)
@@ -135,11 +135,11 @@ func TestFlagModeReportsALossThatAClientWithoutAcksCannotSee(t *testing.T) {
 	p.WantLog(`"outcome":"flagged"`)
 }
 
-func TestRejectModeAnswersOversizedPartitionsItselfAndForwardsTheRest(t *testing.T) {
+func TestRejectModeResponsesOversizedPartitionsItselfAndForwardsTheRest(t *testing.T) {
 	broker, p, client := start(t, proxytest.Mode(config.Reject))
-	answers := k.Ask[*kmsg.ProduceResponse](client, k.Produce(topic, small(1), large(2))).Topics[0].Partitions
-	k.WantCode(t, answers[0], nil)
-	k.WantCode(t, answers[1], kerr.MessageTooLarge)
+	responses := k.Ask[*kmsg.ProduceResponse](client, k.Produce(topic, small(1), large(2))).Topics[0].Partitions
+	k.WantCode(t, responses[0], nil)
+	k.WantCode(t, responses[1], kerr.MessageTooLarge)
 	k.WantCode(t, client.Produce(topic, large(3)), kerr.MessageTooLarge)
 	client.Send(withoutAcks(k.Produce(topic, small(4), large(5))))
 	waitStored(t, broker, 10)

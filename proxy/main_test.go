@@ -19,8 +19,8 @@ const (
 )
 
 // small returns a batch that fits, and large one that takes five pieces.
-func small(seed uint64) k.Batch { return k.Plain(k.Noise(seed, 5, 1000)) }
-func large(seed uint64) k.Batch { return k.Plain(k.Noise(seed, 45, 1000)) }
+func small(seed uint64) k.Batch { return k.Uncompressed(k.Noise(seed, 5, 1000)) }
+func large(seed uint64) k.Batch { return k.Uncompressed(k.Noise(seed, 45, 1000)) }
 
 func idempotent(batch k.Batch, sequence int32) k.Batch {
 	batch.Producer = &k.Producer{ID: 7, Sequence: sequence}
@@ -55,7 +55,7 @@ func waitStored(t *testing.T, broker *k.Broker, records int) {
 }
 
 func setLimit(broker *k.Broker, bytes int) { broker.Set(func(s *k.BrokerState) { s.Limit = bytes }) }
-func denySettings(broker *k.Broker)        { broker.Set(func(s *k.BrokerState) { s.DenySettings = true }) }
+func denyConfigs(broker *k.Broker)         { broker.Set(func(s *k.BrokerState) { s.DenyConfigs = true }) }
 
 // gate makes the broker wait at its second Produce request. It returns when that has arrived, and how to go on.
 func gate(t *testing.T, broker *k.Broker) (reached <-chan struct{}, open func()) {

@@ -28,7 +28,7 @@ func (c *conn) mend(held []*request) (err error) {
 		}
 		for i := range r.produce.parts {
 			pt := &r.produce.parts[i]
-			if code := pt.result.Answer.ErrorCode; split.Stored(code) || split.InDoubt(code) {
+			if code := pt.result.Response.ErrorCode; split.Stored(code) || split.InDoubt(code) {
 				m.lastStored[pt.Partition] = position
 			}
 		}
@@ -47,11 +47,11 @@ func (c *conn) mendRequest(r *request, position int, m *mending) error {
 	if p == nil {
 		return c.relayHeld(r)
 	}
-	replies, refusals := map[*part]reply{}, map[*part]split.Answer{}
+	replies, rejections := map[*part]reply{}, map[*part]split.Response{}
 	if !slices.ContainsFunc(p.parts, func(pt part) bool { return pt.unsettled }) { // nothing is sent again, but the limits are brought up to date
 		for i := range p.parts {
-			if pt := &p.parts[i]; pt.answered {
-				replies[pt] = reply{pt.result.Answer, pt.size}
+			if pt := &p.parts[i]; pt.responded {
+				replies[pt] = reply{pt.result.Response, pt.size}
 				delete(m.mended, pt.Partition)
 			}
 		}
@@ -60,31 +60,31 @@ func (c *conn) mendRequest(r *request, position int, m *mending) error {
 		}
 		return c.relayHeld(r)
 	}
-	if slices.ContainsFunc(p.parts, func(pt part) bool { return !pt.answered }) {
+	if slices.ContainsFunc(p.parts, func(pt part) bool { return !pt.responded }) {
 		return c.fail(observe.BadResponse, errPartitionLeftOut)
 	}
 
 	var resent []*part
 	for i := range p.parts {
 		pt := &p.parts[i]
-		answer, overtaken, mended := pt.result.Answer, m.lastStored[pt.Partition] > position, m.mended[pt.Partition]
+		response, overtaken, mended := pt.result.Response, m.lastStored[pt.Partition] > position, m.mended[pt.Partition]
 		if delete(m.mended, pt.Partition); !pt.unsettled {
-			replies[pt] = reply{answer, pt.size}
+			replies[pt] = reply{response, pt.size}
 			continue
 		}
-		if split.TooLarge(answer.ErrorCode) && overtaken {
-			refusals[pt] = answer
+		if split.TooLarge(response.ErrorCode) && overtaken {
+			rejections[pt] = response
 		}
 		switch {
-		case split.OutOfOrder(answer.ErrorCode) && mended:
-			c.session.Answered(&pt.Parcel, &answer)
-			pt.delivery = c.session.Deliver(&pt.Parcel, &c.workerRoom)
-		case split.TooLarge(answer.ErrorCode) && overtaken && pt.Batch.ProducerID < 0:
-			replies[pt] = reply{answer, pt.size}
+		case split.OutOfOrder(response.ErrorCode) && mended:
+			c.session.Responded(&pt.PartitionBatch, &response)
+			pt.delivery = c.session.Deliver(&pt.PartitionBatch, &c.workerRoom)
+		case split.TooLarge(response.ErrorCode) && overtaken && pt.Batch.ProducerID < 0:
+			replies[pt] = reply{response, pt.size}
 		default:
 			// An overtaken batch that is idempotent cannot be stored out of order, and may be stored already.
-			pt.delivery = c.session.Resume(&pt.Parcel, &c.workerRoom, pt.size, pt.limit)
-			replies[pt] = reply{answer, pt.size}
+			pt.delivery = c.session.Resume(&pt.PartitionBatch, &c.workerRoom, pt.size, pt.limit)
+			replies[pt] = reply{response, pt.size}
 		}
 		resent = append(resent, pt)
 	}
@@ -96,10 +96,10 @@ func (c *conn) mendRequest(r *request, position int, m *mending) error {
 		return err
 	}
 	for _, pt := range resent {
-		code := pt.result.Answer.ErrorCode
+		code := pt.result.Response.ErrorCode
 		m.mended[pt.Partition] = split.Stored(code)
-		if refusal, overtaken := refusals[pt]; overtaken && pt.result.Pieces == 0 && (split.TooLarge(code) || split.OutOfOrder(code)) {
-			pt.result.Answer = refusal
+		if rejection, overtaken := rejections[pt]; overtaken && pt.result.Pieces == 0 && (split.TooLarge(code) || split.OutOfOrder(code)) {
+			pt.result.Response = rejection
 			pt.result.Unsplittable = "a later batch of the partition was already stored, so sending this one again would reorder"
 		}
 	}

@@ -20,10 +20,10 @@ func (c *conn) observe(r *request, room *room) {
 	}
 	p.observed = true
 	now := time.Now()
-	answered := r.expectsAnswer()
+	responded := r.expectsResponse()
 	for i := range p.parts {
 		pt := &p.parts[i]
-		answered = answered && pt.answered
+		responded = responded && pt.responded
 		if !pt.measured || len(pt.brokerErrors) > 0 || pt.size.Bytes > pt.limit.Bytes {
 			pt.measure(room, now) // the answer may have taught something
 		}
@@ -31,7 +31,7 @@ func (c *conn) observe(r *request, room *room) {
 			Time: now, ClientID: r.clientID, Client: c.peer, Host: c.peerHost, Topic: pt.topic.Name, Partition: pt.name.index, Acks: p.request.Acks,
 			Outcome: p.outcome(pt), Cause: pt.result.Unsplittable, CompressedWith: pt.result.Codec,
 			Pieces: pt.result.Pieces, Interleaved: pt.result.Interleaved, Recovered: pt.result.Recovered,
-			Error: pt.result.Answer.ErrorCode, Unanswered: !pt.answered && !p.sentBlind, BrokerErrors: pt.brokerErrors,
+			Error: pt.result.Response.ErrorCode, NoResponse: !pt.responded && !p.sentBlind, BrokerErrors: pt.brokerErrors,
 		}
 		b.Describe(pt.Batch, pt.Data, pt.size, pt.limit)
 		if p.bridged {
@@ -47,16 +47,16 @@ func (c *conn) observe(r *request, room *room) {
 				fmt.Errorf("a batch of %d bytes takes more than the %d that --max-decompressed allows", len(pt.Data), room.maxBytes))
 		}
 	}
-	if answered {
+	if responded {
 		c.proxy.metrics.Produced(now.Sub(p.readAt))
 	}
 }
 
 func (p *produce) outcome(pt *part) observe.Outcome {
-	code := pt.result.Answer.ErrorCode
+	code := pt.result.Response.ErrorCode
 	// The broker's verdict outranks the proxy's, except on the operator's own limit.
 	oversized := split.TooLarge(code) || pt.size.Bytes > pt.limit.Cap ||
-		pt.size.Bytes > pt.limit.Bytes && (!pt.answered || !split.Stored(code))
+		pt.size.Bytes > pt.limit.Bytes && (!pt.responded || !split.Stored(code))
 	switch {
 	case pt.ended:
 		return observe.Ended

@@ -30,7 +30,7 @@ func (c *conn) flush(o *outbox, room *room) error {
 		case r.produce == nil: // its answer may take minutes, and must not keep others waiting for the overdraft
 			r.memory.Release()
 			c.release(r)
-		case r.expectsAnswer():
+		case r.expectsResponse():
 			c.release(r)
 		default:
 			r.produce.sentBlind = err == nil
@@ -64,8 +64,8 @@ func (c *conn) writeToBroker(frames ...[]byte) error {
 // respond writes an answer that the proxy made or changed.
 func (c *conn) respond(r *request, resp kmsg.Response) {
 	size := 0
-	if r.answer != nil {
-		size = len(r.answer.B)
+	if r.response != nil {
+		size = len(r.response.B)
 	}
 	out := buffer.Get(size)
 	defer out.Release()

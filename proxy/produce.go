@@ -40,7 +40,7 @@ type produce struct {
 
 // part is the batch for one partition.
 type part struct {
-	split.Parcel
+	split.PartitionBatch
 	name  partName
 	topic *limits.Topic
 	// unnamed is true while the name behind the topic's id is unknown.
@@ -65,9 +65,9 @@ type part struct {
 	// delivery is set while the worker delivers the batch in split mode, and result once it has.
 	delivery *split.Delivery
 	result   split.Result
-	// answered is true once result.Answer is set. It is the broker's own unless the worker changed it.
-	answered bool
-	rejected bool
+	// responded is true once result.Answer is set. It is the broker's own unless the worker changed it.
+	responded bool
+	rejected  bool
 	// ended is true if the answer was made final, to end an endless retry.
 	ended bool
 	// unsettled is true while the ledger has not been given that answer, which is left to the worker.
@@ -164,9 +164,9 @@ func (p *produce) splittable() iter.Seq[*part] {
 
 // measure brings the limit up to date. It measures again only if the size may differ, as that can decompress.
 func (pt *part) measure(room *room, now time.Time) {
-	before := pt.limit.Settings
+	before := pt.limit.Configs
 	pt.limit = pt.topic.Limit(now).Capped(pt.cap).Within(pt.maxSent, len(pt.Data))
-	if !pt.measured || pt.limit.Settings != before {
+	if !pt.measured || pt.limit.Configs != before {
 		var err error
 		pt.Batch, pt.size, err = pt.limit.Measure(pt.Data, room)
 		pt.measured, pt.noRoom = true, pt.noRoom || errors.Is(err, protocol.ErrNoRoom)
@@ -218,7 +218,7 @@ func (p *produce) goesWhole(now time.Time) bool {
 func (p *produce) needsMending() bool {
 	for i := range p.parts {
 		pt := &p.parts[i]
-		if pt.unsettled || split.TooLarge(pt.result.Answer.ErrorCode) && pt.size.Bytes < pt.limit.Refused {
+		if pt.unsettled || split.TooLarge(pt.result.Response.ErrorCode) && pt.size.Bytes < pt.limit.Rejected {
 			return true
 		}
 	}
@@ -253,6 +253,6 @@ func (p *produce) index() map[partName]*part {
 func (p *produce) repeatsPartition() bool { return len(p.parts) > 1 && len(p.index()) < len(p.parts) }
 
 // mayBeDuplicate reports whether an answer's timestamp could show that the broker took the batch for another.
-func (pt *part) mayBeDuplicate(answer *split.Answer) bool {
-	return pt.limit.Settings != nil && pt.limit.Settings.CreateTime && split.Suspicious(&pt.Parcel, answer)
+func (pt *part) mayBeDuplicate(response *split.Response) bool {
+	return pt.limit.Configs != nil && pt.limit.Configs.CreateTime && split.Suspicious(&pt.PartitionBatch, response)
 }

@@ -43,12 +43,12 @@ type request struct {
 	// alone is true if the connection had at most one other request in hand when this one was read.
 	alone bool
 	// users counts who needs frame: whoever will finish the request, and a goroutine that is writing it.
-	users  atomic.Int32
-	answer *buffer.Buffer // set while the request is held, or for the worker
-	next   *request
+	users    atomic.Int32
+	response *buffer.Buffer // set while the request is held, or for the worker
+	next     *request
 }
 
-func (r *request) expectsAnswer() bool { return r.produce == nil || r.produce.request.Acks != 0 }
+func (r *request) expectsResponse() bool { return r.produce == nil || r.produce.request.Acks != 0 }
 
 // tooNew reports whether the proxy would have to read a version that it does not know.
 func (r *request) tooNew() bool { return r.version > protocol.MaxVersion(r.key) }
@@ -172,7 +172,7 @@ func (c *conn) dispatch(r *request) error {
 
 // isPlain reports whether a request can go up byte for byte, with others in flight.
 func (c *conn) isPlain(r *request, room *room) bool {
-	if c.sessionIsDue() || c.provisional.Load() && !r.signsIn() {
+	if c.sessionIsDue() || c.provisional.Load() && !r.authenticates() {
 		return false
 	}
 	if r.produce != nil {
@@ -186,15 +186,15 @@ func (c *conn) isPlain(r *request, room *room) bool {
 // request would overtake a batch that may have to be sent again. It needs mu.
 func (c *conn) claim(r *request) bool {
 	switch {
-	case len(c.held) > 0, !r.expectsAnswer() && c.producesAwaited > 0:
+	case len(c.held) > 0, !r.expectsResponse() && c.producesAwaited > 0:
 		return false
-	case !r.expectsAnswer():
+	case !r.expectsResponse():
 		c.blindAt, c.blind = r.produce.sentAt, lostProduce{r.produce.request.Version, r.bytes}
 		return true
 	case r.produce != nil:
 		c.producesAwaited++
 		for pt := range r.produce.splittable() {
-			c.session.Sending(&pt.Parcel)
+			c.session.Sending(&pt.PartitionBatch)
 		}
 	}
 	r.users.Add(1)
@@ -205,7 +205,7 @@ func (c *conn) claim(r *request) bool {
 // await needs mu.
 func (c *conn) await(r *request) {
 	if c.awaited.len() == 0 {
-		c.stalls.answer.begin()
+		c.stalls.response.begin()
 	}
 	c.awaited.push(r)
 }
@@ -213,7 +213,7 @@ func (c *conn) await(r *request) {
 // finish ends a request of the client, answered or not.
 func (c *conn) finish(r *request, room *room) {
 	c.observe(r, room)
-	r.answer.Release()
+	r.response.Release()
 	c.release(r)
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// maxAnswerBytes bounds an answer that has to be held whole. Only Metadata and ShareFetch come near it.
-const maxAnswerBytes = 512 << 20
+// maxResponseBytes bounds an answer that has to be held whole. Only Metadata and ShareFetch come near it.
+const maxResponseBytes = 512 << 20
 
 func (c *conn) readResponses() {
 	frames := frame.NewReader(c.broker, frame.AnyLength)
@@ -48,14 +48,14 @@ func (c *conn) readResponse(frames *frame.Reader) error {
 		if err := c.stream(r, frames, length); err != nil {
 			return err
 		}
-		c.answered(r, false)
+		c.responded(r, false)
 		return nil
-	case length > maxAnswerBytes:
+	case length > maxResponseBytes:
 		return fmt.Errorf("%w: it answers %s with %d bytes", frame.ErrMalformed, r.key.Name(), length)
 	}
 
 	// Reading an answer never waits for memory, since only answers free it. It makes requests wait instead.
-	r.answer, err = frames.Read(func(bytes int) error {
+	r.response, err = frames.Read(func(bytes int) error {
 		if !r.own && bytes > smallRequest {
 			r.memory.Seize(bytes)
 		}
@@ -65,10 +65,10 @@ func (c *conn) readResponse(frames *frame.Reader) error {
 		return err
 	}
 	if r.key == kmsg.Produce {
-		c.proxy.closings.answered(r.bytes)
+		c.proxy.closings.responded(r.bytes)
 	}
 	if r.produce != nil {
-		err = c.takeAnswers(r)
+		err = c.takeResponses(r)
 		hold = hold || r.produce.needsMending()
 	}
 	switch {
@@ -81,16 +81,16 @@ func (c *conn) readResponse(frames *frame.Reader) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", frame.ErrMalformed, err)
 	}
-	c.answered(r, hold)
+	c.responded(r, hold)
 	return nil
 }
 
-// answered takes the oldest request off those awaited.
-func (c *conn) answered(r *request, hold bool) {
+// responded takes the oldest request off those awaited.
+func (c *conn) responded(r *request, hold bool) {
 	own := r.own
 	c.mu.Lock()
 	c.awaited.pop()
-	c.stalls.answer.begin()
+	c.stalls.response.begin()
 	if r.produce != nil {
 		c.producesAwaited--
 	}
@@ -109,10 +109,10 @@ func (c *conn) answered(r *request, hold bool) {
 func (c *conn) brokerEnded(err error) {
 	c.mu.Lock()
 	oldest := c.awaited.head
-	lostAnswer := oldest != nil && (!c.stopped || oldest.own || oldest.produce != nil)
+	lostResponse := oldest != nil && (!c.stopped || oldest.own || oldest.produce != nil)
 	lostBlind := !c.stopped && time.Since(c.blindAt) < time.Second
 	lost := c.blind
-	if lostAnswer && oldest.key == kmsg.Produce {
+	if lostResponse && oldest.key == kmsg.Produce {
 		lost = lostProduce{oldest.version, oldest.bytes}
 		if oldest.produce != nil {
 			lost.version = oldest.produce.request.Version
@@ -124,9 +124,9 @@ func (c *conn) brokerEnded(err error) {
 	case c.ctx.Err() != nil:
 	case errors.Is(err, frame.ErrMalformed):
 		c.report(observe.BadResponse, fmt.Errorf("from the broker: %w", err))
-	case (lostBlind || lostAnswer && oldest.key == kmsg.Produce) && c.explainClosing(lost):
+	case (lostBlind || lostResponse && oldest.key == kmsg.Produce) && c.explainClosing(lost):
 	case c.stalls.stream.end(): // either side may have closed, and consumers do so in mid-answer
-	case lostAnswer:
+	case lostResponse:
 		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection without answering %s v%d: %w", oldest.key.Name(), oldest.version, err))
 	case lostBlind:
 		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection, which is how it refuses a batch with acks=0: %w", err))
@@ -152,9 +152,9 @@ func (c *conn) relay(r *request, room *room, more bool) error {
 	case changed != nil:
 		c.respond(r, changed)
 	case more:
-		c.deferToClient(r.answer.B)
+		c.deferToClient(r.response.B)
 	default:
-		c.writeToClient(r.answer.B)
+		c.writeToClient(r.response.B)
 	}
 	return nil
 }
@@ -164,7 +164,7 @@ func (c *conn) rewrite(r *request) (kmsg.Response, error) {
 	var resp kmsg.Response
 	switch {
 	case r.key == kmsg.ApiVersions:
-		versions, err := protocol.DecodeAPIVersions(r.answer.B, r.version)
+		versions, err := protocol.DecodeAPIVersions(r.response.B, r.version)
 		if err != nil {
 			return nil, err
 		}
@@ -180,7 +180,7 @@ func (c *conn) rewrite(r *request) (kmsg.Response, error) {
 	default:
 		resp = r.key.Response()
 		resp.SetVersion(r.version)
-		if err := protocol.DecodeResponse(r.answer.B, resp); err != nil {
+		if err := protocol.DecodeResponse(r.response.B, resp); err != nil {
 			return nil, err
 		}
 	}

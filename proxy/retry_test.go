@@ -8,16 +8,16 @@ import (
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
-func twelvePieces(seed uint64) k.Batch { return k.Plain(k.Noise(seed, 108, 1000)) }
+func twelvePieces(seed uint64) k.Batch { return k.Uncompressed(k.Noise(seed, 108, 1000)) }
 
-func loseAnswer(e *k.Exchange) {
+func loseResponse(e *k.Exchange) {
 	e.Handle()
 	e.Hangup = true
 }
 
 func TestRetryWithRenewedTimestampsIsRecognised(t *testing.T) {
 	broker, p, client := start(t)
-	broker.OnProduce(8, loseAnswer)
+	broker.OnProduce(8, loseResponse)
 	batch := idempotent(twelvePieces(1), 0)
 	client.Send(k.Produce(topic, batch))
 	client.WantClosed()
@@ -28,7 +28,7 @@ func TestRetryWithRenewedTimestampsIsRecognised(t *testing.T) {
 	wantStored(t, broker, batch)
 }
 
-func TestRetryOfAnUnsplitBatchThatPiecesPushedOutIsAnsweredWithItsOffset(t *testing.T) {
+func TestRetryOfAnUnsplitBatchThatPiecesPushedOutIsRespondedWithItsOffset(t *testing.T) {
 	broker, p, client := start(t)
 	batches := []k.Batch{idempotent(small(1), 0), idempotent(small(2), 5), idempotent(twelvePieces(3), 10)}
 	for _, batch := range batches {
@@ -36,22 +36,22 @@ func TestRetryOfAnUnsplitBatchThatPiecesPushedOutIsAnsweredWithItsOffset(t *test
 	}
 	retry := p.Dial()
 	retry.Send(k.Produce(topic, batches[1]), k.Produce(topic, batches[2]))
-	k.Equal(t, "offset", retry.Answer().BaseOffset, 5)
-	k.Equal(t, "offset", retry.Answer().BaseOffset, 10)
+	k.Equal(t, "offset", retry.Response().BaseOffset, 5)
+	k.Equal(t, "offset", retry.Response().BaseOffset, 10)
 	wantStored(t, broker, batches...)
 }
 
 func TestUnsplitBatchWithThePiecesRangeIsNotAcknowledged(t *testing.T) {
 	broker, _, client := start(t)
-	broker.OnProduce(3, func(e *k.Exchange) { e.Refuse(kerr.InvalidRecord) })
+	broker.OnProduce(3, func(e *k.Exchange) { e.Reject(kerr.InvalidRecord) })
 	k.WantCode(t, client.Produce(topic, idempotent(large(1), 0)), kerr.InvalidRecord)
-	k.WantCode(t, client.Produce(topic, idempotent(k.Plain(k.Noise(2, 9, 10)), 0)), kerr.OutOfOrderSequenceNumber)
+	k.WantCode(t, client.Produce(topic, idempotent(k.Uncompressed(k.Noise(2, 9, 10)), 0)), kerr.OutOfOrderSequenceNumber)
 }
 
 func TestConnectionThatMayNotWriteCannotSpoilAProducersRetry(t *testing.T) {
 	broker, p, client := start(t)
 	batch := idempotent(twelvePieces(1), 0)
-	broker.OnProduce(8, loseAnswer)
+	broker.OnProduce(8, loseResponse)
 	client.Send(k.Produce(topic, batch))
 	client.WantClosed()
 

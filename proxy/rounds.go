@@ -54,7 +54,7 @@ func (p *produce) nextRound(room *room, now time.Time) round {
 	var sends round
 	for i := range p.parts {
 		switch pt := &p.parts[i]; {
-		case pt.delivery == nil && !pt.answered:
+		case pt.delivery == nil && !pt.responded:
 			sends = append(sends, send{pt, split.Send{Data: pt.Data, Size: pt.size, Whole: true}})
 		case pt.delivery == nil || pt.delivery.Done():
 		case !pt.delivery.Opened() && room.isFull(): // it waits for a later round
@@ -73,7 +73,7 @@ func (sends round) stop(reason string) {
 		if s.part.delivery != nil {
 			s.part.delivery.Stop(reason)
 		} else {
-			s.part.result.Answer, s.part.answered = split.TimedOut(reason), true
+			s.part.result.Response, s.part.responded = split.TimedOut(reason), true
 		}
 	}
 }
@@ -114,7 +114,7 @@ func (c *conn) waitToSend(r *request, sends round) (reason string) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	gone := func() bool { return c.clientGone && r.expectsAnswer() }
+	gone := func() bool { return c.clientGone && r.expectsResponse() }
 	until := c.mutedUntil
 	deadline, limited := p.deadline()
 	if limited && deadline.Before(until) {
@@ -169,12 +169,12 @@ func (c *conn) sendRequest(r *request, sends round) error {
 			s.part.delivery.Prepare(s.part.limit)
 		}
 	}
-	answer, err := c.ownAnswer(own)
+	response, err := c.ownResponse(own)
 	if err != nil {
 		return err
 	}
 	// The decoded answers can point into the frame, so the garbage collector gets it and not the pool.
-	if err := c.decodeAnswers(p, answer.B, sentAt, time.Now()); err != nil {
+	if err := c.decodeResponses(p, response.B, sentAt, time.Now()); err != nil {
 		return c.fail(observe.BadResponse, err)
 	}
 	return c.takeRound(r, sends)
@@ -198,7 +198,7 @@ func (p *produce) requestFor(sends round) (req *kmsg.ProduceRequest, bytes int) 
 
 // reply is the broker's answer to a batch or piece of a size.
 type reply struct {
-	split.Answer
+	split.Response
 	size limits.Size
 }
 
@@ -209,10 +209,10 @@ func (c *conn) takeRound(r *request, sends round) error {
 	for _, s := range sends {
 		sizes[s.part] = s.Size
 	}
-	for pt, answer := range r.produce.answers() {
+	for pt, response := range r.produce.responses() {
 		if size, ok := sizes[pt]; ok {
-			pt.note(answer, size, now)
-			replies[pt] = reply{answer, size}
+			pt.note(response, size, now)
+			replies[pt] = reply{response, size}
 		}
 	}
 	if len(replies) < len(sends) {
@@ -225,7 +225,7 @@ func (c *conn) takeRound(r *request, sends round) error {
 func (c *conn) takeReplies(r *request, replies map[*part]reply) error {
 	under := map[*part]limits.Limit{}
 	for pt, reply := range replies {
-		if split.TooLarge(reply.ErrorCode) && reply.size.Bytes < pt.limit.Refused || pt.mayBeDuplicate(&reply.Answer) {
+		if split.TooLarge(reply.ErrorCode) && reply.size.Bytes < pt.limit.Rejected || pt.mayBeDuplicate(&reply.Response) {
 			under[pt] = pt.limit
 		}
 	}
@@ -243,12 +243,12 @@ func (c *conn) takeReplies(r *request, replies map[*part]reply) error {
 	now := time.Now()
 	for pt, reply := range replies {
 		if limit, doubted := under[pt]; doubted && split.TooLarge(reply.ErrorCode) {
-			pt.topic.Refused(now, reply.size, limit)
+			pt.topic.Rejected(now, reply.size, limit)
 		}
 		if pt.delivery != nil {
-			pt.delivery.Answer(reply.Answer, pt.limit.Settings)
+			pt.delivery.Response(reply.Response, pt.limit.Configs)
 		} else {
-			pt.result.Answer, pt.answered = reply.Answer, true
+			pt.result.Response, pt.responded = reply.Response, true
 		}
 	}
 	return nil

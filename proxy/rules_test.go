@@ -53,7 +53,7 @@ func TestDrainingProxyIsUnreadyAndServesUntilItsClientsLeave(t *testing.T) {
 	k.Eventually(t, "the proxy is unready", func() bool { return p.Ready() != nil })
 	latecomer := p.Dial()
 	k.WantCode(t, latecomer.Produce(topic, large(2)), nil)
-	k.WantCode(t, client.Produce(topic, k.Plain(k.Noise(1, 1, 2*limit))), kerr.MessageTooLarge)
+	k.WantCode(t, client.Produce(topic, k.Uncompressed(k.Noise(1, 1, 2*limit))), kerr.MessageTooLarge)
 	k.Must(t, client.Close())
 	k.Must(t, latecomer.Close())
 	<-drained

@@ -18,13 +18,13 @@ const handshakeTimeout = 10 * time.Second
 
 // greet completes the client's TLS handshake, before any of the proxy's credentials are used for it.
 func (c *conn) greet() bool {
-	secured, ok := c.client.Conn.(*tls.Conn)
+	sefixed, ok := c.client.Conn.(*tls.Conn)
 	if !ok {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, handshakeTimeout)
 	defer cancel()
-	err := secured.HandshakeContext(ctx)
+	err := sefixed.HandshakeContext(ctx)
 	if _, plain := errors.AsType[tls.RecordHeaderError](err); plain {
 		c.report(observe.TLSFailed, errors.New("this port expects TLS, and the client speaks plain Kafka; set its security.protocol to SSL or SASL_SSL"))
 	} else if err != nil && !upstream.HungUp(err) { // probes of the port hang up
@@ -36,7 +36,7 @@ func (c *conn) greet() bool {
 // noteHandshake takes a client's SaslHandshake. After v0, tokens travel bare, with no Kafka header, and only the
 // mechanism tells how many there are.
 func (c *conn) noteHandshake(r *request, header protocol.RequestHeader) error {
-	if c.proxy.dialer.SignsIn() {
+	if c.proxy.dialer.Authenticates() {
 		return errors.New("the client tries to sign in with SASL, but the proxy does that for it; turn SASL off in the client, or drop --sasl-mechanism")
 	}
 	if r.version > 0 {
@@ -50,8 +50,8 @@ func (c *conn) noteHandshake(r *request, header protocol.RequestHeader) error {
 	return nil
 }
 
-// signsIn reports whether a request is one that a broker takes before the client has signed in.
-func (r *request) signsIn() bool {
+// authenticates reports whether a request is one that a broker takes before the client has signed in.
+func (r *request) authenticates() bool {
 	return r.key == kmsg.ApiVersions || r.key == kmsg.SASLHandshake || r.key == kmsg.SASLAuthenticate
 }
 
@@ -70,9 +70,9 @@ func (c *conn) renewSession(r *request) error {
 	c.renewAt.Store(nil)
 	ctx, cancel := context.WithTimeout(c.ctx, handshakeTimeout)
 	defer cancel()
-	err := c.proxy.dialer.SignIn(ctx, c.upstream, func(req kmsg.Request, resp kmsg.Response) error { return c.ask(r, req, resp) })
+	err := c.proxy.dialer.Authenticate(ctx, c.upstream, func(req kmsg.Request, resp kmsg.Response) error { return c.ask(r, req, resp) })
 	if err != nil {
-		return c.fail(observe.SignInFailed, err)
+		return c.fail(observe.AuthenticationFailed, err)
 	}
 	c.renewAt.Store(new(c.upstream.RenewAt))
 	return nil
@@ -81,7 +81,7 @@ func (c *conn) renewSession(r *request) error {
 // confirmBroker ends a connection that was led to some broker because its port's own was not known. The client
 // has signed in by now, so the brokers can be asked for, and its next connection finds the right one.
 func (c *conn) confirmBroker(r *request) error {
-	if !c.provisional.Load() || r.signsIn() {
+	if !c.provisional.Load() || r.authenticates() {
 		return nil
 	}
 	versions, err := c.brokerVersions(r)

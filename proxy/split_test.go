@@ -16,7 +16,7 @@ import (
 func TestBatchThatFitsPassesByteForByte(t *testing.T) {
 	broker, p, client := start(t)
 	sent := client.Send(k.Produce(topic, small(1)))
-	k.WantCode(t, client.Answer(), nil)
+	k.WantCode(t, client.Response(), nil)
 	k.Equal(t, "the same bytes", bytes.Equal(broker.Requests(kmsg.Produce)[0].Frame, sent[4:]), true)
 	k.Equal(t, "fit", p.Batches("fit"), 1)
 }
@@ -42,9 +42,9 @@ func TestOversizedBatchIsSplitAtEveryProduceVersion(t *testing.T) {
 		req := k.Produce(topic, batch)
 		req.Version, req.Topics[0].TopicID = version, broker.TopicID(topic)
 		client.Send(req)
-		answer := client.Answer()
-		k.WantCode(t, answer, nil)
-		k.Equal(t, "offset", answer.BaseOffset, int64(45*len(sent)))
+		response := client.Response()
+		k.WantCode(t, response, nil)
+		k.Equal(t, "offset", response.BaseOffset, int64(45*len(sent)))
 		sent = append(sent, batch)
 	}
 	wantStored(t, broker, sent...)
@@ -52,14 +52,14 @@ func TestOversizedBatchIsSplitAtEveryProduceVersion(t *testing.T) {
 	k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 14*5)
 }
 
-func TestPartitionsOfOneRequestAdvanceSideBySideAndGetOneAnswer(t *testing.T) {
+func TestPartitionsOfOneRequestAdvanceSideBySideAndGetOneResponse(t *testing.T) {
 	broker, _, client := start(t)
 	batches := []k.Batch{large(1), small(2), large(3)}
 	resp := k.Ask[*kmsg.ProduceResponse](client, k.Produce(topic, batches...))
 	k.Equal(t, "partitions answered", len(resp.Topics[0].Partitions), 3)
-	for i, answer := range resp.Topics[0].Partitions {
-		k.WantCode(t, answer, nil)
-		k.Equal(t, "partition", answer.Partition, int32(i))
+	for i, response := range resp.Topics[0].Partitions {
+		k.WantCode(t, response, nil)
+		k.Equal(t, "partition", response.Partition, int32(i))
 		k.SameValues(t, k.Values(broker.Stored(topic, int32(i)).Records), k.Values(batches[i].Records))
 	}
 	k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 5)
@@ -72,7 +72,7 @@ func TestLaterRequestsDoNotOvertakePieces(t *testing.T) {
 		client.Send(k.Produce(topic, batch), kmsg.NewPtrMetadataRequest())
 	}
 	for range batches {
-		k.WantCode(t, client.Answer(), nil)
+		k.WantCode(t, client.Response(), nil)
 		k.Receive[*kmsg.MetadataResponse](client)
 	}
 	wantStored(t, broker, batches...)
@@ -92,7 +92,7 @@ func TestErrorsOfPiecesNeverClaimThatNothingWasWritten(t *testing.T) {
 	} {
 		t.Run(fmt.Sprint(c.given.Message, " at piece ", c.piece), func(t *testing.T) {
 			broker, _, client := start(t)
-			broker.OnProduce(c.piece, func(e *k.Exchange) { e.Refuse(c.given) })
+			broker.OnProduce(c.piece, func(e *k.Exchange) { e.Reject(c.given) })
 			k.WantCode(t, client.Produce(topic, large(1)), c.want)
 			k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), c.piece)
 		})
@@ -102,22 +102,22 @@ func TestErrorsOfPiecesNeverClaimThatNothingWasWritten(t *testing.T) {
 func TestRecordErrorsAreIndexedInTheClientsBatch(t *testing.T) {
 	broker, _, client := start(t)
 	broker.OnProduce(3, func(e *k.Exchange) {
-		e.Refuse(kerr.InvalidRecord)
-		e.Answers().Topics[0].Partitions[0].ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{{RelativeOffset: 4}, {RelativeOffset: 1}}
+		e.Reject(kerr.InvalidRecord)
+		e.Responses().Topics[0].Partitions[0].ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{{RelativeOffset: 4}, {RelativeOffset: 1}}
 	})
 	req := k.Produce(topic, large(1))
 	req.Version = 9
 	client.Send(req)
-	records := client.Answer().ErrorRecords
+	records := client.Response().ErrorRecords
 	k.Equal(t, "indexes", fmt.Sprint(records[0].RelativeOffset, records[1].RelativeOffset), "19 22")
 }
 
 func TestBatchesBehindAHalfStoredOneAreToldToRetry(t *testing.T) {
 	broker, _, client := start(t)
-	broker.OnProduce(3, func(e *k.Exchange) { e.Refuse(kerr.NotEnoughReplicas) })
+	broker.OnProduce(3, func(e *k.Exchange) { e.Reject(kerr.NotEnoughReplicas) })
 	client.Send(k.Produce(topic, idempotent(large(1), 0)), k.Produce(topic, idempotent(small(2), 45)), k.Produce(topic, idempotent(large(3), 50)))
 	for range 3 {
-		k.WantCode(t, client.Answer(), kerr.RequestTimedOut)
+		k.WantCode(t, client.Response(), kerr.RequestTimedOut)
 	}
 	k.WantCode(t, client.Produce(topic, idempotent(small(4), 500)), kerr.OutOfOrderSequenceNumber)
 }
@@ -146,14 +146,14 @@ func TestNothingIsStoredOfABatchThatIsSureToFail(t *testing.T) {
 		t.Run(c.cause, func(t *testing.T) {
 			broker, p, client := start(t)
 			broker.Set(func(s *k.BrokerState) {
-				s.Settings = map[string]string{"cleanup.policy": "compact", "message.timestamp.after.max.ms": "3600000"}
+				s.Configs = map[string]string{"cleanup.policy": "compact", "message.timestamp.after.max.ms": "3600000"}
 			})
 			req := k.Produce(topic, small(0))
 			req.Version, req.Topics[0].Partitions[0].Records = 9, c.data
 			client.Send(req)
-			answer := client.Answer()
-			k.WantCode(t, answer, c.want)
-			k.Contains(t, *answer.ErrorMessage, c.cause)
+			response := client.Response()
+			k.WantCode(t, response, c.want)
+			k.Contains(t, *response.ErrorMessage, c.cause)
 			wantStored(t, broker)
 			p.WantLog(`"outcome":"unsplittable"`, c.cause)
 		})
@@ -162,7 +162,7 @@ func TestNothingIsStoredOfABatchThatIsSureToFail(t *testing.T) {
 
 func TestPiecesStopWhenTheRequestsTimeoutIsSpent(t *testing.T) {
 	broker, _, client := start(t)
-	broker.OnProduce(2, func(e *k.Exchange) { e.Answers().ThrottleMillis = 60_000 })
+	broker.OnProduce(2, func(e *k.Exchange) { e.Responses().ThrottleMillis = 60_000 })
 	req := k.Produce(topic, large(1))
 	req.TimeoutMillis = 500
 	resp := k.Ask[*kmsg.ProduceResponse](client, req)
@@ -173,7 +173,7 @@ func TestPiecesStopWhenTheRequestsTimeoutIsSpent(t *testing.T) {
 
 func TestPiecesStopWhenTheClientLeavesDuringAThrottle(t *testing.T) {
 	broker, p, client := start(t)
-	broker.OnProduce(2, func(e *k.Exchange) { e.Answers().ThrottleMillis = 60_000 })
+	broker.OnProduce(2, func(e *k.Exchange) { e.Responses().ThrottleMillis = 60_000 })
 	client.Send(k.Produce(topic, large(1)), k.Produce(topic, small(2)))
 	waitStored(t, broker, 18)
 	k.Must(t, client.Close())
@@ -205,7 +205,7 @@ func TestWithoutAcksNothingIsWrittenBack(t *testing.T) {
 
 func TestWithoutAcksALostLeaderClosesTheConnectionAsABrokerWould(t *testing.T) {
 	broker, _, client := start(t)
-	broker.OnProduce(1, func(e *k.Exchange) { e.Refuse(kerr.NotLeaderForPartition) })
+	broker.OnProduce(1, func(e *k.Exchange) { e.Reject(kerr.NotLeaderForPartition) })
 	client.Send(withoutAcks(k.Produce(topic, large(1))))
 	client.WantClosed()
 }
@@ -214,7 +214,7 @@ func TestRequestsWithoutAcksAreNotKept(t *testing.T) {
 	// A connection stops reading at 1024 requests in hand, so it would hang if these stayed.
 	broker, _, client := start(t)
 	for i := range 3000 {
-		client.Send(withoutAcks(k.Produce(topic, k.Plain(k.Noise(uint64(i), 1, 10)))))
+		client.Send(withoutAcks(k.Produce(topic, k.Uncompressed(k.Noise(uint64(i), 1, 10)))))
 	}
 	waitStored(t, broker, 3000)
 }
@@ -226,7 +226,7 @@ func TestRecordsOfOthersBetweenPiecesAreCounted(t *testing.T) {
 	<-reached
 	k.WantCode(t, p.Dial().Produce(topic, small(2)), nil)
 	open()
-	k.WantCode(t, client.Answer(), nil)
+	k.WantCode(t, client.Response(), nil)
 	k.Equal(t, "interleaved", p.Metric("batchfit_interleaved_batches_total"), 1)
 }
 
@@ -245,6 +245,6 @@ func TestStoppingFinishesTheBatchInHand(t *testing.T) {
 	go p.Stop()
 	k.Eventually(t, "the proxy is unready", func() bool { return p.Ready() != nil })
 	open()
-	k.WantCode(t, client.Answer(), nil)
+	k.WantCode(t, client.Response(), nil)
 	wantStored(t, broker, large(1))
 }

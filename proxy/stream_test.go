@@ -33,12 +33,12 @@ func fetchThrough(broker *k.Broker, client *k.Client, resp *kmsg.FetchResponse) 
 		}
 	})
 	client.Send(k.Produce(topic, small(1)), resp.RequestKind(), k.Produce(topic, small(2)))
-	client.Answer()
-	defer client.Answer()
+	client.Response()
+	defer client.Response()
 	return k.Receive[*kmsg.FetchResponse](client)
 }
 
-func TestLargeFetchAnswerPassesUnchangedAtEveryVersion(t *testing.T) {
+func TestLargeFetchResponsePassesUnchangedAtEveryVersion(t *testing.T) {
 	broker, _, client := start(t)
 	for version := range protocol.MaxVersion(kmsg.Fetch) + 1 {
 		sent := largeFetch(version)
@@ -46,7 +46,7 @@ func TestLargeFetchAnswerPassesUnchangedAtEveryVersion(t *testing.T) {
 	}
 }
 
-func TestLargeFetchAnswerNamesTheProxyOrNoBroker(t *testing.T) {
+func TestLargeFetchResponseNamesTheProxyOrNoBroker(t *testing.T) {
 	const advertised = "proxy.test"
 	broker, p, client := start(t, func(c *config.Config) { c.AdvertiseHost = advertised })
 	for _, length := range []int{3, 10, 11, 12, 40, 5000} {

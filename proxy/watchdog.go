@@ -45,7 +45,7 @@ type stalls struct {
 	// stream runs while an answer is passed on as it arrives.
 	stream wait
 	// answer runs from when the oldest awaited request became the oldest.
-	answer wait
+	response wait
 	// ending runs from when the client's requests ended, or from the last progress since.
 	ending wait
 }
@@ -89,7 +89,7 @@ func (c *conn) stalled(clientTimeout, brokerTimeout time.Duration) (observe.Faul
 	defer c.mu.Unlock()
 	s := &c.stalls
 	clientRead, clientWrite, stream := s.clientRead.tick(), s.clientWrite.tick(), s.stream.tick()
-	brokerWrite, answer, ending := s.brokerWrite.tick(), s.answer.tick(), s.ending.tick()
+	brokerWrite, response, ending := s.brokerWrite.tick(), s.response.tick(), s.ending.tick()
 	oldest, linger := c.awaited.head, min(lingerTimeout, brokerTimeout)
 	switch {
 	case clientRead >= clientTimeout:
@@ -100,15 +100,15 @@ func (c *conn) stalled(clientTimeout, brokerTimeout time.Duration) (observe.Faul
 		return observe.ClientStalled, fmt.Errorf("the client has not read a large answer, or the broker has not finished it, for %s", stream)
 	case clientWrite > 0 || stream > 0: // the broker may be waiting for the client too
 	case time.Now().Before(c.mutedUntil):
-		s.answer.begin()
+		s.response.begin()
 		if ending > 0 {
 			s.ending.begin()
 		}
-	case oldest != nil && oldest.patience > 0 && answer >= oldest.patience+brokerTimeout:
-		return observe.BrokerStalled, fmt.Errorf("the broker has not answered %s for %s", oldest.key.Name(), answer)
+	case oldest != nil && oldest.patience > 0 && response >= oldest.patience+brokerTimeout:
+		return observe.BrokerStalled, fmt.Errorf("the broker has not answered %s for %s", oldest.key.Name(), response)
 	case oldest == nil && brokerWrite >= brokerTimeout:
 		return observe.BrokerStalled, fmt.Errorf("the broker has not read a request for %s", brokerWrite)
-	case ending >= linger && (oldest == nil || answer >= linger):
+	case ending >= linger && (oldest == nil || response >= linger):
 		return observe.BrokerStalled, fmt.Errorf("the broker has not finished the last requests %s after the client did", ending)
 	}
 	return "", nil

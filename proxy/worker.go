@@ -104,7 +104,7 @@ func (c *conn) tryClaim(r *request) bool {
 
 // isStale reports whether a request is dropped because nobody waits for it and it could do harm.
 func (c *conn) isStale(r *request) bool {
-	if !r.expectsAnswer() {
+	if !r.expectsResponse() {
 		return false
 	}
 	c.mu.Lock()
@@ -129,7 +129,7 @@ func (c *conn) settle() error {
 }
 
 // sendOwn sends a frame that the worker made on behalf of r, under r's correlation id. The connection must be
-// settled, and ownAnswer must follow.
+// settled, and ownResponse must follow.
 func (c *conn) sendOwn(r *request, key kmsg.Key, version int16, frame ...[]byte) (*request, error) {
 	if err := c.renewSession(r); err != nil {
 		return nil, err
@@ -142,7 +142,7 @@ func (c *conn) sendOwn(r *request, key kmsg.Key, version int16, frame ...[]byte)
 	return own, c.writeToBroker(frame...)
 }
 
-func (c *conn) ownAnswer(own *request) (*buffer.Buffer, error) {
+func (c *conn) ownResponse(own *request) (*buffer.Buffer, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.awaited.len() > 0 {
@@ -154,5 +154,5 @@ func (c *conn) ownAnswer(own *request) (*buffer.Buffer, error) {
 	if c.stopped {
 		c.stalls.ending.begin()
 	}
-	return own.answer, nil
+	return own.response, nil
 }

@@ -66,7 +66,7 @@ func (s *stream) topic(t kmsg.ProduceRequestTopic) *limits.Topic {
 		topic, _ = s.topics.TopicByID(t.TopicID)
 	}
 	if s.limit > 0 && topic.Due(s.start, time.Hour) {
-		topic.Read(s.start, limits.Settings{Bytes: s.limit, Source: limits.SourceOperator})
+		topic.Read(s.start, limits.Configs{Bytes: s.limit, Source: limits.SourceOperator})
 	} else if s.talk.defaultLimit > 0 {
 		topic.Assume(s.talk.defaultLimit)
 	}
@@ -76,7 +76,7 @@ func (s *stream) topic(t kmsg.ProduceRequestTopic) *limits.Topic {
 // limitOf calls Kafka's default assumed unless the broker's answers come close to it.
 func (s *stream) limitOf(topic *limits.Topic) limits.Limit {
 	limit := topic.Limit(s.start)
-	if isDefault := limit.Bytes == limits.Default || limit.Bytes == limits.DefaultBefore25; limit.Settings == nil && isDefault && limit.Refused-limit.Safe > limit.Bytes/8 {
+	if isDefault := limit.Bytes == limits.Default || limit.Bytes == limits.DefaultBefore25; limit.Configs == nil && isDefault && limit.Rejected-limit.Safe > limit.Bytes/8 {
 		limit.Source = limits.SourceAssumed
 	}
 	return limit
@@ -103,15 +103,15 @@ func (s *stream) conclude(r *request, resp *kmsg.ProduceResponse) {
 		if b.topicID != [16]byte{} {
 			name = ""
 		}
-		code, answered := codes[partition{name, b.topicID, b.Partition}]
-		if answered && code == 0 {
+		code, responded := codes[partition{name, b.topicID, b.Partition}]
+		if responded && code == 0 {
 			b.topic.Accepted(s.start, b.size)
 		} else if split.TooLarge(code) && s.limit == 0 {
-			b.topic.Refused(s.start, b.size, b.topic.Limit(s.start))
+			b.topic.Rejected(s.start, b.size, b.topic.Limit(s.start))
 		}
 		limit := s.limitOf(b.topic)
-		b.Limit, b.LimitSource, b.Error, b.Unanswered, b.Outcome = limit.Bytes, limit.Source, code, !answered && b.Acks != 0, observe.Fit
-		if b.Taken = limit.Safe; split.TooLarge(code) || b.Bytes > limit.Bytes && (s.limit > 0 || !answered || code != 0) {
+		b.Limit, b.LimitSource, b.Error, b.NoResponse, b.Outcome = limit.Bytes, limit.Source, code, !responded && b.Acks != 0, observe.Fit
+		if b.Taken = limit.Safe; split.TooLarge(code) || b.Bytes > limit.Bytes && (s.limit > 0 || !responded || code != 0) {
 			b.Outcome = observe.Flagged
 		}
 		if b.alone > limit.Bytes || b.Records == 1 && b.Outcome == observe.Flagged {

@@ -4,12 +4,12 @@ import "github.com/batchfit/batchfit/internal/observe"
 
 // closings counts the connections that a broker closed on a large Produce request.
 type closings struct {
-	count, smallest, largestAnswered int
-	latest                           observe.Client
+	count, smallest, largestResponded int
+	latest                            observe.Client
 }
 
 func (c *closings) note(who observe.Client, bytes int) {
-	if bytes < observe.SmallestSuspectRequest || bytes <= c.largestAnswered {
+	if bytes < observe.SmallestSuspectRequest || bytes <= c.largestResponded {
 		return
 	}
 	if c.count++; c.smallest == 0 || bytes < c.smallest {
@@ -19,7 +19,7 @@ func (c *closings) note(who observe.Client, bytes int) {
 }
 
 func (c *closings) report(r *reader) {
-	if c.count >= observe.SuspectClosings && c.smallest > c.largestAnswered {
-		r.engine.RequestsRefused(c.latest, c.count, c.smallest, r.now)
+	if c.count >= observe.SuspectClosings && c.smallest > c.largestResponded {
+		r.engine.RequestsRejected(c.latest, c.count, c.smallest, r.now)
 	}
 }

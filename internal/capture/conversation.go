@@ -58,7 +58,7 @@ func (s *stream) frameEnded(from *side) {
 	if from.damaged {
 		return
 	}
-	if !s.answer(id, frame) && len(frame) == from.length && len(s.talk.early) < maxAwaited {
+	if !s.response(id, frame) && len(frame) == from.length && len(s.talk.early) < maxAwaited {
 		if s.talk.early == nil {
 			s.talk.early = map[int32][]byte{}
 		}
@@ -91,14 +91,14 @@ func (s *stream) request(from *side) {
 		s.conclude(c.awaited[0], nil)
 		c.awaited = c.awaited[1:]
 	}
-	if answer, ok := c.early[h.CorrelationID]; ok {
+	if response, ok := c.early[h.CorrelationID]; ok {
 		delete(c.early, h.CorrelationID)
-		s.answer(h.CorrelationID, answer)
+		s.response(h.CorrelationID, response)
 	}
 }
 
-// answer takes a frame from the broker, and reports whether a request awaited it.
-func (s *stream) answer(correlationID int32, frame []byte) bool {
+// response takes a frame from the broker, and reports whether a request awaited it.
+func (s *stream) response(correlationID int32, frame []byte) bool {
 	c := &s.talk
 	i := c.find(correlationID)
 	if i < 0 {
@@ -118,7 +118,7 @@ func (s *stream) answer(correlationID int32, frame []byte) bool {
 	decodes := func() bool { return r.version <= resp.MaxVersion() && protocol.DecodeResponse(frame, resp) == nil }
 	switch resp := resp.(type) {
 	case *kmsg.ProduceResponse:
-		if s.closings.largestAnswered = max(s.closings.largestAnswered, r.bytes); !decodes() {
+		if s.closings.largestResponded = max(s.closings.largestResponded, r.bytes); !decodes() {
 			resp = nil
 		}
 		s.conclude(r, resp)
@@ -133,8 +133,8 @@ func (s *stream) answer(correlationID int32, frame []byte) bool {
 	case *kmsg.DescribeConfigsResponse:
 		if s.limit == 0 && decodes() {
 			for _, resource := range resp.Resources {
-				if settings, ok := limits.ParseSettings(resource.Configs); ok && resource.ResourceType == kmsg.ConfigResourceTypeTopic {
-					s.topics.Topic(resource.ResourceName).Read(s.start, settings)
+				if configs, ok := limits.ParseConfigs(resource.Configs); ok && resource.ResourceType == kmsg.ConfigResourceTypeTopic {
+					s.topics.Topic(resource.ResourceName).Read(s.start, configs)
 				}
 			}
 		}

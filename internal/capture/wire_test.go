@@ -67,8 +67,8 @@ func (w *wire) exchange(req kmsg.Request, resp kmsg.Response) {
 }
 
 func (w *wire) produce(records int, code int16) {
-	w.exchange(k.Produce("span", k.Plain(k.Noise(uint64(w.correlationID), records, 1000))),
-		&kmsg.ProduceResponse{Topics: []kmsg.ProduceResponseTopic{{Topic: "span", Partitions: []k.Answer{{ErrorCode: code}}}}})
+	w.exchange(k.Produce("span", k.Uncompressed(k.Noise(uint64(w.correlationID), records, 1000))),
+		&kmsg.ProduceResponse{Topics: []kmsg.ProduceResponseTopic{{Topic: "span", Partitions: []k.Response{{ErrorCode: code}}}}})
 }
 
 // format is how the segments are written to a file.

@@ -53,7 +53,7 @@ func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
 		fmt.Fprintln(out, "\nThe cluster answers, and demands SASL. The clients' own sign-in will pass through.\n"+
 			"Listing the brokers and topics needs credentials: add --sasl-mechanism for this check.")
 		return nil
-	case dialer.SignsIn():
+	case dialer.Authenticates():
 		fmt.Fprintf(out, "\nSign-in with %s worked.\n", cfg.Mechanism())
 	default:
 		fmt.Fprintln(out, "\nThe cluster needs no SASL sign-in.")
@@ -134,7 +134,7 @@ func printTopics(out io.Writer, cfg *config.Config, conn *upstream.Conn, metadat
 		return nil
 	}
 	var resp kmsg.DescribeConfigsResponse
-	if err := conn.Ask(limits.SettingsRequest(version, names), &resp); err != nil {
+	if err := conn.Ask(limits.ConfigsRequest(version, names), &resp); err != nil {
 		return fmt.Errorf("asking for the topics' settings: %w", err)
 	}
 	slices.SortFunc(resp.Resources, func(a, b kmsg.DescribeConfigsResponseResource) int {
@@ -143,9 +143,9 @@ func printTopics(out io.Writer, cfg *config.Config, conn *upstream.Conn, metadat
 	table := newTable(out, "TOPIC\tMODE\tLIMIT\tSOURCE")
 	for _, resource := range resp.Resources {
 		policy, limit := cfg.PolicyFor(resource.ResourceName, ""), "unknown\tto be learned"
-		if settings, ok := limits.ParseSettings(resource.Configs); ok {
+		if configs, ok := limits.ParseConfigs(resource.Configs); ok {
 			topic := limits.NewTable().Topic(resource.ResourceName)
-			topic.Read(time.Now(), settings)
+			topic.Read(time.Now(), configs)
 			known := topic.Limit(time.Now()).Capped(int(policy.Limit))
 			limit = fmt.Sprintf("%d\t%s", known.Bytes, known.Source)
 		} else if resource.ErrorCode != 0 {

@@ -31,10 +31,10 @@ type Cluster struct {
 	// targets holds each slot's address. A slot that its broker has left keeps the address until another needs
 	// the slot, for clients that still come with old metadata.
 	targets []string
-	// answering is the address that answered the last probe; if none did, failure says why.
-	answering         string
+	// responding is the address that answered the last probe; if none did, failure says why.
+	responding        string
 	failure           error
-	refusesOldProduce bool
+	rejectsOldProduce bool
 	// demandsSASL is true once the cluster is known to tell its brokers only to clients that have signed in.
 	demandsSASL bool
 	// nextProbe is closed at the end of the next probe to start.
@@ -74,11 +74,11 @@ func (c *Cluster) Target(port int) string {
 	return c.targets[port-c.firstPort]
 }
 
-// RefusesOldProduce reports whether the broker that last answered has dropped Produce v0 to v2 (KIP-896).
-func (c *Cluster) RefusesOldProduce() bool {
+// RejectsOldProduce reports whether the broker that last answered has dropped Produce v0 to v2 (KIP-896).
+func (c *Cluster) RejectsOldProduce() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.refusesOldProduce
+	return c.rejectsOldProduce
 }
 
 // Redirect learns the broker addresses in resp and replaces them with the proxy's. It reports whether there
@@ -134,7 +134,7 @@ func (c *Cluster) adopt(brokers map[int32]string) {
 
 // DialAny connects to a broker that answers, for a client on the bootstrap port.
 func (c *Cluster) DialAny(ctx context.Context) (*upstream.Conn, error) {
-	return c.dial(ctx, func() (string, error) { return c.answering, c.failure })
+	return c.dial(ctx, func() (string, error) { return c.responding, c.failure })
 }
 
 // DialPort connects to the broker that a port stands for, and never to another.

@@ -32,7 +32,7 @@ var errNotProbed = errors.New("no broker has answered yet")
 func (c *Cluster) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		interval := probeInterval
-		if !c.Probe(ctx) && !errors.Is(c.Ready(), upstream.ErrSignIn) {
+		if !c.Probe(ctx) && !errors.Is(c.Ready(), upstream.ErrAuthentication) {
 			interval = retryInterval
 		}
 		select {
@@ -48,12 +48,12 @@ func (c *Cluster) Run(ctx context.Context) {
 }
 
 // Probe asks the cluster once.
-func (c *Cluster) Probe(ctx context.Context) (answered bool) {
+func (c *Cluster) Probe(ctx context.Context) (responded bool) {
 	c.mu.Lock()
 	done := c.nextProbe
 	c.nextProbe = make(chan struct{})
 	var candidates []string
-	for _, address := range slices.Concat([]string{c.answering}, c.seeds, slices.Sorted(maps.Values(c.brokers))) {
+	for _, address := range slices.Concat([]string{c.responding}, c.seeds, slices.Sorted(maps.Values(c.brokers))) {
 		if address != "" && !slices.Contains(candidates, address) {
 			candidates = append(candidates, address)
 		}
@@ -61,7 +61,7 @@ func (c *Cluster) Probe(ctx context.Context) (answered bool) {
 	c.mu.Unlock()
 	defer close(done)
 
-	first := c.firstToAnswer(ctx, candidates)
+	first := c.firstToRespond(ctx, candidates)
 	if ctx.Err() != nil {
 		return false
 	}
@@ -81,21 +81,21 @@ func (c *Cluster) Probe(ctx context.Context) (answered bool) {
 		if first.demandsSASL && !c.demandsSASL {
 			c.log.Info().Msg("the cluster demands SASL, so its brokers are learned from the clients' connections")
 		}
-		c.refusesOldProduce, c.demandsSASL = first.refusesOldProduce, first.demandsSASL
+		c.rejectsOldProduce, c.demandsSASL = first.rejectsOldProduce, first.demandsSASL
 	}
-	c.answering, c.failure = first.address, first.err
+	c.responding, c.failure = first.address, first.err
 	return first.err == nil
 }
 
 type probeResult struct {
 	address                        string
 	metadata                       *kmsg.MetadataResponse
-	refusesOldProduce, demandsSASL bool
+	rejectsOldProduce, demandsSASL bool
 	err                            error
 }
 
-// firstToAnswer tries the addresses in order, overlapping them, so that a silent one costs little.
-func (c *Cluster) firstToAnswer(ctx context.Context, addresses []string) probeResult {
+// firstToRespond tries the addresses in order, overlapping them, so that a silent one costs little.
+func (c *Cluster) firstToRespond(ctx context.Context, addresses []string) probeResult {
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -137,7 +137,7 @@ func (c *Cluster) describe(ctx context.Context, r *probeResult) error {
 			return err
 		}
 		// Each question that is refused is a failed sign-in in the broker's log, so it is asked once.
-		reached, r.refusesOldProduce, r.demandsSASL = true, protocol.RefusesOldProduce(versions), c.DemandsSASL()
+		reached, r.rejectsOldProduce, r.demandsSASL = true, protocol.RefusesOldProduce(versions), c.DemandsSASL()
 		if r.demandsSASL {
 			return nil
 		}
@@ -146,7 +146,7 @@ func (c *Cluster) describe(ctx context.Context, r *probeResult) error {
 		}
 		return err
 	})
-	if !reached || !upstream.HungUp(err) || c.dialer.SignsIn() {
+	if !reached || !upstream.HungUp(err) || c.dialer.Authenticates() {
 		return err
 	}
 	return c.visit(ctx, r.address, func(conn *upstream.Conn) error {

@@ -26,11 +26,11 @@ func discardLive(cluster *kfake.Cluster) func(kmsg.Request) (kmsg.Response, erro
 		if req.Acks == 0 || len(req.Topics) != 1 || len(req.Topics[0].Partitions) != 1 || !live[req.Topics[0].TopicID] {
 			return nil, nil, false
 		}
-		answer := kmsg.NewProduceResponseTopicPartition()
-		if answer.BaseOffset = -1; len(req.Topics[0].Partitions[0].Records) > limit {
-			answer.ErrorCode = kerr.MessageTooLarge.Code
+		response := kmsg.NewProduceResponseTopicPartition()
+		if response.BaseOffset = -1; len(req.Topics[0].Partitions[0].Records) > limit {
+			response.ErrorCode = kerr.MessageTooLarge.Code
 		}
-		topic := kmsg.ProduceResponseTopic{TopicID: req.Topics[0].TopicID, Partitions: []kmsg.ProduceResponseTopicPartition{answer}}
+		topic := kmsg.ProduceResponseTopic{TopicID: req.Topics[0].TopicID, Partitions: []kmsg.ProduceResponseTopicPartition{response}}
 		return &kmsg.ProduceResponse{Version: req.Version, Topics: []kmsg.ProduceResponseTopic{topic}}, nil, true
 	}
 }

@@ -70,8 +70,8 @@ type client struct {
 	// These have a bit for each value seen; acks is shifted by one.
 	magics, codecs, acks      uint8
 	idempotent, transactional bool
-	// refusedRequests counts the connections closed, it seems, for a request of refusedRequestBytes or more.
-	refusedRequests, refusedRequestBytes int
+	// rejectedRequests counts the connections closed, it seems, for a request of rejectedRequestBytes or more.
+	rejectedRequests, rejectedRequestBytes int
 }
 
 type flowKey struct {
@@ -88,8 +88,8 @@ type flow struct {
 
 	// oversized batches are at fault themselves; unfit ones hold a record that is; unseen ones were lost with acks=0.
 	oversized, unfit, unseen, near, recompressed trouble
-	// cured counts the oversized batches that the proxy got stored.
-	cured         int
+	// fixed counts the oversized batches that the proxy got stored.
+	fixed         int
 	largestRecord int
 	compresses    bool
 
@@ -164,7 +164,7 @@ func (c *client) note(b *observe.Batch) {
 func (f *flow) note(b *observe.Batch) {
 	f.add(b)
 	f.compresses = f.compresses || b.Codec != protocol.None
-	failed := !split.Stored(b.Error) || b.Unanswered
+	failed := !split.Stored(b.Error) || b.NoResponse
 	if mark := (fingerprint{b.Partition, b.Checksum, b.SentBytes}); slices.Contains(f.failures, mark) {
 		if f.resent.add(b); !failed {
 			f.failures = slices.DeleteFunc(f.failures, func(other fingerprint) bool { return other == mark })
@@ -182,18 +182,18 @@ func (f *flow) note(b *observe.Batch) {
 		}
 		return
 	}
-	cured := b.Outcome == observe.Split || b.Outcome == observe.Compressed
+	fixed := b.Outcome == observe.Split || b.Outcome == observe.Compressed
 	if b.UnfitRecord > 0 {
 		f.unfit.add(b)
 	} else {
 		f.oversized.add(b)
 		f.largestRecord = max(f.largestRecord, b.LargestRecord)
-		if cured {
-			f.cured++
+		if fixed {
+			f.fixed++
 		}
 	}
 	// A broker may well take a batch that is over the operator's limit.
-	if b.Acks == 0 && !cured && (b.Outcome != observe.Flagged || !b.OverOperatorLimitOnly) {
+	if b.Acks == 0 && !fixed && (b.Outcome != observe.Flagged || !b.OverOperatorLimitOnly) {
 		f.unseen.add(b)
 	}
 }
@@ -214,12 +214,12 @@ func (e *Engine) Request(who observe.Client, key kmsg.Key, version int16, at tim
 	}
 }
 
-// RequestsRefused notes that the broker has kept closing the connection on a client's requests of some size.
-func (e *Engine) RequestsRefused(who observe.Client, times, bytes int, at time.Time) {
+// RequestsRejected notes that the broker has kept closing the connection on a client's requests of some size.
+func (e *Engine) RequestsRejected(who observe.Client, times, bytes int, at time.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if c := e.client(clientKey{who.ID, who.Host}, at); c != nil {
-		c.refusedRequests, c.refusedRequestBytes, c.seenAt = times, bytes, at
+		c.rejectedRequests, c.rejectedRequestBytes, c.seenAt = times, bytes, at
 	}
 }
 

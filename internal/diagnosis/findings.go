@@ -156,7 +156,7 @@ func (f *flow) oversizedBatches(who identity) Finding {
 	if who.loops() {
 		options = append(options, "upgrade to kafka-clients 4.2")
 	}
-	if f.cured == f.oversized.batches {
+	if f.fixed == f.oversized.batches {
 		evidence, severity = evidence+" batchfit makes them fit.", isWarning
 		options = append(options, "keep batchfit in the path")
 	} else {
@@ -205,26 +205,26 @@ func (f *flow) retryStorm(who identity, topic string) Finding {
 }
 
 func (c *client) findings(who identity) (found []Finding) {
-	if c.refusedRequests > 0 {
-		options := []string{fmt.Sprintf("set --max-request-size to the broker's limit, which is below %d (socket.request.max.bytes, or 1046528 on Event Hubs)", c.refusedRequestBytes)}
+	if c.rejectedRequests > 0 {
+		options := []string{fmt.Sprintf("set --max-request-size to the broker's limit, which is below %d (socket.request.max.bytes, or 1046528 on Event Hubs)", c.rejectedRequestBytes)}
 		if who.requestCap != "" {
 			options = append(options, fmt.Sprintf("set %s under it", who.requestCap))
 		}
 		found = append(found, Finding{
 			Kind: "request_too_large", Severity: isError, Title: "Requests are likely too large", Remedy: sentence(options...), LastSeen: c.seenAt,
-			Evidence: fmt.Sprintf("The broker closed %d connections, with no error, on Produce requests of %d bytes or more, the latest from %s.", c.refusedRequests, c.refusedRequestBytes, who),
+			Evidence: fmt.Sprintf("The broker closed %d connections, with no error, on Produce requests of %d bytes or more, the latest from %s.", c.rejectedRequests, c.rejectedRequestBytes, who),
 		})
 	}
-	var refused []string
+	var rejected []string
 	for _, key := range slices.Sorted(maps.Keys(c.apis)) {
 		if oldest := OldestOnKafka4[key]; c.apis[key] < oldest {
-			refused = append(refused, fmt.Sprintf("%s v%d (it needs v%d)", key.Name(), c.apis[key], oldest))
+			rejected = append(rejected, fmt.Sprintf("%s v%d (it needs v%d)", key.Name(), c.apis[key], oldest))
 		}
 	}
-	if len(refused) == 0 {
+	if len(rejected) == 0 {
 		return found
 	}
-	evidence := fmt.Sprintf("%s uses %s. Kafka 4 closes the connection on that.", who, strings.Join(refused, ", "))
+	evidence := fmt.Sprintf("%s uses %s. Kafka 4 closes the connection on that.", who, strings.Join(rejected, ", "))
 	upgrade := cmp.Or(map[string]string{"Sarama": "set Config.Version to V2_1_0_0 or later", "kafka-python": "set api_version to (2, 1) or later"}[who.name],
 		"upgrade to a client for Kafka 2.1 or later")
 	options := []string{upgrade}

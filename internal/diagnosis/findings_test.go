@@ -76,7 +76,7 @@ func TestRemedyNamesEachClientsOwnSetting(t *testing.T) {
 	}
 }
 
-func TestCapThatWouldRefuseRecordsWhichFitIsNotAdvised(t *testing.T) {
+func TestCapThatWouldRejectRecordsWhichFitIsNotAdvised(t *testing.T) {
 	kinds, text := diagnose(t, diagnosis.New(), oversized("sarama", func(b *observe.Batch) {
 		b.Codec, b.StoredCodec, b.LargestRecord = protocol.Zstd, protocol.Zstd, 2_000_000
 	}))
@@ -113,7 +113,7 @@ func TestEachKindOfTroubleHasItsFinding(t *testing.T) {
 
 	e := diagnosis.New()
 	e.Request(observe.Client{ID: "sarama"}, kmsg.Produce, 0, now)
-	e.RequestsRefused(observe.Client{ID: "sarama"}, 3, 2_400_000, now)
+	e.RequestsRejected(observe.Client{ID: "sarama"}, 3, 2_400_000, now)
 	kinds, text := diagnose(t, e)
 	k.Equal(t, "kinds", kinds, "request_too_large refused_by_kafka_4")
 	k.Contains(t, text, "--max-request-size", "Produce v0 (it needs v3)", "Config.Version", "--bridge")

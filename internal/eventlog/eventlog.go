@@ -64,7 +64,7 @@ func (l *Log) Batch(b *observe.Batch) {
 	if b.Outcome == observe.Fit {
 		return
 	}
-	s := subject{clientID: observe.Text(b.ClientID), topic: observe.Text(b.Topic), outcome: b.Outcome, failed: b.Error != 0 || b.Unanswered, recovered: b.Recovered}
+	s := subject{clientID: observe.Text(b.ClientID), topic: observe.Text(b.Topic), outcome: b.Outcome, failed: b.Error != 0 || b.NoResponse, recovered: b.Recovered}
 	if !l.isNews(s, b.Records, b.Bytes) {
 		return
 	}
@@ -91,7 +91,7 @@ func (l *Log) Batch(b *observe.Batch) {
 		line.Str("cause", b.Cause)
 	}
 	switch {
-	case b.Unanswered:
+	case b.NoResponse:
 		line.Str("answer", "none: the connection ended")
 	case b.Error != 0:
 		line.Str("answer", observe.ErrorName(b.Error))
@@ -124,7 +124,7 @@ func withoutNumbers(cause string) string {
 }
 
 func (s subject) level() zerolog.Level {
-	if cured := s.outcome == observe.Split || s.outcome == observe.Compressed || !s.outcome.Oversized(); cured && !s.failed {
+	if fixed := s.outcome == observe.Split || s.outcome == observe.Compressed || !s.outcome.Oversized(); fixed && !s.failed {
 		return zerolog.InfoLevel
 	}
 	return zerolog.WarnLevel

@@ -35,14 +35,14 @@ type Limit struct {
 
 	// Safe is the largest size that the broker is known to take.
 	Safe int
-	// Refused is the smallest size that it is known to refuse.
-	Refused int
+	// Rejected is the smallest size that it is known to refuse.
+	Rejected int
 	// Cap is the operator's limit.
 	Cap int
 	// MaxSent, unless 0, is the most that a batch may take as it is sent. A larger one must not reach the broker.
 	MaxSent int
-	// Settings is nil if they could not be read. The pointer changes only when they do.
-	Settings *Settings
+	// Configs is nil if they could not be read. The pointer changes only when they do.
+	Configs *Configs
 
 	// suspect is the likeliest limit while the real one is unknown: Kafka's default, or what was learned before.
 	suspect int
@@ -53,7 +53,7 @@ func (l Limit) Capped(bytes int) Limit {
 	if bytes == 0 {
 		return l
 	}
-	if l.Cap = bytes; bytes < l.Refused && (l.Settings != nil || l.Refused == Unbounded || bytes <= l.Bytes) {
+	if l.Cap = bytes; bytes < l.Rejected && (l.Configs != nil || l.Rejected == Unbounded || bytes <= l.Bytes) {
 		l.Bytes, l.Source = bytes, SourceOperator
 	}
 	return l
@@ -75,11 +75,11 @@ func (l Limit) Within(maxSent, sent int) Limit {
 func (l Limit) Unsendable(sent int) bool { return l.MaxSent > 0 && sent > l.MaxSent }
 
 // Exceeds reports whether a batch of this size is known to be too large.
-func (l Limit) Exceeds(size int) bool { return size >= l.Refused || size > l.Cap }
+func (l Limit) Exceeds(size int) bool { return size >= l.Rejected || size > l.Cap }
 
 // Admits reports whether a batch is known to fit, so that other requests may follow it without waiting.
 func (l Limit) Admits(size Size) bool {
-	if l.Settings == nil {
+	if l.Configs == nil {
 		return size.Bytes <= min(l.Safe, l.Cap)
 	}
 	return size.Most <= l.Safe && size.Bytes <= l.Cap
@@ -90,32 +90,32 @@ func (l Limit) Admits(size Size) bool {
 func (l Limit) PieceSize() int { return min(l.probe(), l.Cap) }
 
 func (l Limit) probe() int {
-	if l.Refused == Unbounded {
+	if l.Rejected == Unbounded {
 		return Unbounded
 	}
 	justOver := l.suspect + l.suspect/16
 	switch {
 	case l.settled():
 		return l.Safe
-	case l.Safe < l.suspect-l.suspect/8 && l.suspect < l.Refused:
+	case l.Safe < l.suspect-l.suspect/8 && l.suspect < l.Rejected:
 		return l.suspect
-	case l.Safe <= l.suspect && justOver < l.Refused:
+	case l.Safe <= l.suspect && justOver < l.Rejected:
 		return justOver
-	case l.Safe < l.Refused/4:
-		return l.Refused / 2
+	case l.Safe < l.Rejected/4:
+		return l.Rejected / 2
 	default:
-		return (l.Safe + l.Refused) / 2
+		return (l.Safe + l.Rejected) / 2
 	}
 }
 
 // settled is true when the range is so narrow that another refusal would cost more than it could gain.
-func (l Limit) settled() bool { return l.Refused-l.Safe <= l.Safe/7+1 }
+func (l Limit) settled() bool { return l.Rejected-l.Safe <= l.Safe/7+1 }
 
 // Below returns l as it stands for one batch, of which the broker refused this size though l allowed it.
 // That happens when the broker compresses worse than estimated, and says little about other batches.
-func (l Limit) Below(refused int) Limit {
-	if refused < l.Refused {
-		l.Refused, l.Safe = refused, min(l.Safe, refused/2)
+func (l Limit) Below(rejected int) Limit {
+	if rejected < l.Rejected {
+		l.Rejected, l.Safe = rejected, min(l.Safe, rejected/2)
 	}
 	return l
 }

@@ -29,7 +29,7 @@ func (l Limit) Measure(data []byte, room protocol.Room) (protocol.Batch, Size, e
 	defer records.Close()
 
 	size := l.MeasureRun(records, 0, records.Count, len(data))
-	if l.Settings != nil && l.Settings.OldFormat && isBareMessages(batch) && l.Settings.StoredCodec(batch.Codec) == protocol.None && !l.Unsendable(len(data)) {
+	if l.Configs != nil && l.Configs.OldFormat && isBareMessages(batch) && l.Configs.StoredCodec(batch.Codec) == protocol.None && !l.Unsendable(len(data)) {
 		// Each message is checked by itself. Only segment.bytes applies to the set, and Kafka 3 may report an
 		// old format that it does not use, so this is not certain.
 		largest := largestMessage(records, 0, records.Count)
@@ -50,7 +50,7 @@ func (l Limit) MeasureRun(records *protocol.Records, from, to, sent int) Size {
 	plain := records.PlainSize(from, to)
 	worst := WorstCase(plain)
 
-	switch codec := l.Settings.StoredCodec(records.Codec); {
+	switch codec := l.Configs.StoredCodec(records.Codec); {
 	case codec == protocol.None:
 		return exactly(max(received, plain))
 	case codec == records.Codec:
@@ -69,7 +69,7 @@ func (l Limit) MeasureRun(records *protocol.Records, from, to, sent int) Size {
 func WorstCase(plain int) int { return plain + plain/64 + 64 }
 
 func (l Limit) storedAsSent(batch protocol.Batch) bool {
-	return batch.Magic == 2 && l.Settings.StoredCodec(batch.Codec) == batch.Codec
+	return batch.Magic == 2 && l.Configs.StoredCodec(batch.Codec) == batch.Codec
 }
 
 // isBareMessages is true of a message set without a wrapper, in which the broker receives each message as a

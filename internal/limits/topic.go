@@ -12,10 +12,10 @@ const (
 	// with acks=0, where a mistake cannot be mended.
 	Recent = time.Second
 
-	// settingsLife is how long settings outlive the last time that they could be read.
-	settingsLife = 5 * time.Minute
-	// refusalLife is how long a refusal is believed. Afterwards it costs about two more to find the limit again.
-	refusalLife = time.Minute
+	// configsLife is how long settings outlive the last time that they could be read.
+	configsLife = 5 * time.Minute
+	// rejectionLife is how long a refusal is believed. Afterwards it costs about two more to find the limit again.
+	rejectionLife = time.Minute
 
 	// Each denied DescribeConfigs is a line in the broker's audit log, so they are spaced widely.
 	firstDenialPause = time.Minute
@@ -29,22 +29,22 @@ type Topic struct {
 	Name string
 
 	mu       sync.Mutex // guards the rest
-	settings *Settings
+	configs  *Configs
 	readAt   time.Time
 	askAfter time.Time
 	pause    time.Duration
 	assumed  int
 
-	accepted  int // the largest size stored; unused while settings are known and stand uncontradicted
-	refused   int
-	refusedAt time.Time
-	suspect   int
-	recent    int // the largest size stored since recentAt
-	recentAt  time.Time
+	accepted   int // the largest size stored; unused while settings are known and stand uncontradicted
+	rejected   int
+	rejectedAt time.Time
+	suspect    int
+	recent     int // the largest size stored since recentAt
+	recentAt   time.Time
 }
 
 func newTopic(name string) *Topic {
-	return &Topic{Name: name, assumed: Default, suspect: Default, refused: Unbounded}
+	return &Topic{Name: name, assumed: Default, suspect: Default, rejected: Unbounded}
 }
 
 // Limit returns what is known now.
@@ -53,61 +53,61 @@ func (t *Topic) Limit(now time.Time) Limit {
 	defer t.mu.Unlock()
 	t.expire(now)
 
-	l := Limit{Safe: t.accepted, Refused: t.refused, Cap: Unbounded, Settings: t.settings, suspect: t.suspect}
+	l := Limit{Safe: t.accepted, Rejected: t.rejected, Cap: Unbounded, Configs: t.configs, suspect: t.suspect}
 	switch {
-	case t.settings != nil && t.refused == Unbounded:
-		l.Safe, l.Refused = t.settings.Bytes, t.settings.Bytes+1
-		l.Bytes, l.Source = t.settings.Bytes, t.settings.Source
-	case l.Safe <= t.assumed && t.assumed < l.Refused && t.suspect == t.assumed:
+	case t.configs != nil && t.rejected == Unbounded:
+		l.Safe, l.Rejected = t.configs.Bytes, t.configs.Bytes+1
+		l.Bytes, l.Source = t.configs.Bytes, t.configs.Source
+	case l.Safe <= t.assumed && t.assumed < l.Rejected && t.suspect == t.assumed:
 		l.Bytes, l.Source = t.assumed, SourceAssumed
-		if l.Refused != Unbounded {
+		if l.Rejected != Unbounded {
 			l.Source = SourceLearned
 		}
-	case l.Refused == Unbounded:
+	case l.Rejected == Unbounded:
 		l.Bytes, l.Source = max(l.Safe, t.suspect), SourceLearned
-	case l.Safe >= l.Refused/2:
+	case l.Safe >= l.Rejected/2:
 		l.Bytes, l.Source = l.Safe, SourceLearned
 	default:
-		l.Bytes, l.Source = l.Refused-1, SourceLearned
+		l.Bytes, l.Source = l.Rejected-1, SourceLearned
 	}
 	return l
 }
 
 func (t *Topic) expire(now time.Time) {
-	if t.settings != nil && now.Sub(t.readAt) > settingsLife && t.pause > 0 {
-		t.forgetSettings()
+	if t.configs != nil && now.Sub(t.readAt) > configsLife && t.pause > 0 {
+		t.forgetConfigs()
 	}
-	if t.refused != Unbounded && now.Sub(t.refusedAt) > refusalLife {
-		if t.accepted >= t.refused/2 {
+	if t.rejected != Unbounded && now.Sub(t.rejectedAt) > rejectionLife {
+		if t.accepted >= t.rejected/2 {
 			t.suspect = t.accepted
 		}
-		t.refused = Unbounded
+		t.rejected = Unbounded
 	}
 }
 
-func (t *Topic) forgetSettings() { t.suspect, t.settings = t.settings.Bytes, nil }
+func (t *Topic) forgetConfigs() { t.suspect, t.configs = t.configs.Bytes, nil }
 
 // Due reports whether the settings are older than maxAge and may be asked for.
 func (t *Topic) Due(now time.Time, maxAge time.Duration) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return (t.settings == nil || now.Sub(t.readAt) >= maxAge) && !now.Before(t.askAfter)
+	return (t.configs == nil || now.Sub(t.readAt) >= maxAge) && !now.Before(t.askAfter)
 }
 
 // Proves reports whether recent knowledge shows that a size which the Limit admits still fits.
 func (t *Topic) Proves(now time.Time, size Size) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.settings != nil && now.Sub(t.readAt) < Recent || size.Bytes <= t.recent && now.Sub(t.recentAt) < Recent
+	return t.configs != nil && now.Sub(t.readAt) < Recent || size.Bytes <= t.recent && now.Sub(t.recentAt) < Recent
 }
 
 // Read notes the settings that a broker gave.
-func (t *Topic) Read(now time.Time, settings Settings) {
+func (t *Topic) Read(now time.Time, configs Configs) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.settings == nil || *t.settings != settings {
-		t.settings = &settings
-		t.accepted, t.recent, t.refused = 0, 0, Unbounded
+	if t.configs == nil || *t.configs != configs {
+		t.configs = &configs
+		t.accepted, t.recent, t.rejected = 0, 0, Unbounded
 	}
 	t.readAt, t.askAfter, t.pause = now, time.Time{}, 0
 }
@@ -143,11 +143,11 @@ func (t *Topic) Unreadable(now time.Time, denied bool, assumed int) {
 func (t *Topic) Accepted(now time.Time, size Size) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.settings != nil && size.Least > t.settings.Bytes && t.pause > 0 {
-		t.forgetSettings() // raised, and they cannot be read again
+	if t.configs != nil && size.Least > t.configs.Bytes && t.pause > 0 {
+		t.forgetConfigs() // raised, and they cannot be read again
 	}
-	if size.Bytes >= t.refused {
-		t.refused = Unbounded
+	if size.Bytes >= t.rejected {
+		t.rejected = Unbounded
 	}
 	t.accepted = max(t.accepted, size.Bytes)
 	if size.Bytes >= t.recent || now.Sub(t.recentAt) >= Recent {
@@ -155,17 +155,17 @@ func (t *Topic) Accepted(now time.Time, size Size) {
 	}
 }
 
-// Refused notes that the broker refused for its size a batch that was measured under the given limit. The
+// Rejected notes that the broker refused for its size a batch that was measured under the given limit. The
 // caller first reads the settings again if they are Due: if they have changed, that is explanation enough.
-func (t *Topic) Refused(now time.Time, size Size, under Limit) {
+func (t *Topic) Rejected(now time.Time, size Size, under Limit) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.settings != nil {
-		if t.settings != under.Settings || size.Bytes > t.settings.Bytes {
+	if t.configs != nil {
+		if t.configs != under.Configs || size.Bytes > t.configs.Bytes {
 			return
 		}
 		if t.pause > 0 {
-			t.forgetSettings() // lowered, and they cannot be read again
+			t.forgetConfigs() // lowered, and they cannot be read again
 		} else if !size.Exact() {
 			return // the estimate was low, which says nothing of the limit
 		}
@@ -173,7 +173,7 @@ func (t *Topic) Refused(now time.Time, size Size, under Limit) {
 	if size.Bytes <= t.accepted {
 		t.accepted, t.recent = 0, 0
 	}
-	if size.Bytes < t.refused {
-		t.refused, t.refusedAt = size.Bytes, now
+	if size.Bytes < t.rejected {
+		t.rejected, t.rejectedAt = size.Bytes, now
 	}
 }

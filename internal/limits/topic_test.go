@@ -25,24 +25,24 @@ func TestLimitComesFromTheBestSource(t *testing.T) {
 	topic := limits.NewTable().Topic("events")
 	topic.Unreadable(start, true, limits.DefaultBefore25)
 	k.Equal(t, "at first", reported(topic, start), "1000012 assumed")
-	topic.Refused(start, exactly(50_000), topic.Limit(start))
+	topic.Rejected(start, exactly(50_000), topic.Limit(start))
 	topic.Accepted(start, exactly(45_000))
 	k.Equal(t, "after a refusal", reported(topic, start), "45000 learned")
-	topic.Read(start, limits.Settings{Bytes: 48_000, Source: limits.SourceTopic})
+	topic.Read(start, limits.Configs{Bytes: 48_000, Source: limits.SourceTopic})
 	k.Equal(t, "with settings", reported(topic, start), "48000 topic")
 
 	k.Equal(t, "under a lower limit of the operator", topic.Limit(start).Capped(30_000).Source, limits.SourceOperator)
 	k.Equal(t, "under a higher one", topic.Limit(start).Capped(60_000).Source, limits.SourceTopic)
 }
 
-func TestRefusalsExpire(t *testing.T) {
+func TestRejectionsExpire(t *testing.T) {
 	topic := limits.NewTable().Topic("events")
-	topic.Refused(start, exactly(50_000), topic.Limit(start))
+	topic.Rejected(start, exactly(50_000), topic.Limit(start))
 	k.Equal(t, "too large now", topic.Limit(start).Exceeds(60_000), true)
 	k.Equal(t, "too large later", topic.Limit(start.Add(2*time.Minute)).Exceeds(60_000), false)
 }
 
-func TestDeniedSettingsAreAskedForEverMoreRarely(t *testing.T) {
+func TestDeniedConfigsAreAskedForEverMoreRarely(t *testing.T) {
 	topic, asked := limits.NewTable().Topic("events"), 0
 	for now := start; now.Before(start.Add(time.Hour)); now = now.Add(time.Second) {
 		if topic.Due(now, 0) {
@@ -53,14 +53,14 @@ func TestDeniedSettingsAreAskedForEverMoreRarely(t *testing.T) {
 	k.Equal(t, "times asked in an hour", asked, 7)
 }
 
-func TestSettingsAreReadAsBrokersGiveThem(t *testing.T) {
-	parse := func(settings ...string) (limits.Settings, bool) {
+func TestConfigsAreReadAsBrokersGiveThem(t *testing.T) {
+	parse := func(lines ...string) (limits.Configs, bool) {
 		var configs []kmsg.DescribeConfigsResponseResourceConfig
-		for _, setting := range settings {
-			name, value, _ := strings.Cut(setting, "=")
+		for _, line := range lines {
+			name, value, _ := strings.Cut(line, "=")
 			configs = append(configs, kmsg.DescribeConfigsResponseResourceConfig{Name: name, Value: &value, Source: kmsg.ConfigSourceDefaultConfig})
 		}
-		return limits.ParseSettings(configs)
+		return limits.ParseConfigs(configs)
 	}
 	s, _ := parse("max.message.bytes=5000", "segment.bytes=9000", "compression.type=producer")
 	k.Equal(t, "inherited", fmt.Sprint(s.Bytes, s.Source, s.Recompresses), fmt.Sprint(5000, limits.SourceBroker, false))

@@ -92,19 +92,19 @@ type Batch struct {
 	Recovered bool
 	// Error is the code that the client was given, or would have been given with acks above 0.
 	Error int16
-	// Unanswered is true if the connection ended before the batch's fate was known.
-	Unanswered bool
+	// NoResponse is true if the connection ended before the batch's fate was known.
+	NoResponse bool
 	// BrokerErrors are the broker's own errors for the batch and its pieces, those that were mended included.
 	BrokerErrors []int16
 }
 
 // Describe fills in what a measured batch tells of itself.
 func (b *Batch) Describe(header protocol.Batch, data []byte, size limits.Size, limit limits.Limit) {
-	b.Magic, b.Codec, b.StoredCodec, b.Records = header.Magic, header.Codec, limit.Settings.StoredCodec(header.Codec), header.Count
+	b.Magic, b.Codec, b.StoredCodec, b.Records = header.Magic, header.Codec, limit.Configs.StoredCodec(header.Codec), header.Count
 	b.Idempotent, b.Transactional = header.ProducerID >= 0, header.Transactional
 	b.SentBytes, b.Checksum, b.Bytes = len(data), header.CRC, size.Bytes
 	b.Limit, b.LimitSource, b.Taken = limit.Bytes, limit.Source, limit.Safe
-	b.OverOperatorLimitOnly = size.Bytes > limit.Cap && size.Bytes < limit.Refused
+	b.OverOperatorLimitOnly = size.Bytes > limit.Cap && size.Bytes < limit.Rejected
 }
 
 // Fault is a kind of trouble that ends a connection. Its values are metric labels.
@@ -112,17 +112,17 @@ type Fault string
 
 // The faults.
 const (
-	BadRequest         Fault = "bad_request"
-	BadResponse        Fault = "bad_response"
-	BrokerUnreachable  Fault = "broker_unreachable"
-	BrokerClosed       Fault = "broker_closed"
-	BrokerStalled      Fault = "broker_stalled"
-	ClientStalled      Fault = "client_stalled"
-	TLSFailed          Fault = "tls_failed"
-	SignInFailed       Fault = "sign_in_failed"
-	RequestTooLarge    Fault = "request_too_large"
-	LegacyProduce      Fault = "legacy_produce"
-	TooManyConnections Fault = "too_many_connections"
+	BadRequest           Fault = "bad_request"
+	BadResponse          Fault = "bad_response"
+	BrokerUnreachable    Fault = "broker_unreachable"
+	BrokerClosed         Fault = "broker_closed"
+	BrokerStalled        Fault = "broker_stalled"
+	ClientStalled        Fault = "client_stalled"
+	TLSFailed            Fault = "tls_failed"
+	AuthenticationFailed Fault = "sign_in_failed"
+	RequestTooLarge      Fault = "request_too_large"
+	LegacyProduce        Fault = "legacy_produce"
+	TooManyConnections   Fault = "too_many_connections"
 	// DecompressionLimit alone does not end its connection: the batch goes up whole, for the broker to judge.
 	DecompressionLimit Fault = "decompression_limit"
 	AcceptFailed       Fault = "accept_failed"

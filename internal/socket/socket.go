@@ -82,8 +82,8 @@ func (c *Conn) Splice(src *Conn, n int) error {
 
 // Close sends no TLS alert, which could block.
 func (c *Conn) Close() error {
-	if secured, ok := c.Conn.(*tls.Conn); ok {
-		return secured.NetConn().Close()
+	if sefixed, ok := c.Conn.(*tls.Conn); ok {
+		return sefixed.NetConn().Close()
 	}
 	return c.Conn.Close()
 }

@@ -131,16 +131,16 @@ func (a *account) withdraw(at attempt) {
 
 // mistaken reports whether a success may be the broker taking an attempt for a duplicate of other records.
 // CreateTime says that the topic keeps its producers' timestamps.
-func (a *account) mistaken(at attempt, answer *Answer, createTime bool) bool {
+func (a *account) mistaken(at attempt, response *Response, createTime bool) bool {
 	// For a duplicate the broker echoes the stored batch's timestamp.
-	echo, earliest, latest, contested := answer.LogAppendTime, at.timestamp, at.timestamp, false
+	echo, earliest, latest, contested := response.LogAppendTime, at.timestamp, at.timestamp, false
 	for i := range a.notes {
 		switch n := &a.notes[i]; {
 		case n.span != at.span:
 		case n.same(at.content), !n.cut && !at.cut: // between unsplit batches the proxy changes nothing
 			earliest, latest = min(earliest, n.timestamp), max(latest, n.latest)
 		case n.stored:
-			if answer.BaseOffset == n.offset || answer.BaseOffset < 0 {
+			if response.BaseOffset == n.offset || response.BaseOffset < 0 {
 				return true
 			}
 		case n.proven, echo > 0 && echo == n.timestamp:

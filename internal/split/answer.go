@@ -5,11 +5,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Answer is the verdict on one partition of a Produce request.
-type Answer = kmsg.ProduceResponseTopicPartition
+// Response is the verdict on one partition of a Produce request.
+type Response = kmsg.ProduceResponseTopicPartition
 
 // Failure returns an answer with an error that batchfit gives in the broker's place.
-func Failure(code int16, reason string) Answer {
+func Failure(code int16, reason string) Response {
 	a := kmsg.NewProduceResponseTopicPartition()
 	a.BaseOffset = -1
 	fail(&a, code, reason)
@@ -17,10 +17,10 @@ func Failure(code int16, reason string) Answer {
 }
 
 // TimedOut returns "unknown, retry" for a batch that the proxy stopped delivering.
-func TimedOut(reason string) Answer { return Failure(kerr.RequestTimedOut.Code, reason) }
+func TimedOut(reason string) Response { return Failure(kerr.RequestTimedOut.Code, reason) }
 
 // fail replaces a's error and keeps the rest, such as the leader hint.
-func fail(a *Answer, code int16, reason string) {
+func fail(a *Response, code int16, reason string) {
 	a.ErrorCode, a.ErrorMessage = code, new("batchfit: "+reason)
 }
 

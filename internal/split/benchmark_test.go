@@ -19,9 +19,9 @@ func BenchmarkSplit(b *testing.B) {
 			b.SetBytes(int64(len(data)))
 			b.ReportAllocs()
 			for b.Loop() {
-				d := split.NewLedger(1).NewSession().Deliver(parcelOf(data, now), room)
+				d := split.NewLedger(1).NewSession().Deliver(batchOf(data, now), room)
 				for _, ok := d.Next(limit, size, now); ok; _, ok = d.Next(limit, size, now) {
-					d.Answer(split.Answer{BaseOffset: -1}, limit.Settings)
+					d.Response(split.Response{BaseOffset: -1}, limit.Configs)
 				}
 			}
 		})

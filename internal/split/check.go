@@ -23,13 +23,13 @@ type fault struct {
 
 // checkRecords finds the records that the topic is sure to refuse whatever their batch's size. The broker
 // checks size first, so it would show these only after earlier pieces were stored.
-func checkRecords(records *protocol.Records, settings *limits.Settings, now time.Time) *fault {
-	if settings == nil {
+func checkRecords(records *protocol.Records, configs *limits.Configs, now time.Time) *fault {
+	if configs == nil {
 		return nil
 	}
 	var f *fault
 	for i := 0; i < records.Count && (f == nil || len(f.records) < maxRecordErrors); i++ {
-		code, reason := checkRecord(records.At(i), records.Codec, settings, now.UnixMilli())
+		code, reason := checkRecord(records.At(i), records.Codec, configs, now.UnixMilli())
 		if code == 0 {
 			continue
 		}
@@ -42,7 +42,7 @@ func checkRecords(records *protocol.Records, settings *limits.Settings, now time
 	return f
 }
 
-func checkRecord(r protocol.Record, codec protocol.Codec, s *limits.Settings, now int64) (code int16, reason string) {
+func checkRecord(r protocol.Record, codec protocol.Codec, s *limits.Configs, now int64) (code int16, reason string) {
 	switch timed := r.Timestamp != protocol.NoTimestamp; {
 	case r.NullKey && s.Compacted:
 		return kerr.InvalidRecord.Code, "has no key, and the topic is compacted"

@@ -16,13 +16,13 @@ type Compression struct {
 }
 
 // codecFor returns the codec to try on a topic, or None.
-func (c Compression) codecFor(magic int8, settings *limits.Settings) protocol.Codec {
+func (c Compression) codecFor(magic int8, configs *limits.Configs) protocol.Codec {
 	if c.Codec == protocol.None {
 		return protocol.None
 	}
 	// A topic that forces a codec would undo any other, and its consumers know that one.
-	codec := settings.StoredCodec(c.Codec)
-	if codec == protocol.Zstd && (!c.AllowsZstd || magic < 2 || settings != nil && settings.OldFormat) {
+	codec := configs.StoredCodec(c.Codec)
+	if codec == protocol.Zstd && (!c.AllowsZstd || magic < 2 || configs != nil && configs.OldFormat) {
 		return protocol.Gzip
 	}
 	return codec
@@ -31,16 +31,16 @@ func (c Compression) codecFor(magic int8, settings *limits.Settings) protocol.Co
 // compress switches the cutter to another codec if that may help, and reports whether it did.
 func (c *cutter) compress(allowed Compression, limit limits.Limit, whole limits.Size, now time.Time) bool {
 	records, sent := c.records, c.records.Codec
-	codec := allowed.codecFor(records.Magic, limit.Settings)
+	codec := allowed.codecFor(records.Magic, limit.Configs)
 	if codec == protocol.None || codec == sent {
 		return false
 	}
 	// A topic can bound the records of compressed batches alone, and noise can outgrow the limit when compressed.
 	// Only a certain refusal counts: a retry must choose the same codec, or a piece in doubt may no longer fit.
-	floor := min(limit.Refused-1, cmp.Or(limit.MaxSent, limits.Unbounded))
+	floor := min(limit.Rejected-1, cmp.Or(limit.MaxSent, limits.Unbounded))
 	_, plainAlone := c.largestAlone(limit, floor)
 	records.SetCodec(codec)
-	if checkRecords(records, limit.Settings, now) == nil {
+	if checkRecords(records, limit.Configs, now) == nil {
 		_, alone := c.largestAlone(limit, floor)
 		size := c.build(limit, 0, records.Count).size
 		if alone <= plainAlone && (sent == protocol.None || size.Bytes < whole.Bytes) {

@@ -115,7 +115,7 @@ func (c *cutter) cut(limit limits.Limit, from, target int) piece {
 // first cuts the first piece, unless a later one would be refused: pieces stored ahead of a refusal are stored
 // again at each of the client's retries.
 func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
-	if f := checkRecords(c.records, limit.Settings, now); f != nil {
+	if f := checkRecords(c.records, limit.Configs, now); f != nil {
 		return piece{}, f
 	}
 	if c.compressed > 0 && !limit.Exceeds(c.compressed) { // as one batch it stays atomic, with exact offsets
@@ -124,7 +124,7 @@ func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
 	// A first piece is over half the target, so once it is stored, no record up to that size is in doubt.
 	target := limit.PieceSize()
 	index, alone := c.largestAlone(limit, min(max(limit.Safe, target/2), cmp.Or(limit.MaxSent, limits.Unbounded)))
-	if alone >= limit.Refused || alone > 0 && limit.Unsendable(len(c.build(limit, index, index+1).data)) {
+	if alone >= limit.Rejected || alone > 0 && limit.Unsendable(len(c.build(limit, index, index+1).data)) {
 		return piece{}, recordTooLarge(index, alone)
 	}
 	if p := c.cut(limit, 0, target); p.size.Bytes >= alone {
@@ -132,12 +132,12 @@ func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
 	}
 	// The limit is not known closely enough to tell whether that record fits. A first piece of its size either
 	// proves that it does, or is refused while nothing is stored yet.
-	if p := c.firstOfAtLeast(limit, alone, index); p.size.Bytes < limit.Refused && !limit.Unsendable(len(p.data)) {
+	if p := c.firstOfAtLeast(limit, alone, index); p.size.Bytes < limit.Rejected && !limit.Unsendable(len(p.data)) {
 		return p, nil
 	}
 	// No piece can prove it. Go on only if the odds are good: the record is within Kafka's default limit and, on a
 	// topic with a lower one, well under what was refused.
-	if alone > limits.Default || limit.Refused <= limits.Default && 3*(alone-protocol.BatchOverhead) > 2*(limit.Refused-protocol.BatchOverhead) {
+	if alone > limits.Default || limit.Rejected <= limits.Default && 3*(alone-protocol.BatchOverhead) > 2*(limit.Rejected-protocol.BatchOverhead) {
 		return piece{}, recordTooLarge(index, alone)
 	}
 	return c.cut(limit, 0, target), nil
@@ -145,7 +145,7 @@ func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
 
 // countsPlain is true if the broker holds the uncompressed size against the limit, as received or as stored.
 func (c *cutter) countsPlain(limit limits.Limit) bool {
-	return limit.Settings.StoredCodec(c.records.Codec) == protocol.None ||
+	return limit.Configs.StoredCodec(c.records.Codec) == protocol.None ||
 		c.records.Codec == protocol.None && c.records.Magic == 2
 }
 

@@ -14,7 +14,7 @@ import (
 // time. The caller alternates Next and Answer until Done, then reads Result and calls Close.
 type Delivery struct {
 	session *Session
-	parcel  *Parcel
+	parcel  *PartitionBatch
 	room    protocol.Room
 	whole   limits.Size
 
@@ -25,14 +25,14 @@ type Delivery struct {
 	flight   Send
 	position int    // the first record that is not yet stored
 	digest   uint64 // of the records before it
-	first    Answer
+	first    Response
 	retry    retry
 
-	// wholeRefusal is the broker's answer to the whole batch, if that was a refusal for size.
-	wholeRefusal *Answer
-	refusals     int
-	refusedSize  int
-	refusedUnder *limits.Settings
+	// wholeRejection is the broker's answer to the whole batch, if that was a refusal for size.
+	wholeRejection *Response
+	rejections     int
+	rejectedSize   int
+	rejectedUnder  *limits.Configs
 
 	done   bool
 	result Result
@@ -47,7 +47,7 @@ type Send struct {
 	Whole bool
 
 	from, to int
-	under    *limits.Settings
+	under    *limits.Configs
 	attempt  attempt
 	// again is true if an earlier attempt with the same range may have been stored.
 	again bool
@@ -57,8 +57,8 @@ type Send struct {
 
 // Result is how a delivery ended.
 type Result struct {
-	// Answer is for the client. Its Partition is not set.
-	Answer Answer
+	// Response is for the client. Its Partition is not set.
+	Response Response
 	// Cut is true if pieces were sent; Pieces counts those that were stored.
 	Cut    bool
 	Pieces int
@@ -77,13 +77,13 @@ type Result struct {
 }
 
 // Deliver starts the delivery of a batch. It keeps the parcel until Close, and decompresses it in room.
-func (s *Session) Deliver(p *Parcel, room protocol.Room) *Delivery {
+func (s *Session) Deliver(p *PartitionBatch, room protocol.Room) *Delivery {
 	return &Delivery{session: s, parcel: p, room: room}
 }
 
 // Resume starts the delivery of a batch that already went up whole, under the given limit, and whose answer the
 // session has not been given. Answer comes next.
-func (s *Session) Resume(p *Parcel, room protocol.Room, size limits.Size, under limits.Limit) *Delivery {
+func (s *Session) Resume(p *PartitionBatch, room protocol.Room, size limits.Size, under limits.Limit) *Delivery {
 	d := s.Deliver(p, room)
 	d.whole = size
 	d.flight = d.sendWhole(under)
@@ -119,8 +119,8 @@ func (d *Delivery) Next(limit limits.Limit, whole limits.Size, now time.Time) (S
 	if d.done {
 		return Send{}, false
 	}
-	if d.whole = whole; d.refusals > 0 && d.refusedUnder == limit.Settings {
-		limit = limit.Below(d.refusedSize)
+	if d.whole = whole; d.rejections > 0 && d.rejectedUnder == limit.Configs {
+		limit = limit.Below(d.rejectedSize)
 	}
 	p, cut := d.nextPiece(limit, now)
 	switch {
@@ -132,7 +132,7 @@ func (d *Delivery) Next(limit limits.Limit, whole limits.Size, now time.Time) (S
 		}
 		d.flight = d.sendPiece(p, limit)
 		d.result.Compressed = d.result.Codec != protocol.None && p.to-p.from == d.cutter.records.Count
-	case d.wholeRefusal != nil || limit.Unsendable(len(d.parcel.Data)):
+	case d.wholeRejection != nil || limit.Unsendable(len(d.parcel.Data)):
 		d.giveUp()
 		return Send{}, false
 	default:
@@ -149,14 +149,14 @@ func (d *Delivery) Next(limit limits.Limit, whole limits.Size, now time.Time) (S
 // changes nothing but the time that Next takes.
 func (d *Delivery) Prepare(limit limits.Limit) {
 	// Where the limit is being learned, the answer will change it.
-	if !d.flight.Whole && d.flight.to < d.cutter.records.Count && limit.Settings != nil && d.refusals == 0 {
+	if !d.flight.Whole && d.flight.to < d.cutter.records.Count && limit.Configs != nil && d.rejections == 0 {
 		d.cutter.prepare(limit, d.flight.to)
 	}
 }
 
 // nextPiece returns false if the batch goes up whole, or cannot be cut.
 func (d *Delivery) nextPiece(limit limits.Limit, now time.Time) (piece, bool) {
-	oversized := d.wholeRefusal != nil || limit.Exceeds(d.whole.Bytes)
+	oversized := d.wholeRejection != nil || limit.Exceeds(d.whole.Bytes)
 	if d.cutter == nil && !oversized {
 		return piece{}, false
 	}
@@ -188,12 +188,12 @@ func (d *Delivery) nextPiece(limit limits.Limit, now time.Time) (piece, bool) {
 }
 
 func (d *Delivery) sendWhole(limit limits.Limit) Send {
-	return Send{Data: d.parcel.Data, Size: d.whole, Whole: true, to: d.parcel.Batch.Count, under: limit.Settings, attempt: d.parcel.whole()}
+	return Send{Data: d.parcel.Data, Size: d.whole, Whole: true, to: d.parcel.Batch.Count, under: limit.Configs, attempt: d.parcel.whole()}
 }
 
 func (d *Delivery) sendPiece(p piece, limit limits.Limit) Send {
 	at := attempt{d.parcel.span(p.from, p.to), d.contentOf(p.from, p.to, true), d.cutter.records.MaxTimestampOf(p.from, p.to)}
-	return Send{Data: p.data, Size: p.size, from: p.from, to: p.to, under: limit.Settings, attempt: at, pinned: p.pinned}
+	return Send{Data: p.data, Size: p.size, from: p.from, to: p.to, under: limit.Configs, attempt: at, pinned: p.pinned}
 }
 
 // open leaves either cutter or fault set.

@@ -21,18 +21,18 @@ var now = time.UnixMilli(1_700_000_000_000)
 
 const room = protocol.FixedRoom(1 << 30)
 
-func parcelOf(data []byte, readAt time.Time) *split.Parcel {
+func batchOf(data []byte, readAt time.Time) *split.PartitionBatch {
 	batch, _ := protocol.ParseBatch(data)
-	return &split.Parcel{Partition: split.Partition{Topic: "events"}, Batch: batch, Data: data, ReadAt: readAt}
+	return &split.PartitionBatch{Partition: split.Partition{Topic: "events"}, Batch: batch, Data: data, ReadAt: readAt}
 }
 
-func settingsWithLimit(bytes int) limits.Settings {
-	return limits.Settings{Bytes: bytes, CreateTime: true, MaxAgeMillis: math.MaxInt64, MaxAheadMillis: math.MaxInt64, MaxRecordBytes: math.MaxInt64}
+func configsWithLimit(bytes int) limits.Configs {
+	return limits.Configs{Bytes: bytes, CreateTime: true, MaxAgeMillis: math.MaxInt64, MaxAheadMillis: math.MaxInt64, MaxRecordBytes: math.MaxInt64}
 }
 
 func topicWithLimit(bytes int) *limits.Topic {
 	topic := limits.NewTable().Topic("events")
-	topic.Read(now, settingsWithLimit(bytes))
+	topic.Read(now, configsWithLimit(bytes))
 	return topic
 }
 
@@ -42,7 +42,7 @@ func deliver(data []byte, topic *limits.Topic, log *k.Log, realLimit int) split.
 }
 
 func deliverIn(session *split.Session, data []byte, topic *limits.Topic, log *k.Log, realLimit int) split.Result {
-	d := session.Deliver(parcelOf(data, now), room)
+	d := session.Deliver(batchOf(data, now), room)
 	for {
 		limit := topic.Limit(now)
 		_, size, _ := limit.Measure(data, room)
@@ -50,13 +50,13 @@ func deliverIn(session *split.Session, data []byte, topic *limits.Topic, log *k.
 		if !ok {
 			return d.Result()
 		}
-		answer := log.Append(slices.Clone(send.Data), realLimit)
-		if answer.ErrorCode == 0 {
+		response := log.Append(slices.Clone(send.Data), realLimit)
+		if response.ErrorCode == 0 {
 			topic.Accepted(now, send.Size)
-		} else if split.TooLarge(answer.ErrorCode) {
-			topic.Refused(now, send.Size, limit)
+		} else if split.TooLarge(response.ErrorCode) {
+			topic.Rejected(now, send.Size, limit)
 		}
-		d.Answer(answer, limit.Settings)
+		d.Response(response, limit.Configs)
 	}
 }
 
@@ -66,7 +66,7 @@ func TestBatchIsStoredWholeAndInOrderOrNotAtAll(t *testing.T) {
 		var log k.Log
 		result := deliver(batch.Encode(), topicWithLimit(limit), &log, limit)
 		want := k.Values(batch.Records)
-		if result.Answer.ErrorCode != 0 {
+		if result.Response.ErrorCode != 0 {
 			if want = nil; limit > 1600 || result.Unsplittable == "" {
 				t.Fatalf("every record fits, or no cause is given: %+v", result)
 			}
@@ -77,12 +77,12 @@ func TestBatchIsStoredWholeAndInOrderOrNotAtAll(t *testing.T) {
 	})
 }
 
-func TestUnknownLimitIsFoundFromRefusals(t *testing.T) {
+func TestUnknownLimitIsFoundFromRejections(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		batch, limit := k.AnyBatch().Draw(t, "batch"), rapid.IntRange(3000, 20_000).Draw(t, "limit")
 		var log k.Log
 		result := deliver(batch.Encode(), limits.NewTable().Topic("events"), &log, limit)
-		if result.Answer.ErrorCode != 0 || !slices.EqualFunc(k.Values(log.Records), k.Values(batch.Records), bytes.Equal) {
+		if result.Response.ErrorCode != 0 || !slices.EqualFunc(k.Values(log.Records), k.Values(batch.Records), bytes.Equal) {
 			t.Fatalf("stored %d of %d records: %+v", len(log.Records), len(batch.Records), result)
 		}
 	})
@@ -90,10 +90,10 @@ func TestUnknownLimitIsFoundFromRefusals(t *testing.T) {
 
 func TestUncompressedPiecesAreAsFewAsCanBe(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		batch, limit := k.Plain(k.AnyBatch().Draw(t, "batch").Records), rapid.IntRange(1600, 20_000).Draw(t, "limit")
+		batch, limit := k.Uncompressed(k.AnyBatch().Draw(t, "batch").Records), rapid.IntRange(1600, 20_000).Draw(t, "limit")
 		fewest := 1
 		for from, to := 0, 1; to <= len(batch.Records); to++ {
-			if len(k.Plain(batch.Records[from:to]).Encode()) > limit {
+			if len(k.Uncompressed(batch.Records[from:to]).Encode()) > limit {
 				from, fewest = to-1, fewest+1
 			}
 		}
@@ -131,6 +131,6 @@ func TestRecordIsJudgedOnceCompressed(t *testing.T) {
 	records[50].Value = make([]byte, 200_000)
 	var log k.Log
 	result := deliver(k.Batch{Magic: 2, Codec: k.Zstd, Records: records}.Encode(), topicWithLimit(20_000), &log, 20_000)
-	k.WantCode(t, result.Answer, nil)
+	k.WantCode(t, result.Response, nil)
 	k.SameValues(t, k.Values(log.Records), k.Values(records))
 }

@@ -14,13 +14,13 @@ import (
 func TestLedgerIsBoundedAndExpires(t *testing.T) {
 	ledger := split.NewLedger(100)
 	producer, stranger := ledger.NewSession(), ledger.NewSession()
-	send := func(session *split.Session, id int64) *split.Parcel {
-		parcel := parcelOf(k.Batch{Magic: 2, Producer: &k.Producer{ID: id}, Records: k.Noise(1, 1, 1)}.Encode(), now)
+	send := func(session *split.Session, id int64) *split.PartitionBatch {
+		parcel := batchOf(k.Batch{Magic: 2, Producer: &k.Producer{ID: id}, Records: k.Noise(1, 1, 1)}.Encode(), now)
 		session.Sending(parcel)
 		return parcel
 	}
 	for id := range int64(1000) {
-		producer.Answered(send(producer, id), &split.Answer{})
+		producer.Responded(send(producer, id), &split.Response{})
 	}
 	k.Equal(t, "producers", ledger.Len(), 100)
 	for id := range int64(1000) {
@@ -35,12 +35,12 @@ func TestLedgerIsBoundedAndExpires(t *testing.T) {
 }
 
 // produce delivers an idempotent batch of 40 records, which takes ten pieces.
-func produce(session *split.Session, log *k.Log, seed uint64, sequence int32) split.Answer {
+func produce(session *split.Session, log *k.Log, seed uint64, sequence int32) split.Response {
 	batch := k.Batch{Magic: 2, Producer: &k.Producer{ID: 1, Sequence: sequence}, Records: k.Noise(seed, 40, 100)}
-	return deliverIn(session, batch.Encode(), topicWithLimit(500), log, 500).Answer
+	return deliverIn(session, batch.Encode(), topicWithLimit(500), log, 500).Response
 }
 
-func TestRecordsOfADeletedTopicAreNotAnsweredFromMemory(t *testing.T) {
+func TestRecordsOfADeletedTopicAreNotRespondedFromMemory(t *testing.T) {
 	session := split.NewLedger(1).NewSession()
 	var deleted, log k.Log
 	k.WantCode(t, produce(session, &deleted, 1, 0), nil)
@@ -63,13 +63,13 @@ func TestRangeInDoubtIsNotTrustedEvenIfTheBrokerEchoesNothing(t *testing.T) {
 	batch := k.Batch{Magic: 2, Producer: &k.Producer{ID: 1, Sequence: 40}, Records: k.Noise(2, 40, 100)}
 	limit := topicWithLimit(500).Limit(now)
 	_, size, _ := limit.Measure(batch.Encode(), room)
-	unanswered := session.Deliver(parcelOf(batch.Encode(), now), room)
-	unanswered.Next(limit, size, now)
-	unanswered.Close()
+	pending := session.Deliver(batchOf(batch.Encode(), now), room)
+	pending.Next(limit, size, now)
+	pending.Close()
 
 	batch.Records = k.Noise(3, 4, 100)
-	other, answer := parcelOf(batch.Encode(), now), split.Answer{BaseOffset: 40, LogAppendTime: -1}
+	other, response := batchOf(batch.Encode(), now), split.Response{BaseOffset: 40, LogAppendTime: -1}
 	session.Sending(other)
-	session.Answered(other, &answer)
-	k.WantCode(t, answer, kerr.OutOfOrderSequenceNumber)
+	session.Responded(other, &response)
+	k.WantCode(t, response, kerr.OutOfOrderSequenceNumber)
 }

@@ -14,13 +14,13 @@ import (
 
 // This file holds what a Delivery makes of the broker's answers.
 
-// maxRefusals ends a delivery to a broker whose refusals follow no limit. Halving reaches one byte sooner.
-const maxRefusals = 40
+// maxRejections ends a delivery to a broker whose refusals follow no limit. Halving reaches one byte sooner.
+const maxRejections = 40
 
-// Answer takes the broker's answer to the last Send, and the topic's settings, which may be nil. If the answer
+// Response takes the broker's answer to the last Send, and the topic's settings, which may be nil. If the answer
 // has a LogAppendTime, they should have been read since it came.
-func (d *Delivery) Answer(a Answer, settings *limits.Settings) {
-	createTime := settings != nil && settings.CreateTime
+func (d *Delivery) Response(a Response, configs *limits.Configs) {
+	createTime := configs != nil && configs.CreateTime
 	switch code := a.ErrorCode; {
 	case Stored(code) && d.flight.Whole:
 		d.storedWhole(a, createTime)
@@ -32,16 +32,16 @@ func (d *Delivery) Answer(a Answer, settings *limits.Settings) {
 		d.session.settle(d.parcel, d.flight.attempt, &a, false, progress{})
 		switch {
 		case TooLarge(code):
-			d.refused(a)
+			d.rejected(a)
 		case code == kerr.OutOfOrderSequenceNumber.Code && d.parcel.idempotent():
-			d.outOfOrder(a, settings)
+			d.outOfOrder(a, configs)
 		default:
 			d.failed(a)
 		}
 	}
 }
 
-func (d *Delivery) storedWhole(a Answer, createTime bool) {
+func (d *Delivery) storedWhole(a Response, createTime bool) {
 	at := d.flight.attempt
 	if createTime && Suspicious(d.parcel, &a) { // some clients leave the header's timestamp for the broker to mend
 		if d.open(); d.cutter != nil {
@@ -53,7 +53,7 @@ func (d *Delivery) storedWhole(a Answer, createTime bool) {
 	d.finish(a)
 }
 
-func (d *Delivery) stored(a Answer, createTime bool) {
+func (d *Delivery) stored(a Response, createTime bool) {
 	f := &d.flight
 	if d.position == 0 {
 		d.first = a
@@ -77,7 +77,7 @@ func (d *Delivery) stored(a Answer, createTime bool) {
 	}
 }
 
-func (d *Delivery) advance(to int, digest uint64, latest Answer) {
+func (d *Delivery) advance(to int, digest uint64, latest Response) {
 	d.position, d.digest, d.retry = to, digest, retry{}
 	if to == d.cutter.records.Count {
 		d.first.LogStartOffset = latest.LogStartOffset
@@ -85,22 +85,22 @@ func (d *Delivery) advance(to int, digest uint64, latest Answer) {
 	}
 }
 
-func (d *Delivery) refused(a Answer) {
+func (d *Delivery) rejected(a Response) {
 	f := &d.flight
-	d.refusals++
-	d.refusedSize, d.refusedUnder = f.Size.Bytes, f.under
+	d.rejections++
+	d.rejectedSize, d.rejectedUnder = f.Size.Bytes, f.under
 	if f.pinned {
 		d.retry.unsendable = f.to
 	}
 	switch {
 	case f.Whole:
-		d.wholeRefusal = &a
-		d.refusedSize = max(d.refusedSize, len(f.Data)) // segment.bytes counts a message set as sent
+		d.wholeRejection = &a
+		d.rejectedSize = max(d.rejectedSize, len(f.Data)) // segment.bytes counts a message set as sent
 		return
 	case f.to-f.from == 1:
 		d.fault = recordTooLarge(f.from, f.Size.Bytes)
-	case d.refusals >= maxRefusals:
-		d.fault = &fault{code: a.ErrorCode, reason: fmt.Sprintf("the broker refused %d ever smaller pieces", d.refusals)}
+	case d.rejections >= maxRejections:
+		d.fault = &fault{code: a.ErrorCode, reason: fmt.Sprintf("the broker refused %d ever smaller pieces", d.rejections)}
 	default:
 		return
 	}
@@ -115,8 +115,8 @@ func (d *Delivery) refused(a Answer) {
 // for size hides any other fault, so that fault takes its place.
 func (d *Delivery) giveUp() {
 	a := Failure(kerr.MessageTooLarge.Code, "")
-	if d.wholeRefusal != nil {
-		a = *d.wholeRefusal
+	if d.wholeRejection != nil {
+		a = *d.wholeRejection
 	}
 	if TooLarge(d.fault.code) {
 		fail(&a, a.ErrorCode, d.fault.reason)
@@ -128,7 +128,7 @@ func (d *Delivery) giveUp() {
 	d.finish(a)
 }
 
-func (d *Delivery) failed(a Answer) {
+func (d *Delivery) failed(a Response) {
 	if !d.flight.Whole {
 		for i := range a.ErrorRecords {
 			a.ErrorRecords[i].RelativeOffset += int32(d.flight.from)
@@ -163,7 +163,7 @@ func (d *Delivery) progress() string {
 	return fmt.Sprintf("%d of %d records were stored", d.position, d.cutter.records.Count)
 }
 
-func (d *Delivery) finish(a Answer) {
-	d.done, d.result.Answer = true, a
+func (d *Delivery) finish(a Response) {
+	d.done, d.result.Response = true, a
 	d.Close()
 }

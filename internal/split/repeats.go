@@ -40,7 +40,7 @@ type repeat struct {
 	at                   time.Time
 }
 
-func repeatKeyOf(p *Parcel) repeatKey {
+func repeatKeyOf(p *PartitionBatch) repeatKey {
 	key := repeatKey{p.Partition, len(p.Data), p.Batch.CRC}
 	if p.Batch.Magic < 2 {
 		key.crc = crc32.ChecksumIEEE(p.Data)
@@ -50,7 +50,7 @@ func repeatKeyOf(p *Parcel) repeatKey {
 
 // TooLarge counts a batch that is about to be told MESSAGE_TOO_LARGE, and makes the error final if it has been
 // told so often enough.
-func (r *Repeats) TooLarge(p *Parcel, answer *Answer) (ended bool) {
+func (r *Repeats) TooLarge(p *PartitionBatch, response *Response) (ended bool) {
 	key := repeatKeyOf(p)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -61,23 +61,23 @@ func (r *Repeats) TooLarge(p *Parcel, answer *Answer) (ended bool) {
 	}
 	delete(r.seen, key)
 	reason := fmt.Sprintf("the same batch came %d times, and is too large", seen.tooLarge)
-	if answer.ErrorMessage != nil {
-		reason += " (" + *answer.ErrorMessage + ")"
+	if response.ErrorMessage != nil {
+		reason += " (" + *response.ErrorMessage + ")"
 	}
-	fail(answer, kerr.RecordListTooLarge.Code, reason)
+	fail(response, kerr.RecordListTooLarge.Code, reason)
 	return true
 }
 
 // Delivered counts a batch without idempotence that was left half stored, and forgets one that was stored.
-func (r *Repeats) Delivered(p *Parcel, result *Result, answered bool) {
-	code := result.Answer.ErrorCode
+func (r *Repeats) Delivered(p *PartitionBatch, result *Result, responded bool) {
+	code := result.Response.ErrorCode
 	if p.idempotent() || result.Pieces == 0 {
 		return
 	}
 	key := repeatKeyOf(p)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if answered && !InDoubt(code) {
+	if responded && !InDoubt(code) {
 		delete(r.seen, key)
 		return
 	}
@@ -88,15 +88,15 @@ func (r *Repeats) Delivered(p *Parcel, result *Result, answered bool) {
 
 // Hopeless returns the final answer for a batch that was left half stored too often. It is asked before anything
 // is sent, since a client whose request times out has gone before the answer to that request comes.
-func (r *Repeats) Hopeless(p *Parcel) (answer Answer, ended bool) {
+func (r *Repeats) Hopeless(p *PartitionBatch) (response Response, ended bool) {
 	if p.idempotent() {
-		return answer, false
+		return response, false
 	}
 	key := repeatKeyOf(p)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.get(key, p.ReadAt).halfStored < maxHalfStored {
-		return answer, false
+		return response, false
 	}
 	delete(r.seen, key)
 	return Failure(kerr.RecordListTooLarge.Code, fmt.Sprintf("the same batch timed out half stored %d times, and each retry stores its first records again", maxHalfStored)), true

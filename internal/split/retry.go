@@ -17,8 +17,8 @@ type retry struct {
 	// unsendable is the end of a range in doubt, from the current position, that is now too large to send again.
 	unsendable int
 	// probe is where the next piece starts while probing, and 0 otherwise. Refusal is the error that started it.
-	probe   int
-	refusal Answer
+	probe     int
+	rejection Response
 	// anyProof is true if a new append at probe proves as much as a duplicate does.
 	anyProof bool
 }
@@ -91,7 +91,7 @@ func (d *Delivery) pinnedEnd() (to int, pinned bool) {
 }
 
 // skipTo takes the beginning of the batch as stored.
-func (d *Delivery) skipTo(known progress, latest Answer) {
+func (d *Delivery) skipTo(known progress, latest Response) {
 	d.first = latest
 	d.first.ErrorCode, d.first.ErrorMessage = 0, nil
 	d.first.BaseOffset, d.first.LogAppendTime = known.offset, known.appendTime
@@ -103,7 +103,7 @@ func (d *Delivery) skipTo(known progress, latest Answer) {
 }
 
 // outOfOrder looks for an innocent reason for that refusal. Without one, it stands.
-func (d *Delivery) outOfOrder(a Answer, settings *limits.Settings) {
+func (d *Delivery) outOfOrder(a Response, configs *limits.Configs) {
 	if d.open(); d.cutter == nil {
 		d.failed(a)
 		return
@@ -124,7 +124,7 @@ func (d *Delivery) outOfOrder(a Answer, settings *limits.Settings) {
 	var standing standing
 	d.session.with(d.parcel, func(a *account) { standing = a.standingOf(d.parcel.span(d.position, count)) })
 	_, foreign := d.doubts()
-	d.retry.refusal = a
+	d.retry.rejection = a
 	switch {
 	case foreign || standing == conflicts:
 		d.failed(a)
@@ -132,7 +132,7 @@ func (d *Delivery) outOfOrder(a Answer, settings *limits.Settings) {
 		// All before is stored, so the refusal shows that something from here is, and that can only be the
 		// range in doubt. If the broker takes what follows that range, it is all there.
 		d.probeFrom(d.retry.unsendable, true)
-	case settings != nil && !settings.CreateTime: // no duplicate would echo a timestamp
+	case configs != nil && !configs.CreateTime: // no duplicate would echo a timestamp
 		d.failed(a)
 	default:
 		// An earlier life of the proxy may have stored some pieces. The last of them is still known to the broker.
@@ -143,14 +143,14 @@ func (d *Delivery) outOfOrder(a Answer, settings *limits.Settings) {
 func (d *Delivery) probeFrom(record int, anyProof bool) {
 	d.retry.probe, d.retry.anyProof = record, anyProof
 	if record == d.parcel.Batch.Count {
-		d.failed(d.retry.refusal)
+		d.failed(d.retry.rejection)
 	}
 }
 
 // probed takes a success for a probe. The proof that all before it is stored is a duplicate that echoes the
 // piece's own timestamp. A new append proves nothing: the sequence numbers before it may be those of other
 // records, and a broker that has no state for the producer takes any.
-func (d *Delivery) probed(a Answer, createTime bool) {
+func (d *Delivery) probed(a Response, createTime bool) {
 	f := &d.flight
 	echoes := a.ErrorCode == 0 && a.LogAppendTime > 0 && a.LogAppendTime == f.attempt.timestamp
 	if echoes && f.again && !d.retry.anyProof {
@@ -165,7 +165,7 @@ func (d *Delivery) probed(a Answer, createTime bool) {
 		}
 	}
 	if !d.session.settle(d.parcel, f.attempt, &a, createTime, reached) || reached.count == 0 {
-		d.failed(d.retry.refusal)
+		d.failed(d.retry.rejection)
 		return
 	}
 	d.skipTo(reached, a)

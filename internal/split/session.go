@@ -39,8 +39,8 @@ type position struct {
 	sequence   int32
 }
 
-// Parcel is one partition's batch, as the client sent it.
-type Parcel struct {
+// PartitionBatch is one partition's batch, as the client sent it.
+type PartitionBatch struct {
 	Partition Partition
 	Batch     protocol.Batch
 	Data      []byte
@@ -49,18 +49,18 @@ type Parcel struct {
 	Compression Compression
 }
 
-func (p *Parcel) idempotent() bool { return p.Batch.ProducerID >= 0 }
-func (p *Parcel) key() accountKey  { return accountKey{p.Partition, p.Batch.ProducerID} }
+func (p *PartitionBatch) idempotent() bool { return p.Batch.ProducerID >= 0 }
+func (p *PartitionBatch) key() accountKey  { return accountKey{p.Partition, p.Batch.ProducerID} }
 
-func (p *Parcel) positionAt(record int) position {
+func (p *PartitionBatch) positionAt(record int) position {
 	return position{p.Batch.ProducerID, p.Batch.ProducerEpoch, p.Batch.SequenceAt(record)}
 }
 
-func (p *Parcel) span(from, to int) span {
+func (p *PartitionBatch) span(from, to int) span {
 	return span{p.Batch.ProducerEpoch, p.Batch.SequenceAt(from), int32(to - from)}
 }
 
-func (p *Parcel) whole() attempt {
+func (p *PartitionBatch) whole() attempt {
 	return attempt{p.span(0, p.Batch.Count), content{crc: p.Batch.CRC}, p.Batch.MaxTimestamp}
 }
 
@@ -68,18 +68,20 @@ func (p *Parcel) whole() attempt {
 func (l *Ledger) NewSession() *Session { return &Session{ledger: l} }
 
 // Sending notes that a batch is about to go up whole, outside a Delivery.
-func (s *Session) Sending(p *Parcel) { s.announce(p, p.whole()) }
+func (s *Session) Sending(p *PartitionBatch) { s.announce(p, p.whole()) }
 
-// Answered takes the broker's answer to that batch. It turns a success that cannot be believed into an error.
-func (s *Session) Answered(p *Parcel, answer *Answer) { s.settleWhole(p, p.whole(), answer, false) }
+// Responded takes the broker's answer to that batch. It turns a success that cannot be believed into an error.
+func (s *Session) Responded(p *PartitionBatch, response *Response) {
+	s.settleWhole(p, p.whole(), response, false)
+}
 
 // Suspicious reports whether an answer from a topic that keeps its producers' timestamps is for a duplicate with
 // another timestamp. Such an answer goes to Resume, not to Answered.
-func Suspicious(p *Parcel, answer *Answer) bool {
-	return p.idempotent() && answer.ErrorCode == 0 && answer.LogAppendTime > 0 && answer.LogAppendTime != p.Batch.MaxTimestamp
+func Suspicious(p *PartitionBatch, response *Response) bool {
+	return p.idempotent() && response.ErrorCode == 0 && response.LogAppendTime > 0 && response.LogAppendTime != p.Batch.MaxTimestamp
 }
 
-func (s *Session) announce(p *Parcel, at attempt) (again bool) {
+func (s *Session) announce(p *PartitionBatch, at attempt) (again bool) {
 	if !p.idempotent() {
 		return false
 	}
@@ -89,19 +91,19 @@ func (s *Session) announce(p *Parcel, at attempt) (again bool) {
 	return s.ledger.open(p.key(), proven, p.ReadAt).announce(at, proven)
 }
 
-func (s *Session) settleWhole(p *Parcel, at attempt, answer *Answer, createTime bool) {
-	s.settle(p, at, answer, createTime, progress{at.span, at.content, answer.BaseOffset, answer.LogAppendTime})
+func (s *Session) settleWhole(p *PartitionBatch, at attempt, response *Response, createTime bool) {
+	s.settle(p, at, response, createTime, progress{at.span, at.content, response.BaseOffset, response.LogAppendTime})
 }
 
 // settle notes the answer to an attempt; reached is the batch's progress if that is a success. It returns false
 // if it replaced a success: an error or a duplicate is better than a loss.
-func (s *Session) settle(p *Parcel, at attempt, answer *Answer, createTime bool, reached progress) (believed bool) {
+func (s *Session) settle(p *PartitionBatch, at attempt, response *Response, createTime bool, reached progress) (believed bool) {
 	if !p.idempotent() {
 		return true
 	}
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
-	code := answer.ErrorCode
+	code := response.ErrorCode
 	if topic := p.Partition.Topic; !s.writable[topic] && showsRightToWrite(code) {
 		if s.writable == nil {
 			s.writable = map[string]bool{}
@@ -115,16 +117,16 @@ func (s *Session) settle(p *Parcel, at attempt, answer *Answer, createTime bool,
 		return true
 	}
 	a := s.ledger.open(p.key(), true, p.ReadAt)
-	if a.mistaken(at, answer, createTime) {
-		*answer = Failure(kerr.OutOfOrderSequenceNumber.Code, "these sequence numbers were used for other records, which may be stored")
+	if a.mistaken(at, response, createTime) {
+		*response = Failure(kerr.OutOfOrderSequenceNumber.Code, "these sequence numbers were used for other records, which may be stored")
 		return false
 	}
-	a.stored(at, answer.BaseOffset, reached)
+	a.stored(at, response.BaseOffset, reached)
 	return true
 }
 
 // with runs a function on the parcel's account, under the ledger's lock.
-func (s *Session) with(p *Parcel, use func(*account)) {
+func (s *Session) with(p *PartitionBatch, use func(*account)) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
 	use(s.ledger.find(p.key()))
@@ -155,7 +157,7 @@ func (s *Session) mayCut(d *Delivery) (reason string) {
 const gapReason = "the batch before this one has to be sent again"
 
 // isBehindGap needs the ledger's lock.
-func (s *Session) isBehindGap(p *Parcel) bool {
+func (s *Session) isBehindGap(p *PartitionBatch) bool {
 	g, ok := s.gaps[p.Partition]
 	if !ok {
 		return false
@@ -174,20 +176,20 @@ func (s *Session) isBehindGap(p *Parcel) bool {
 // Review takes each batch's final answer, in the order of the requests. Behind a batch that is to be retried, the
 // broker refuses those in flight as out of order, which is fatal to some clients; they are told to retry too.
 // Only an unbroken chain of batches is excused, each of them once, so a true gap stays an error.
-func (s *Session) Review(p *Parcel, answer *Answer) {
+func (s *Session) Review(p *PartitionBatch, response *Response) {
 	if !p.idempotent() {
 		return
 	}
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
 	behind := s.isBehindGap(p)
-	if behind && OutOfOrder(answer.ErrorCode) {
-		fail(answer, kerr.RequestTimedOut.Code, gapReason)
+	if behind && OutOfOrder(response.ErrorCode) {
+		fail(response, kerr.RequestTimedOut.Code, gapReason)
 	}
 	next := gap{next: p.positionAt(p.Batch.Count)}
 	switch before := s.gaps[p.Partition].behind; {
-	case retriable(answer.ErrorCode) && (behind || len(s.gaps) < maxGaps):
-	case behind && Stored(answer.ErrorCode) && before+1 < maxBehind:
+	case retriable(response.ErrorCode) && (behind || len(s.gaps) < maxGaps):
+	case behind && Stored(response.ErrorCode) && before+1 < maxBehind:
 		next.behind = before + 1
 	default:
 		delete(s.gaps, p.Partition)

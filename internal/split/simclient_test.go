@@ -39,7 +39,7 @@ type simClient struct {
 	epoch       int16
 	sequence    int32
 	// Of all the batches made, unanswered have no final answer, and sent are on the connection.
-	all, unanswered, sent []*k.Batch
+	all, pending, sent []*k.Batch
 	// retrying is true from an error until all that was in flight has been answered.
 	retrying     bool
 	acknowledged [][]byte
@@ -53,7 +53,7 @@ func (c *simClient) start() {
 	c.reconnect()
 }
 
-func (c *simClient) done() bool { return c.batchesLeft == 0 && len(c.unanswered) == 0 }
+func (c *simClient) done() bool { return c.batchesLeft == 0 && len(c.pending) == 0 }
 
 func (c *simClient) reconnect() { c.conn, c.sent, c.retrying = c.proxy.connect(true), nil, false }
 
@@ -85,47 +85,47 @@ func (c *simClient) number(b *k.Batch) {
 }
 
 func (c *simClient) step() error {
-	if len(c.conn.answers) > 0 && c.IntN(3) > 0 {
+	if len(c.conn.responses) > 0 && c.IntN(3) > 0 {
 		return c.receive()
 	}
 	if c.retrying = c.retrying && len(c.sent) > 0; c.retrying || len(c.sent) == c.maxInFlight {
 		return nil
 	}
-	i := slices.IndexFunc(c.unanswered, func(b *k.Batch) bool { return !slices.Contains(c.sent, b) })
+	i := slices.IndexFunc(c.pending, func(b *k.Batch) bool { return !slices.Contains(c.sent, b) })
 	if i < 0 {
-		if c.batchesLeft == 0 || len(c.unanswered) > 0 && len(c.all)-slices.Index(c.all, c.unanswered[0]) >= c.maxInFlight {
+		if c.batchesLeft == 0 || len(c.pending) > 0 && len(c.all)-slices.Index(c.all, c.pending[0]) >= c.maxInFlight {
 			return nil
 		}
 		count := 12 + c.IntN(25)
 		if !c.alwaysOversized && c.IntN(2) == 0 {
 			count = 1 + c.IntN(3)
 		}
-		i, c.unanswered, c.batchesLeft = len(c.unanswered), append(c.unanswered, c.newBatch(count)), c.batchesLeft-1
+		i, c.pending, c.batchesLeft = len(c.pending), append(c.pending, c.newBatch(count)), c.batchesLeft-1
 	}
-	b := c.unanswered[i]
+	b := c.pending[i]
 	for j := range b.Records {
 		if c.renewsTimestamps {
 			b.Records[j].Timestamp = c.clock.UnixMilli()
 		}
 	}
-	c.sent, c.conn.inbox = append(c.sent, b), append(c.conn.inbox, parcelOf(b.Encode(), c.clock))
+	c.sent, c.conn.inbox = append(c.sent, b), append(c.conn.inbox, batchOf(b.Encode(), c.clock))
 	c.conn.inbox[len(c.conn.inbox)-1].Compression.Codec = c.compress
 	return nil
 }
 
 func (c *simClient) receive() error {
-	b, answer := c.sent[0], c.conn.answers[0]
-	c.sent, c.conn.answers = c.sent[1:], c.conn.answers[1:]
-	c.note("client: %s", described{b.Encode(), answer})
-	switch code := answer.ErrorCode; {
+	b, response := c.sent[0], c.conn.responses[0]
+	c.sent, c.conn.responses = c.sent[1:], c.conn.responses[1:]
+	c.note("client: %s", described{b.Encode(), response})
+	switch code := response.ErrorCode; {
 	case code == 0:
-		c.unanswered = slices.DeleteFunc(c.unanswered, func(other *k.Batch) bool { return other == b })
-		return c.checkAcknowledgement(b, answer)
+		c.pending = slices.DeleteFunc(c.pending, func(other *k.Batch) bool { return other == b })
+		return c.checkAcknowledgement(b, response)
 	case kerr.IsRetriable(kerr.ErrorForCode(code)):
 		c.retrying = true
 	case c.exact:
 		return fmt.Errorf("the client got %w", kerr.ErrorForCode(code))
-	case b != c.unanswered[0]:
+	case b != c.pending[0]:
 		c.retrying = true
 	case split.OutOfOrder(code) || code == kerr.InvalidProducerEpoch.Code:
 		if c.reusesSequences && c.IntN(2) == 0 { // KafkaJS tries the same again
@@ -140,13 +140,13 @@ func (c *simClient) receive() error {
 	return nil
 }
 
-func (c *simClient) checkAcknowledgement(b *k.Batch, answer split.Answer) error {
+func (c *simClient) checkAcknowledgement(b *k.Batch, response split.Response) error {
 	values := k.Values(b.Records)
 	if !c.holds(values) && !c.brokerMistook(b) {
-		return fmt.Errorf("a false acknowledgement of %s", described{b.Encode(), answer})
+		return fmt.Errorf("a false acknowledgement of %s", described{b.Encode(), response})
 	}
-	if at := int(answer.BaseOffset); c.exact && !slices.Contains(c.faults, proxyKilled) && !bytes.Equal(c.log.Records[at].Value, values[0]) {
-		return fmt.Errorf("a wrong offset for %s", described{b.Encode(), answer})
+	if at := int(response.BaseOffset); c.exact && !slices.Contains(c.faults, proxyKilled) && !bytes.Equal(c.log.Records[at].Value, values[0]) {
+		return fmt.Errorf("a wrong offset for %s", described{b.Encode(), response})
 	}
 	// Batches behind a retried one can be acknowledged before it.
 	c.acknowledged = append(c.acknowledged, values...)
@@ -156,11 +156,11 @@ func (c *simClient) checkAcknowledgement(b *k.Batch, answer split.Answer) error 
 
 // giveUp fails the oldest batch.
 func (c *simClient) giveUp() {
-	if len(c.unanswered) == 0 {
+	if len(c.pending) == 0 {
 		return
 	}
-	failed := c.unanswered[0]
-	c.unanswered = c.unanswered[1:]
+	failed := c.pending[0]
+	c.pending = c.pending[1:]
 	if c.reusesSequences {
 		c.renumberFrom(failed.Producer.Sequence)
 	} else {
@@ -171,7 +171,7 @@ func (c *simClient) giveUp() {
 
 func (c *simClient) renumberFrom(sequence int32) {
 	c.sequence = sequence
-	for _, b := range c.unanswered {
+	for _, b := range c.pending {
 		c.number(b)
 	}
 	c.reconnect()
@@ -179,12 +179,12 @@ func (c *simClient) renumberFrom(sequence int32) {
 
 // impersonate sends other records under the numbers of the producer's batches.
 func (c *simClient) impersonate(conn *simConn) {
-	for _, b := range c.unanswered {
+	for _, b := range c.pending {
 		forged := *b
 		forged.Records = slices.Clone(b.Records)
 		for i, r := range forged.Records {
 			forged.Records[i] = k.Record{Value: slices.Concat([]byte{0xff}, r.Value[1:]), Timestamp: 1}
 		}
-		conn.inbox = append(conn.inbox, parcelOf(forged.Encode(), c.clock))
+		conn.inbox = append(conn.inbox, batchOf(forged.Encode(), c.clock))
 	}
 }

@@ -25,29 +25,29 @@ type simConn struct {
 	session  *split.Session
 	mayWrite bool
 
-	inbox   []*split.Parcel
-	answers []split.Answer
+	inbox     []*split.PartitionBatch
+	responses []split.Response
 
 	// delivery is nil while the first of inbox goes up whole, as on the proxy's common path.
 	delivery *split.Delivery
 	flight   *split.Send
 	under    limits.Limit
-	answer   *split.Answer // on its way back
+	response *split.Response // on its way back
 
 	throttled bool
 }
 
 func newSimProxy(w *world) *simProxy {
 	p := &simProxy{world: w, ledger: split.NewLedger(10), topic: limits.NewTable().Topic("events")}
-	p.readSettings()
+	p.readConfigs()
 	return p
 }
 
-func (p *simProxy) readSettings() {
-	if !p.settingsDenied {
-		settings := settingsWithLimit(p.limit)
-		settings.CreateTime = p.log.AppendTime == 0
-		p.topic.Read(p.clock, settings)
+func (p *simProxy) readConfigs() {
+	if !p.configsDenied {
+		configs := configsWithLimit(p.limit)
+		configs.CreateTime = p.log.AppendTime == 0
+		p.topic.Read(p.clock, configs)
 	}
 }
 
@@ -78,19 +78,19 @@ func (p *simProxy) step() {
 		if c.send(); c.flight != nil && c.flight.Whole && c.mayWrite {
 			p.sentUnsplit(c.flight.Data)
 		}
-	case c.answer != nil:
-		c.take(*c.answer)
+	case c.response != nil:
+		c.take(*c.response)
 	case c.mayWrite:
-		c.answer = new(p.append(c.flight.Data))
+		c.response = new(p.append(c.flight.Data))
 	case p.IntN(2) == 0:
-		c.answer = new(k.Refusal(kerr.TopicAuthorizationFailed))
+		c.response = new(k.Rejection(kerr.TopicAuthorizationFailed))
 	default: // a broker closes a connection that has not signed in
 		c.close()
 	}
 }
 
-func (w *world) append(data []byte) (answer split.Answer) {
-	defer func() { w.note("    broker: %s", described{data, answer}) }()
+func (w *world) append(data []byte) (response split.Response) {
+	defer func() { w.note("    broker: %s", described{data, response}) }()
 	if w.maxSent > 0 && len(data) > w.maxSent {
 		panic("a request over the limit")
 	}
@@ -99,32 +99,32 @@ func (w *world) append(data []byte) (answer split.Answer) {
 		return w.log.Append(data, w.limit)
 	}
 	switch *f {
-	case refusedAfter:
-		if answer = w.log.Append(data, w.limit); answer.ErrorCode != 0 {
-			return answer
+	case rejectedAfter:
+		if response = w.log.Append(data, w.limit); response.ErrorCode != 0 {
+			return response
 		}
-		return k.Refusal([]*kerr.Error{kerr.RequestTimedOut, kerr.NotEnoughReplicasAfterAppend, kerr.NotLeaderForPartition}[w.IntN(3)])
+		return k.Rejection([]*kerr.Error{kerr.RequestTimedOut, kerr.NotEnoughReplicasAfterAppend, kerr.NotLeaderForPartition}[w.IntN(3)])
 	case permanentError:
-		return k.Refusal(kerr.InvalidRecord)
+		return k.Rejection(kerr.InvalidRecord)
 	default:
-		return k.Refusal([]*kerr.Error{kerr.NotEnoughReplicas, kerr.NotLeaderForPartition}[w.IntN(2)])
+		return k.Rejection([]*kerr.Error{kerr.NotEnoughReplicas, kerr.NotLeaderForPartition}[w.IntN(2)])
 	}
 }
 
 func (c *simConn) close() {
-	if c.flight != nil && c.answer == nil && c.mayWrite {
+	if c.flight != nil && c.response == nil && c.mayWrite {
 		c.proxy.strays = append(c.proxy.strays, c.flight.Data)
 	}
 	if c.delivery != nil {
 		c.delivery.Close()
 	}
-	c.inbox, c.flight, c.answer, c.delivery = nil, nil, nil, nil
+	c.inbox, c.flight, c.response, c.delivery = nil, nil, nil, nil
 }
 
 func (c *simConn) send() {
 	p, parcel := c.proxy, c.inbox[0]
 	if p.IntN(4) == 0 {
-		p.readSettings()
+		p.readConfigs()
 	}
 	c.under = p.topic.Limit(p.clock).Within(p.maxSent, len(parcel.Data))
 	_, size, _ := c.under.Measure(parcel.Data, room)
@@ -151,36 +151,36 @@ func (c *simConn) send() {
 	if result.Recovered {
 		p.recovered++
 	}
-	c.conclude(result.Answer)
+	c.conclude(result.Response)
 }
 
-func (c *simConn) take(answer split.Answer) {
+func (c *simConn) take(response split.Response) {
 	p, parcel, size := c.proxy, c.inbox[0], c.flight.Size
-	c.flight, c.answer = nil, nil
-	if answer.ErrorCode == 0 {
+	c.flight, c.response = nil, nil
+	if response.ErrorCode == 0 {
 		p.topic.Accepted(p.clock, size)
-	} else if split.TooLarge(answer.ErrorCode) {
-		p.readSettings()
-		p.topic.Refused(p.clock, size, c.under)
+	} else if split.TooLarge(response.ErrorCode) {
+		p.readConfigs()
+		p.topic.Rejected(p.clock, size, c.under)
 	}
-	settings := p.topic.Limit(p.clock).Settings
+	configs := p.topic.Limit(p.clock).Configs
 	if c.delivery == nil {
-		suspicious := settings != nil && settings.CreateTime && split.Suspicious(parcel, &answer)
-		if !split.TooLarge(answer.ErrorCode) && !split.OutOfOrder(answer.ErrorCode) && !suspicious {
-			c.session.Answered(parcel, &answer)
-			c.conclude(answer)
+		suspicious := configs != nil && configs.CreateTime && split.Suspicious(parcel, &response)
+		if !split.TooLarge(response.ErrorCode) && !split.OutOfOrder(response.ErrorCode) && !suspicious {
+			c.session.Responded(parcel, &response)
+			c.conclude(response)
 			return
 		}
 		c.delivery = c.session.Resume(parcel, room, size, c.under)
 	}
-	c.delivery.Answer(answer, settings)
+	c.delivery.Response(response, configs)
 }
 
-func (c *simConn) conclude(answer split.Answer) {
-	c.session.Review(c.inbox[0], &answer)
-	if answer.ErrorCode == kerr.MessageTooLarge.Code {
-		c.proxy.repeats.TooLarge(c.inbox[0], &answer)
+func (c *simConn) conclude(response split.Response) {
+	c.session.Review(c.inbox[0], &response)
+	if response.ErrorCode == kerr.MessageTooLarge.Code {
+		c.proxy.repeats.TooLarge(c.inbox[0], &response)
 	}
-	c.proxy.note("  proxy: %s", described{c.inbox[0].Data, answer})
-	c.inbox, c.delivery, c.answers = c.inbox[1:], nil, append(c.answers, answer)
+	c.proxy.note("  proxy: %s", described{c.inbox[0].Data, response})
+	c.inbox, c.delivery, c.responses = c.inbox[1:], nil, append(c.responses, response)
 }

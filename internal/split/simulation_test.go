@@ -27,10 +27,10 @@ var (
 type fault int
 
 const (
-	answerLost        fault = iota // the connection breaks; what it had sent may still arrive
+	responseLost      fault = iota // the connection breaks; what it had sent may still arrive
 	clientTimesOut                 // the client retries on a new connection, and the old one lives on
-	refusedBefore                  // a retriable error, with nothing appended
-	refusedAfter                   // a retriable error, though the batch was appended
+	rejectedBefore                 // a retriable error, with nothing appended
+	rejectedAfter                  // a retriable error, though the batch was appended
 	timeoutSpent                   // a throttle outlasts the request
 	otherProducer                  // another producer writes
 	stranger                       // a connection without rights sends the producer's id and sequence
@@ -44,7 +44,7 @@ const (
 	topicRecreated                 //
 )
 
-var everydayFaults = []fault{answerLost, clientTimesOut, refusedBefore, refusedAfter, timeoutSpent, otherProducer, stranger, limitRaised}
+var everydayFaults = []fault{responseLost, clientTimesOut, rejectedBefore, rejectedAfter, timeoutSpent, otherProducer, stranger, limitRaised}
 
 // profile is a kind of schedule, and the guarantee that holds under it.
 type profile struct {
@@ -58,15 +58,15 @@ type profile struct {
 
 var profiles = []profile{
 	{name: "everyday faults", faults: everydayFaults, exact: true},
-	{name: "the limit changes", faults: []fault{limitLowered, limitRaised, refusedBefore, timeoutSpent, otherProducer}, exact: true},
+	{name: "the limit changes", faults: []fault{limitLowered, limitRaised, rejectedBefore, timeoutSpent, otherProducer}, exact: true},
 	{name: "the proxy is killed", faults: []fault{proxyKilled, otherProducer}, exact: true, tune: func(w *world) {
-		w.client.maxInFlight, w.client.renewsTimestamps, w.log.AppendTime, w.settingsDenied, w.faultsLeft = 1, false, 0, false, 1
+		w.client.maxInFlight, w.client.renewsTimestamps, w.log.AppendTime, w.configsDenied, w.faultsLeft = 1, false, 0, false, 1
 	}},
 	{name: "sequence numbers are used again", faults: slices.Concat(everydayFaults, []fault{permanentError, permanentError, clientGivesUp, limitLowered}),
 		tune: func(w *world) { w.client.reusesSequences = true }},
-	{name: "they are used again across a kill", faults: []fault{permanentError, clientGivesUp, answerLost, answerLost, proxyKilled, killedMeanwhile, killedMeanwhile, timeoutSpent},
+	{name: "they are used again across a kill", faults: []fault{permanentError, clientGivesUp, responseLost, responseLost, proxyKilled, killedMeanwhile, killedMeanwhile, timeoutSpent},
 		tune: func(w *world) {
-			w.client.reusesSequences, w.log.AppendTime, w.settingsDenied, w.killsLeft = true, 0, false, 1
+			w.client.reusesSequences, w.log.AppendTime, w.configsDenied, w.killsLeft = true, 0, false, 1
 			w.client.distinctTimestamps, w.client.renewsTimestamps = true, false
 		}},
 	{name: "anything", faults: slices.Concat(everydayFaults, []fault{limitLowered, proxyKilled, permanentError, clientGivesUp, producerForgotten, topicRecreated})},
@@ -105,9 +105,9 @@ type world struct {
 	clock                 time.Time
 	faultsLeft, killsLeft int
 
-	log            k.Log
-	limit          int
-	settingsDenied bool
+	log           k.Log
+	limit         int
+	configsDenied bool
 	// compress and maxSent are the proxy's settings.
 	compress protocol.Codec
 	maxSent  int
@@ -131,7 +131,7 @@ type world struct {
 func newWorld(seed uint64, p profile) *world {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 1)), profile: p, clock: now, killsLeft: math.MaxInt, unsplit: map[batchRange][]string{}, tracing: *onlySchedule >= 0}
 	w.faultsLeft = 1 + w.IntN(8)
-	w.settingsDenied, w.log.StrictStart = w.IntN(4) == 0, w.IntN(4) == 0
+	w.configsDenied, w.log.StrictStart = w.IntN(4) == 0, w.IntN(4) == 0
 	if w.IntN(4) == 0 {
 		w.log.AppendTime = 5
 	}
@@ -247,17 +247,17 @@ func (f fault) String() string { return fmt.Sprint("fault ", int(f)) }
 func (w *world) inject(f fault) {
 	w.note("%s", f)
 	switch f {
-	case answerLost:
+	case responseLost:
 		w.client.conn.close()
 		w.client.reconnect()
 	case clientTimesOut:
 		w.client.reconnect()
-	case refusedBefore, refusedAfter, permanentError:
+	case rejectedBefore, rejectedAfter, permanentError:
 		w.nextAppend = &f
 	case timeoutSpent:
 		w.client.conn.throttled = true
 	case otherProducer:
-		w.log.Append(k.Plain([]k.Record{{}}).Encode(), math.MaxInt)
+		w.log.Append(k.Uncompressed([]k.Record{{}}).Encode(), math.MaxInt)
 	case stranger:
 		if w.log.AppendTime == 0 || !w.exact { // without the echo of a timestamp, it can cause an error
 			w.client.impersonate(w.proxy.connect(false))
@@ -286,11 +286,11 @@ func (w *world) inject(f fault) {
 }
 
 type described struct {
-	data   []byte
-	answer split.Answer
+	data     []byte
+	response split.Response
 }
 
 func (d described) String() string {
 	b, _ := k.Decode(d.data)
-	return fmt.Sprintf("%+v, %d records from %x: error %d, offset %d, time %d", b.Producer, len(b.Records), b.Records[0].Value[:3], d.answer.ErrorCode, d.answer.BaseOffset, d.answer.LogAppendTime)
+	return fmt.Sprintf("%+v, %d records from %x: error %d, offset %d, time %d", b.Producer, len(b.Records), b.Records[0].Value[:3], d.response.ErrorCode, d.response.BaseOffset, d.response.LogAppendTime)
 }

@@ -21,8 +21,8 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// ErrSignIn is wrapped by the errors of the proxy's own sign-in.
-var ErrSignIn = errors.New("sign-in failed")
+// ErrAuthentication is wrapped by the errors of the proxy's own sign-in.
+var ErrAuthentication = errors.New("sign-in failed")
 
 // newMechanism returns a mechanism that reads its secret again at each sign-in, so that it can be rotated.
 func newMechanism(s config.Security) (mechanism sasl.Mechanism, err error) {
@@ -86,12 +86,12 @@ func newIAM() (sasl.Mechanism, error) {
 	}), nil
 }
 
-// SignIn starts or renews the proxy's session on a connection with nothing in flight, and sets its RenewAt.
-func (d *Dialer) SignIn(ctx context.Context, c *Conn, ask func(kmsg.Request, kmsg.Response) error) error {
+// Authenticate starts or renews the proxy's session on a connection with nothing in flight, and sets its RenewAt.
+func (d *Dialer) Authenticate(ctx context.Context, c *Conn, ask func(kmsg.Request, kmsg.Response) error) error {
 	began := time.Now()
 	lifetime, err := d.authenticate(ctx, c, ask)
 	if err != nil {
-		return fmt.Errorf("%s %w: %w", d.mechanism.Name(), ErrSignIn, err)
+		return fmt.Errorf("%s %w: %w", d.mechanism.Name(), ErrAuthentication, err)
 	}
 	// The rest of the session is for requests in flight. A broker refuses to renew within a second (KIP-368).
 	const soonest = 1100 * time.Millisecond

@@ -25,7 +25,7 @@ const (
 	dialTimeout = 3 * time.Second
 	// setupTimeout covers the TLS handshake and the sign-in, for which credentials may have to be fetched.
 	setupTimeout = 15 * time.Second
-	maxAnswer    = 256 << 20
+	maxResponse  = 256 << 20
 )
 
 // Dialer is safe for concurrent use.
@@ -46,8 +46,8 @@ func NewDialer(s config.Security, log zerolog.Logger) (d *Dialer, err error) {
 	return d, err
 }
 
-// SignsIn reports whether the proxy has credentials of its own.
-func (d *Dialer) SignsIn() bool { return d.mechanism != nil }
+// Authenticates reports whether the proxy has credentials of its own.
+func (d *Dialer) Authenticates() bool { return d.mechanism != nil }
 
 // Conn is a connection to a broker.
 type Conn struct {
@@ -83,13 +83,13 @@ func (d *Dialer) Dial(ctx context.Context, address string) (*Conn, error) {
 func (d *Dialer) setUp(ctx context.Context, c *Conn) error {
 	if d.tls != nil {
 		host, _, _ := net.SplitHostPort(c.Address)
-		secured := tls.Client(c.Conn, d.tls.Client(host))
-		if err := secured.Handshake(); HungUp(err) {
+		sefixed := tls.Client(c.Conn, d.tls.Client(host))
+		if err := sefixed.Handshake(); HungUp(err) {
 			return fmt.Errorf("the proxy expects TLS, but the broker closed the connection on the handshake; is this a plain listener? (%w)", err)
 		} else if err != nil {
 			return fmt.Errorf("TLS handshake: %w", err)
 		}
-		c.Conn = secured
+		c.Conn = sefixed
 	}
 	if d.mechanism == nil {
 		return nil
@@ -97,7 +97,7 @@ func (d *Dialer) setUp(ctx context.Context, c *Conn) error {
 	if _, err := c.Versions(); err != nil {
 		return err
 	}
-	return d.SignIn(ctx, c, c.Ask)
+	return d.Authenticate(ctx, c, c.Ask)
 }
 
 // HungUp reports whether an error is the peer closing the connection.
@@ -110,14 +110,14 @@ func (c *Conn) Ask(req kmsg.Request, resp kmsg.Response) error {
 	if _, err := c.Write(kmsg.NewRequestFormatter(kmsg.FormatterClientID("batchfit")).AppendRequest(nil, req, 0)); err != nil {
 		return err
 	}
-	answer, err := frame.NewReader(c.Conn, maxAnswer).Read(nil)
+	response, err := frame.NewReader(c.Conn, maxResponse).Read(nil)
 	if errors.Is(err, frame.ErrTLS) {
 		return errors.New("the broker expects TLS, and the proxy speaks plain Kafka to it; set --broker-tls")
 	} else if err != nil {
 		return err
 	}
 	resp.SetVersion(req.GetVersion())
-	return protocol.DecodeResponse(answer.B, resp) // resp can point into the frame, so that is not released
+	return protocol.DecodeResponse(response.B, resp) // resp can point into the frame, so that is not released
 }
 
 // Versions returns the broker's answer to ApiVersions, and asks for it the first time.

@@ -40,8 +40,8 @@ func (p peer) next(most int) (length int, head []byte, err error) {
 	return length, head, err
 }
 
-// skipAnswer reads an answer. The sink's only short ones are to Produce, and must be successes.
-func (p peer) skipAnswer() (length int, err error) {
+// skipResponse reads an answer. The sink's only short ones are to Produce, and must be successes.
+func (p peer) skipResponse() (length int, err error) {
 	length, head, err := p.next(256)
 	if err == nil && length == len(head) && !succeeded(head) {
 		return 0, errors.New("a Produce request failed")
@@ -56,7 +56,7 @@ func (p peer) roundTrip(frame []byte) error {
 	if _, err := p.Write(frame); err != nil {
 		return err
 	}
-	_, err := p.skipAnswer()
+	_, err := p.skipResponse()
 	return err
 }
 
@@ -81,7 +81,7 @@ func replay(p *path, frames [][]byte, inFlight int, duration time.Duration) (res
 			_, err = c.Write(frame)
 		} else if len(trips) < len(sentAt) {
 			var length int
-			length, err = c.skipAnswer()
+			length, err = c.skipResponse()
 			trips, bytes = append(trips, float64(time.Since(sentAt[len(trips)]))/1e3), bytes+length
 		} else {
 			break

@@ -22,15 +22,15 @@ const (
 )
 
 var (
-	firstTopic    = fmt.Sprintf(topicFormat, 0)
-	produceAnswer = kafkatest.ResponseFrame(0, &kmsg.ProduceResponse{Version: produceVersion, Topics: []kmsg.ProduceResponseTopic{{
+	firstTopic      = fmt.Sprintf(topicFormat, 0)
+	produceResponse = kafkatest.ResponseFrame(0, &kmsg.ProduceResponse{Version: produceVersion, Topics: []kmsg.ProduceResponseTopic{{
 		Topic: firstTopic, Partitions: []kmsg.ProduceResponseTopicPartition{kmsg.NewProduceResponseTopicPartition()},
 	}}})
-	topicAt = bytes.Index(produceAnswer, []byte(firstTopic))
+	topicAt = bytes.Index(produceResponse, []byte(firstTopic))
 	errorAt = topicAt + len(firstTopic) + 1 + 4 // after the count and the partition
 )
 
-func succeeded(answer []byte) bool { return binary.BigEndian.Uint16(answer[errorAt:]) == 0 }
+func succeeded(response []byte) bool { return binary.BigEndian.Uint16(response[errorAt:]) == 0 }
 
 func startSink() (address string, err error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -48,35 +48,35 @@ func startSink() (address string, err error) {
 
 func serveSink(c peer, own *net.TCPAddr) {
 	defer c.Close()
-	produced, fetched := slices.Clone(produceAnswer), map[uint16][]byte{}
+	produced, fetched := slices.Clone(produceResponse), map[uint16][]byte{}
 	for offset := uint64(0); ; {
 		length, head, err := c.next(1024)
 		if err != nil {
 			return
 		}
-		var answer []byte
+		var response []byte
 		switch version := binary.BigEndian.Uint16(head[6:]); kmsg.Key(binary.BigEndian.Uint16(head[4:])) {
 		case kmsg.Produce:
-			answer, offset = produced, offset+1_000_000
-			binary.BigEndian.PutUint64(answer[errorAt+2:], offset)
-			copy(answer[topicAt:][:len(firstTopic)], head[max(bytes.Index(head, []byte("topic-")), 0):])
+			response, offset = produced, offset+1_000_000
+			binary.BigEndian.PutUint64(response[errorAt+2:], offset)
+			copy(response[topicAt:][:len(firstTopic)], head[max(bytes.Index(head, []byte("topic-")), 0):])
 		case kmsg.Fetch:
 			if fetched[version] == nil {
 				partition := kmsg.NewFetchResponseTopicPartition()
-				partition.RecordBatches = kafkatest.Plain(kafkatest.Noise(1, 1000, 990)).Encode()
+				partition.RecordBatches = kafkatest.Uncompressed(kafkatest.Noise(1, 1000, 990)).Encode()
 				fetched[version] = kafkatest.ResponseFrame(0, &kmsg.FetchResponse{
 					Version: int16(version), Topics: []kmsg.FetchResponseTopic{{Topic: firstTopic, Partitions: []kmsg.FetchResponseTopicPartition{partition}}},
 				})
 			}
-			answer = fetched[version]
+			response = fetched[version]
 		default:
-			answer = kafkatest.ResponseFrame(0, describe(kafkatest.ParseExchange(head[4:]).Request, own))
+			response = kafkatest.ResponseFrame(0, describe(kafkatest.ParseExchange(head[4:]).Request, own))
 		}
-		copy(answer[4:8], head[8:])
+		copy(response[4:8], head[8:])
 		if _, err := c.in.Discard(length); err != nil {
 			return
 		}
-		if _, err := c.Write(answer); err != nil {
+		if _, err := c.Write(response); err != nil {
 			return
 		}
 	}

@@ -63,7 +63,7 @@ func framesOf(batch k.Batch, topics int) (frames [][]byte) {
 }
 
 func produceFrames(topics, bytes int) [][]byte {
-	return framesOf(k.Plain(k.Noise(1, bytes/1000, 990)), topics)
+	return framesOf(k.Uncompressed(k.Noise(1, bytes/1000, 990)), topics)
 }
 
 // compressedWork makes a batch of text that is about 5 MB once compressed.

@@ -52,8 +52,8 @@ type Batch struct {
 	Records  []Record
 }
 
-// Plain returns an uncompressed batch in today's format, without idempotence.
-func Plain(records []Record) Batch { return Batch{Magic: 2, Records: records} }
+// Uncompressed returns an uncompressed batch in today's format, without idempotence.
+func Uncompressed(records []Record) Batch { return Batch{Magic: 2, Records: records} }
 
 // Noise returns n records that do not compress, with values of the given size. Equal seeds give equal values.
 func Noise(seed uint64, n, size int) []Record {

@@ -31,10 +31,10 @@ type Broker struct {
 // BrokerState is what a test can set.
 type BrokerState struct {
 	Limit int
-	// Settings are further topic settings.
-	Settings map[string]string
-	// DenySettings makes DescribeConfigs fail as it does without the right.
-	DenySettings bool
+	// Configs are further topic settings.
+	Configs map[string]string
+	// DenyConfigs makes DescribeConfigs fail as it does without the right.
+	DenyConfigs bool
 	// Nodes are the brokers that Metadata lists. At first that is this one, as node 1.
 	Nodes []kmsg.MetadataResponseBroker
 }
@@ -197,7 +197,7 @@ func (b *Broker) serve(conn net.Conn) {
 			_, _ = conn.Write(e.Raw)
 		case produce == nil || produce.Acks != 0:
 			_, _ = conn.Write(ResponseFrame(e.CorrelationID, e.Response))
-		case e.Answers().Topics[0].Partitions[0].ErrorCode != 0:
+		case e.Responses().Topics[0].Partitions[0].ErrorCode != 0:
 			return
 		}
 	}
@@ -237,8 +237,8 @@ func (e *Exchange) Produce() *kmsg.ProduceRequest {
 	return req
 }
 
-// Answers returns the response to a Produce request, for a script to change. It handles the request if need be.
-func (e *Exchange) Answers() *kmsg.ProduceResponse {
+// Responses returns the response to a Produce request, for a script to change. It handles the request if need be.
+func (e *Exchange) Responses() *kmsg.ProduceResponse {
 	if e.Response == nil {
 		e.Handle()
 	}
@@ -247,6 +247,6 @@ func (e *Exchange) Answers() *kmsg.ProduceResponse {
 }
 
 // Refuse answers every partition of a Produce request with an error, and stores nothing.
-func (e *Exchange) Refuse(err *kerr.Error) {
-	e.Response = answerEach(e.Produce(), func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Answer { return Refusal(err) })
+func (e *Exchange) Reject(err *kerr.Error) {
+	e.Response = responseEach(e.Produce(), func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Response { return Rejection(err) })
 }

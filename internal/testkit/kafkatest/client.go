@@ -17,8 +17,8 @@ import (
 // Patience is how long a test waits for something that should happen at once.
 const Patience = 30 * time.Second
 
-// Answer is the broker's verdict on one partition.
-type Answer = kmsg.ProduceResponseTopicPartition
+// Response is the broker's verdict on one partition.
+type Response = kmsg.ProduceResponseTopicPartition
 
 // Client sends exactly the requests that it is given, and fails the test if the connection does.
 type Client struct {
@@ -111,8 +111,8 @@ func Receive[R kmsg.Response](c *Client) R {
 	return resp
 }
 
-// Answer reads the answer to a Produce request for one partition.
-func (c *Client) Answer() Answer {
+// Response reads the answer to a Produce request for one partition.
+func (c *Client) Response() Response {
 	c.t.Helper()
 	resp := Receive[*kmsg.ProduceResponse](c)
 	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
@@ -122,10 +122,10 @@ func (c *Client) Answer() Answer {
 }
 
 // Produce sends a batch to partition 0 with acks=all, and returns the answer.
-func (c *Client) Produce(topic string, batch Batch) Answer {
+func (c *Client) Produce(topic string, batch Batch) Response {
 	c.t.Helper()
 	c.Send(Produce(topic, batch))
-	return c.Answer()
+	return c.Response()
 }
 
 // WantClosed fails the test unless the peer closes the connection without writing anything more.
@@ -159,12 +159,12 @@ func ReadFrame(r io.Reader) ([]byte, error) {
 }
 
 // WantCode fails the test unless an answer has the given error, or none if that is nil.
-func WantCode(t testing.TB, answer Answer, want *kerr.Error) {
+func WantCode(t testing.TB, response Response, want *kerr.Error) {
 	t.Helper()
-	if got := kerr.TypedErrorForCode(answer.ErrorCode); got != want {
+	if got := kerr.TypedErrorForCode(response.ErrorCode); got != want {
 		message := ""
-		if answer.ErrorMessage != nil {
-			message = *answer.ErrorMessage
+		if response.ErrorMessage != nil {
+			message = *response.ErrorMessage
 		}
 		t.Fatalf("got the error %v (%s), want %v", got, message, want)
 	}

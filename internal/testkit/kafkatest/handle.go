@@ -39,10 +39,10 @@ func (e *Exchange) Handle() {
 	case *kmsg.DescribeConfigsRequest:
 		e.Response = b.describeConfigs(req)
 	case *kmsg.ProduceRequest:
-		e.Response = answerEach(req, func(t kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) Answer {
+		e.Response = responseEach(req, func(t kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) Response {
 			if t.Topic == "" {
 				if t.Topic = b.ids[t.TopicID]; t.Topic == "" {
-					return Refusal(kerr.UnknownTopicID)
+					return Rejection(kerr.UnknownTopicID)
 				}
 			}
 			return b.log(t.Topic, p.Partition).Append(p.Records, b.state.Limit)
@@ -61,12 +61,12 @@ func (b *Broker) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response
 				Name: name, Value: &value, Source: kmsg.ConfigSourceDynamicTopicConfig,
 			})
 		}
-		if b.state.DenySettings {
+		if b.state.DenyConfigs {
 			resource.ErrorCode = kerr.TopicAuthorizationFailed.Code
 		} else {
 			add("max.message.bytes", strconv.Itoa(b.state.Limit))
 			add("message.timestamp.type", "CreateTime")
-			for name, value := range b.state.Settings {
+			for name, value := range b.state.Configs {
 				add(name, value)
 			}
 		}
@@ -75,13 +75,13 @@ func (b *Broker) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response
 	return resp
 }
 
-// answerEach lists the partitions backwards, since brokers keep no order.
-func answerEach(req *kmsg.ProduceRequest, answer func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Answer) *kmsg.ProduceResponse {
+// responseEach lists the partitions backwards, since brokers keep no order.
+func responseEach(req *kmsg.ProduceRequest, response func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Response) *kmsg.ProduceResponse {
 	resp := &kmsg.ProduceResponse{Version: req.Version}
 	for _, t := range req.Topics {
 		topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, p := range slices.Backward(t.Partitions) {
-			a := answer(t, p)
+			a := response(t, p)
 			a.Partition = p.Partition
 			topic.Partitions = append(topic.Partitions, a)
 		}

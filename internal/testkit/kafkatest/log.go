@@ -31,21 +31,21 @@ type storedBatch struct {
 	offset, timestamp int64
 }
 
-// Refusal returns an answer with an error.
-func Refusal(err *kerr.Error) Answer {
+// Rejection returns an answer with an error.
+func Rejection(err *kerr.Error) Response {
 	a := kmsg.NewProduceResponseTopicPartition()
 	a.ErrorCode, a.BaseOffset = err.Code, -1
 	return a
 }
 
 // Append stores a batch if a broker with that limit would.
-func (l *Log) Append(data []byte, limit int) Answer {
+func (l *Log) Append(data []byte, limit int) Response {
 	if len(data) > limit {
-		return Refusal(kerr.MessageTooLarge)
+		return Rejection(kerr.MessageTooLarge)
 	}
 	b, err := Decode(data)
 	if err != nil {
-		return Refusal(kerr.CorruptMessage)
+		return Rejection(kerr.CorruptMessage)
 	}
 	a := kmsg.NewProduceResponseTopicPartition()
 	a.BaseOffset, a.LogStartOffset = int64(len(l.Records)), 0
@@ -65,7 +65,7 @@ func (l *Log) Append(data []byte, limit int) Answer {
 			return a
 		}
 		if err := l.admit(p, stored); err != nil {
-			return Refusal(err)
+			return Rejection(err)
 		}
 	}
 	l.Records, l.Sizes = append(l.Records, b.Records...), append(l.Sizes, len(data))

@@ -98,11 +98,11 @@ func (tap *Tap) serve(client net.Conn, address string) {
 			return
 		}
 		_, _ = broker.Write(kbin.AppendBytes(nil, request))
-		answer, err := ReadFrame(broker)
+		response, err := ReadFrame(broker)
 		if err != nil {
 			return
 		}
-		frame, verdict := tap.inspect(ParseExchange(request), answer)
+		frame, verdict := tap.inspect(ParseExchange(request), response)
 		if verdict == Stall {
 			<-tap.t.Context().Done()
 		}
@@ -113,11 +113,11 @@ func (tap *Tap) serve(client net.Conn, address string) {
 	}
 }
 
-func (tap *Tap) inspect(e *Exchange, answer []byte) (frame []byte, verdict Verdict) {
+func (tap *Tap) inspect(e *Exchange, response []byte) (frame []byte, verdict Verdict) {
 	if e.Key != kmsg.Produce && e.Key != kmsg.Metadata && e.Key != kmsg.FindCoordinator {
-		return kbin.AppendBytes(nil, answer), Pass
+		return kbin.AppendBytes(nil, response), Pass
 	}
-	resp, body := e.Request.ResponseKind(), kbin.Reader{Src: answer[4:]}
+	resp, body := e.Request.ResponseKind(), kbin.Reader{Src: response[4:]}
 	if resp.IsFlexible() {
 		kmsg.SkipTags(&body)
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// Settings are the topic's settings that decide whether a broker takes a batch.
-type Settings struct {
+// Configs are the topic's settings that decide whether a broker takes a batch.
+type Configs struct {
 	// Bytes is the lower of max.message.bytes and segment.bytes.
 	Bytes  int
 	Source Source
@@ -31,8 +31,8 @@ type Settings struct {
 	MaxRecordBytes int64
 }
 
-// SettingsRequest asks for the settings of topics. A broker ignores the names that it does not know.
-func SettingsRequest(version int16, topics []string) *kmsg.DescribeConfigsRequest {
+// ConfigsRequest asks for the settings of topics. A broker ignores the names that it does not know.
+func ConfigsRequest(version int16, topics []string) *kmsg.DescribeConfigsRequest {
 	names := []string{
 		"max.message.bytes", "segment.bytes", "compression.type", "message.format.version", "cleanup.policy",
 		"message.timestamp.type", "message.timestamp.difference.max.ms", "message.timestamp.before.max.ms",
@@ -45,9 +45,9 @@ func SettingsRequest(version int16, topics []string) *kmsg.DescribeConfigsReques
 	return req
 }
 
-// ParseSettings reads a topic's part of a DescribeConfigs answer. It fails if that has no usable limit.
-func ParseSettings(configs []kmsg.DescribeConfigsResponseResourceConfig) (Settings, bool) {
-	s := Settings{Source: SourceBroker}
+// ParseConfigs reads a topic's part of a DescribeConfigs answer. It fails if that has no usable limit.
+func ParseConfigs(configs []kmsg.DescribeConfigsResponseResourceConfig) (Configs, bool) {
+	s := Configs{Source: SourceBroker}
 	values := make(map[string]string, len(configs))
 	for _, c := range configs {
 		if c.Value != nil {
@@ -104,7 +104,7 @@ func topicCodec(name string) (codec protocol.Codec, forced bool) {
 
 // StoredCodec returns the codec with which the topic stores a batch that was sent with another.
 // Nil settings are taken to keep it, as Kafka's default does.
-func (s *Settings) StoredCodec(sent protocol.Codec) protocol.Codec {
+func (s *Configs) StoredCodec(sent protocol.Codec) protocol.Codec {
 	if s == nil || !s.Recompresses {
 		return sent
 	}
