@@ -50,12 +50,14 @@ func New(out zerolog.Logger) *Log { return &Log{out: out, subjects: map[subject]
 func (l *Log) Run(ctx context.Context) {
 	ticker := time.NewTicker(Interval)
 	defer ticker.Stop()
-	for ctx.Err() == nil {
+	for {
 		select {
 		case <-ticker.C:
+			l.summarize()
 		case <-ctx.Done():
+			l.summarize()
+			return
 		}
-		l.summarize()
 	}
 }
 
