@@ -67,6 +67,10 @@ func (e *BatchError) Error() string { return e.Reason }
 func corrupt(reason string) error { return &BatchError{Code: kerr.CorruptMessage.Code, Reason: reason} }
 func invalid(reason string) error { return &BatchError{Code: kerr.InvalidRecord.Code, Reason: reason} }
 
+// isPadding reports whether the bytes after a batch or message are too few to start another. Brokers drop them. They
+// also drop a cut-off batch or message, and acknowledge it; that is an error here, since it holds records.
+func isPadding(rest []byte) bool { return len(rest) < logOverhead }
+
 // ParseBatch reads the first header in data. It neither decompresses nor verifies anything.
 // Errors are of type *BatchError.
 func ParseBatch(data []byte) (Batch, error) {

@@ -26,7 +26,7 @@ func (r *Records) openMessageSet(set []byte) error {
 		r.data = set
 	} else {
 		// Brokers before 2.4 take several wrappers in one set, and merge them.
-		for n := 0; len(set) > 0; n++ {
+		for n := 0; !isPadding(set); n++ {
 			wrapper, err := r.readMessage(set, r.Codec, n)
 			if err != nil {
 				return err
@@ -49,7 +49,7 @@ func (r *Records) openMessageSet(set []byte) error {
 	}
 	r.index = r.index[:0]
 	// Offsets go unchecked: a broker assigns new ones to the messages of a set.
-	for at := 0; at < len(r.data); {
+	for at := 0; !isPadding(r.data[at:]); {
 		m, err := r.readMessage(r.data[at:], None, len(r.index))
 		if err != nil {
 			return err

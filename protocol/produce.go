@@ -14,6 +14,9 @@ import (
 // Each costs far more in memory than the few bytes that announce it.
 const MaxProduceEntries = 100_000
 
+// ProduceHasTopicIDs reports whether a Produce version names its topics by id, not by name (KIP-516).
+func ProduceHasTopicIDs(version int16) bool { return version >= 13 }
+
 // DecodeProduce decodes the Produce request in frame, whose header is h. The strings and records of req point
 // into the frame. It returns the header's bytes, for AppendRequest. Before anything is allocated, admit is told
 // the number of entries, and may refuse them.
@@ -43,13 +46,13 @@ type entryCounter struct {
 }
 
 func (c *entryCounter) produce(version int16) {
-	const firstWithTransactions, firstWithTopicIDs = 3, 13
+	const firstWithTransactions = 3
 	if version >= firstWithTransactions {
 		c.skipString()
 	}
 	c.Span(2 + 4) // acks and timeout
 	for topics := c.count(); topics > 0 && c.Ok(); topics-- {
-		if version >= firstWithTopicIDs {
+		if ProduceHasTopicIDs(version) {
 			c.Span(16)
 		} else {
 			c.skipString()

@@ -22,15 +22,16 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func (r *Records) openBatch(data []byte) error {
 	h := &r.header
-	if h.UnsafeReadFrom(data) != nil || logOverhead+int(h.Length) != len(data) {
+	if h.UnsafeReadFrom(data) != nil || !isPadding(data[logOverhead+int(h.Length):]) {
 		return invalid("bytes follow the batch; a request holds one batch for a partition")
 	}
+	data = data[:logOverhead+int(h.Length)]
 	if sum := crc32.Checksum(data[batchCRCFrom:], castagnoli); sum != uint32(h.CRC) {
 		return corrupt(fmt.Sprintf("the batch's CRC is %08x, but its bytes give %08x", uint32(h.CRC), sum))
 	}
 	switch {
-	case h.Attributes&(controlBit|deleteHorizonBit) != 0:
-		return invalid("the batch has the control or delete-horizon flag, which only a broker may set")
+	case h.Attributes&controlBit != 0:
+		return invalid("the batch has the control flag, which only a broker may set")
 	case h.FirstOffset != 0:
 		return invalid(fmt.Sprintf("the batch's base offset is %d, not 0", h.FirstOffset))
 	case h.NumRecords <= 0 || h.LastOffsetDelta != h.NumRecords-1:
@@ -65,15 +66,12 @@ func (r *Records) indexRecords() error {
 		}
 		e.attributes = record.Int8()
 		e.timestamp = r.header.FirstTimestamp + record.Varlong()
-		offsetDelta := record.Varint()
+		record.Varint() // the offset delta, which brokers do not check: Sarama before 1.16 always sends 0
 		e.end = int32(len(r.data) - len(rest.Src))
 		e.start = e.end - int32(len(record.Src))
 		e.keyLen, e.valueLen = skipNullable(&record), skipNullable(&record)
 		if !skipHeaders(&record) || len(record.Src) > 0 {
 			return invalid(fmt.Sprintf("the fields of record %d do not add up to its length", i))
-		}
-		if int(offsetDelta) != i {
-			return invalid(fmt.Sprintf("record %d has the offset delta %d", i, offsetDelta))
 		}
 	}
 	if len(rest.Src) > 0 {
@@ -102,7 +100,7 @@ func (r *Records) appendBatch(dst []byte, from, to int) []byte {
 	h.Records = nil
 	h.NumRecords, h.LastOffsetDelta = int32(to-from), int32(to-from-1)
 	h.FirstSequence = r.SequenceAt(from)
-	h.FirstTimestamp = r.index[from].timestamp
+	h.FirstTimestamp = r.baseTimestamp(from)
 	if h.Attributes&logAppendTimeBit == 0 { // with the bit set, the maximum is every record's timestamp
 		h.MaxTimestamp = r.MaxTimestampOf(from, to)
 	}
@@ -113,6 +111,15 @@ func (r *Records) appendBatch(dst []byte, from, to int) []byte {
 	binary.BigEndian.PutUint32(batch[8:], uint32(len(batch)-logOverhead))
 	binary.BigEndian.PutUint32(batch[batchCRCAt:], crc32.Checksum(batch[batchCRCFrom:], castagnoli))
 	return dst
+}
+
+// baseTimestamp returns what the timestamps of a run are relative to. With the delete-horizon flag the base timestamp
+// is that horizon (KIP-534), so every run keeps it.
+func (r *Records) baseTimestamp(from int) int64 {
+	if r.header.Attributes&deleteHorizonBit != 0 {
+		return r.header.FirstTimestamp
+	}
+	return r.index[from].timestamp
 }
 
 // appendRecords appends a run, in any format, as the records of a magic 2 batch.
@@ -127,7 +134,7 @@ func (r *Records) appendRecords(dst []byte, codec Codec, d dialect, from, to int
 		e := &r.index[i]
 		dst = kbin.AppendVarint(dst, int32(r.recordLength(from, i)))
 		dst = kbin.AppendInt8(dst, e.attributes)
-		dst = kbin.AppendVarlong(dst, e.timestamp-r.index[from].timestamp)
+		dst = kbin.AppendVarlong(dst, e.timestamp-r.baseTimestamp(from))
 		dst = kbin.AppendVarint(dst, int32(i-from))
 		if !r.messages {
 			dst = append(dst, r.data[e.start:e.end]...)

@@ -154,7 +154,7 @@ func (r *Records) plainRecordSize(first, i int) int {
 // recordLength returns the length field of record i in a magic 2 batch that starts with record first.
 func (r *Records) recordLength(first, i int) int {
 	e := &r.index[i]
-	length := 1 + kbin.VarlongLen(e.timestamp-r.index[first].timestamp) + kbin.VarintLen(int32(i-first))
+	length := 1 + kbin.VarlongLen(e.timestamp-r.baseTimestamp(first)) + kbin.VarintLen(int32(i-first))
 	if !r.messages {
 		return length + int(e.end-e.start)
 	}

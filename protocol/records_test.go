@@ -93,7 +93,6 @@ func TestMalformedBatchesAreRejectedWithTheirCause(t *testing.T) {
 		"control":               sealed(22, 0x20),
 		"base offset":           sealed(7, 1),
 		"last offset delta":     sealed(26, 9),
-		"has the offset delta":  sealed(64, 2),
 		"not valid gzip":        sealed(22, 1),
 		"not valid snappy":      sealed(22, 2),
 		"not valid lz4":         sealed(22, 3),
@@ -109,6 +108,33 @@ func TestMalformedBatchesAreRejectedWithTheirCause(t *testing.T) {
 	} {
 		_, err := protocol.OpenRecords(data, protocol.FixedRoom(1<<30))
 		k.Contains(t, fmt.Sprint(err), cause)
+	}
+}
+
+func TestOddBatchesThatBrokersAcceptComeOutAsSoundPieces(t *testing.T) {
+	records := k.Noise(1, 200, 20)
+	withHorizon := k.Uncompressed(records).Encode()
+	withHorizon[22] |= 0x40
+	for name, data := range map[string][]byte{
+		"offset deltas of 0":       k.Batch{Magic: 2, Records: records, ZeroOffsetDeltas: true}.Encode(),
+		"a delete horizon":         k.Seal(withHorizon),
+		"a padded batch":           append(k.Uncompressed(records).Encode(), 0, 0, 0),
+		"a padded message set":     append(k.Batch{Magic: 1, Records: records}.Encode(), 0, 0, 0),
+		"a padded, compressed set": append(k.Batch{Magic: 1, Codec: k.Gzip, Records: records}.Encode(), 0, 0, 0),
+	} {
+		t.Run(name, func(t *testing.T) {
+			opened, err := protocol.OpenRecords(data, protocol.FixedRoom(1<<30))
+			k.Must(t, err)
+			defer opened.Close()
+			encoded := opened.AppendBatch(nil, 100, 200)
+			piece, err := k.Decode(encoded)
+			k.Must(t, err)
+			k.Equal(t, "the same records", reflect.DeepEqual(piece.Records, records[100:]), true)
+			if opened.Magic == 2 {
+				k.Equal(t, "size", len(encoded), opened.PlainSize(100, 200))
+				k.Equal(t, "the base timestamp is kept", bytes.Equal(encoded[27:35], data[27:35]), name == "a delete horizon")
+			}
+		})
 	}
 }
 

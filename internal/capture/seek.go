@@ -100,7 +100,7 @@ func judge(data []byte, likely bool) verdict {
 
 // judgeProduce goes by the fields up to the first batch's magic, since the rest can be megabytes.
 func judgeProduce(r *kbin.Reader, req kmsg.Request, whole bool) verdict {
-	const firstWithTopicIDs, maxNameLength, magicAt = 13, 249, 16
+	const maxNameLength, magicAt = 249, 16
 	sound := true
 	within := func(n, least, most int) int {
 		sound = sound && (!r.Ok() || n >= least && n <= most)
@@ -121,7 +121,7 @@ func judgeProduce(r *kbin.Reader, req kmsg.Request, whole bool) verdict {
 	within(int(r.Int16()), -1, 1)
 	within(int(r.Int32()), 0, 1<<31-1)
 	within(length(false), 1, protocol.MaxProduceEntries)
-	if req.GetVersion() >= firstWithTopicIDs {
+	if protocol.ProduceHasTopicIDs(req.GetVersion()) {
 		r.Span(16)
 	} else if name := r.Span(within(length(true), 1, maxNameLength)); slices.ContainsFunc(name, func(c byte) bool { return c < '-' || c > 'z' }) {
 		return no

@@ -50,6 +50,8 @@ type Batch struct {
 	Xerial   bool
 	Producer *Producer
 	Records  []Record
+	// ZeroOffsetDeltas numbers every record 0, as Sarama did before 1.16.
+	ZeroOffsetDeltas bool
 }
 
 // Uncompressed returns an uncompressed batch in today's format, without idempotence.
@@ -102,6 +104,9 @@ func (b Batch) Encode() []byte {
 	var body []byte
 	for i, r := range b.Records {
 		record := kmsg.Record{TimestampDelta64: r.Timestamp - h.FirstTimestamp, OffsetDelta: int32(i), Key: r.Key, Value: r.Value, Headers: r.Headers}
+		if b.ZeroOffsetDeltas {
+			record.OffsetDelta = 0
+		}
 		body = record.AppendTo(body[:0])[1:] // without its length, which is 0 so far
 		h.Records = append(kbin.AppendVarint(h.Records, int32(len(body))), body...)
 		h.MaxTimestamp = max(h.MaxTimestamp, r.Timestamp)
