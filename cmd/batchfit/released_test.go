@@ -28,11 +28,11 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// testdata/released.txt lists what users' scripts, dashboards and manifests may rely on. A release adds lines to it;
+// testdata/released/names.txt lists what users' scripts, dashboards and manifests may rely on. A release adds lines to it;
 // nothing removes or changes one. Exported Go names are checked by scripts/check-api.
 
 func TestEveryReleasedNameStillExists(t *testing.T) {
-	text, err := os.ReadFile("testdata/released.txt")
+	text, err := os.ReadFile("testdata/released/names.txt")
 	k.Must(t, err)
 	p := proxytest.Start(t, k.NewBroker(t, 10_000).Addr(), func(c *config.Config) { c.Pprof = true })
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: k.Patience}
@@ -52,7 +52,7 @@ func TestEveryReleasedNameStillExists(t *testing.T) {
 }
 
 func TestReleasedSettingsFileStillLoads(t *testing.T) {
-	s, err := load([]string{"--config", "testdata/released.yaml"})
+	s, err := load([]string{"--config", "testdata/released/settings.yaml"})
 	k.Must(t, err)
 	k.Equal(t, "settings", fmt.Sprintln(s.Seeds(), s.Mode, s.Limit, s.Grace, s.Mechanism(), s.PolicyFor("logs.app", "shipper-1")),
 		"[kafka-1:9092 kafka-2:9092] flag 900000 5s scram-sha-512 {split 1048576 lz4}\n")
