@@ -7,6 +7,7 @@ require (
 	github.com/alecthomas/kong v1.17.0
 	github.com/aws/aws-sdk-go-v2/config v1.34.2
 	github.com/dustin/go-humanize v1.1.0
+	github.com/google/pprof v0.0.0-20261118010117-084b33a85f63
 	github.com/gopacket/gopacket v1.8.0
 	github.com/klauspost/compress v1.20.5
 	github.com/mattn/go-isatty v0.0.24

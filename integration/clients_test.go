@@ -84,10 +84,13 @@ const newKafkaPython = "3.0.13"
 
 func librdkafka(t *testing.T) []string { return python(t, "with_librdkafka.py", newKafkaPython) }
 
-func kafkaJS(t *testing.T) []string {
+func kafkaJS(t *testing.T) []string { return node(t, "kafkajs.js") }
+
+// node returns the command line of a Node.js driver.
+func node(t *testing.T, script string) []string {
 	t.Helper()
-	return buildOnce(t, "node", func(dir string) ([]string, error) {
-		for _, name := range []string{"package.json", "kafkajs.js"} {
+	dir := buildOnce(t, "node", func(dir string) ([]string, error) {
+		for _, name := range []string{"package.json", "kafkajs.js", "with_kafka_node.js"} {
 			text, err := os.ReadFile(filepath.Join("clients/node", name))
 			if err == nil {
 				err = os.WriteFile(filepath.Join(dir, name), text, 0o644)
@@ -96,8 +99,9 @@ func kafkaJS(t *testing.T) []string {
 				return nil, err
 			}
 		}
-		return []string{"node", filepath.Join(dir, "kafkajs.js")}, run(dir, "npm", "install", "--no-audit", "--no-fund")
-	})
+		return []string{dir}, run(dir, "npm", "install", "--no-audit", "--no-fund", "--omit=optional")
+	})[0]
+	return []string{"node", filepath.Join(dir, script)}
 }
 
 // batchfit returns the command line of the product itself, for tests that kill it.

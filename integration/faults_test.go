@@ -248,10 +248,10 @@ func TestQuotaThatOutlastsTheRequestLosesAndDoublesNothing(t *testing.T) {
 	k.Must(t, err)
 	settle()
 	p := proxytest.Start(t, c.Addr())
-	producer := c.client(p.Addr(), largeBatches(kgo.ClientID(topic), kgo.ProduceRequestTimeout(2e9), kgo.StopProducerOnDataLossDetected())...)
+	producer := c.client(p.Addr(), largeBatches(kgo.ClientID(topic), kgo.ProduceRequestTimeout(2e9), kgo.RequestTimeoutOverhead(time.Second), kgo.StopProducerOnDataLossDetected())...)
 	k.Must(t, producer.ProduceSync(c.ctx(), toRecords(topic, 0, values)...).FirstErr())
 	c.wantStored(topic, values)
-	k.Equal(t, "requests timed out", p.Metric("batchfit_failed_batches_total", "REQUEST_TIMED_OUT") > 0, true)
+	k.Equal(t, "deliveries stopped when the client gave up", p.Metric("batchfit_failed_batches_total", "REQUEST_TIMED_OUT") > 0, true)
 }
 
 func TestBrokerRestartAtAPieceLosesAndDoublesNothing(t *testing.T) {
@@ -309,7 +309,7 @@ func TestApplicationThatIsStillFlushingOutlivesSIGTERM(t *testing.T) {
 	k.Must(t, producer.ProduceSync(c.ctx(), toRecords(topic, 0, values[:1])...).FirstErr())
 	var stopping sync.WaitGroup
 	stopping.Go(func() { p.Stop(syscall.SIGTERM) })
-	k.Eventually(t, "the grace period has begun", func() bool { return strings.Contains(p.Output(1000), "serving on") })
+	k.Eventually(t, "the grace period has begun", func() bool { return strings.Contains(p.Output(1000), "draining") })
 	k.Must(t, producer.ProduceSync(c.ctx(), toRecords(topic, 0, values[1:])...).FirstErr())
 	producer.Close()
 	stopping.Wait()

@@ -58,6 +58,14 @@ func SASLMechanism(frame []byte, h RequestHeader) string {
 	return req.Mechanism
 }
 
+// DecodeEndTxn returns an EndTxn request as far as it can be read. The transactional id and producer id come first
+// in every version.
+func DecodeEndTxn(frame []byte, h RequestHeader) kmsg.EndTxnRequest {
+	req := kmsg.EndTxnRequest{Version: min(h.Version, kmsg.EndTxn.Request().MaxVersion())}
+	_ = req.ReadFrom(skipTags(frame[h.end:], req.IsFlexible()))
+	return req
+}
+
 // AppendRequest appends a frame made of an encoded header and req.
 func AppendRequest(dst, header []byte, req kmsg.Request) []byte {
 	start := len(dst)

@@ -38,6 +38,13 @@ func DecodeProduce(frame []byte, h RequestHeader, req *kmsg.ProduceRequest, admi
 	return frame[4 : len(frame)-len(body)], nil
 }
 
+// SetAcks overwrites the acks in the frame of req, for which DecodeProduce returned header.
+func SetAcks(frame, header []byte, req *kmsg.ProduceRequest, acks int16) {
+	body := entryCounter{Reader: kbin.Reader{Src: frame[4+len(header):]}, flexible: req.IsFlexible()}
+	body.skipTransactionalID(req.Version)
+	binary.BigEndian.PutUint16(body.Src, uint16(acks))
+}
+
 // entryCounter steps over a request without allocating, as kmsg allocates whatever the counts claim.
 type entryCounter struct {
 	kbin.Reader
@@ -45,11 +52,15 @@ type entryCounter struct {
 	entries  int
 }
 
-func (c *entryCounter) produce(version int16) {
+func (c *entryCounter) skipTransactionalID(version int16) {
 	const firstWithTransactions = 3
 	if version >= firstWithTransactions {
 		c.skipString()
 	}
+}
+
+func (c *entryCounter) produce(version int16) {
+	c.skipTransactionalID(version)
 	c.Span(2 + 4) // acks and timeout
 	for topics := c.count(); topics > 0 && c.Ok(); topics-- {
 		if ProduceHasTopicIDs(version) {

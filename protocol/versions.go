@@ -76,13 +76,13 @@ func NewestVersion(broker *kmsg.ApiVersionsResponse, key kmsg.Key) (version int1
 	return 0, false
 }
 
-// BrokersRequest returns a Metadata request for a broker's list of brokers. Every broker from Kafka 0.10 on knows
-// v1, the first version in which no topics means none.
+// BrokersRequest returns a Metadata request for the list of brokers and the cluster id, which came with v2. Every
+// broker from Kafka 0.10 on knows v1, the first version in which an empty list of topics means none.
 func BrokersRequest(broker *kmsg.ApiVersionsResponse) *kmsg.MetadataRequest {
 	req := &kmsg.MetadataRequest{Version: 1, Topics: []kmsg.MetadataRequestTopic{}}
 	for _, api := range broker.ApiKeys {
 		if api.ApiKey == req.Key() {
-			req.Version = max(req.Version, api.MinVersion)
+			req.Version = max(req.Version, api.MinVersion, min(api.MaxVersion, 2))
 		}
 	}
 	return req

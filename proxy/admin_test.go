@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
+	"github.com/google/pprof/profile"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
@@ -43,6 +45,27 @@ func TestAdminServerIsReadOnlyAndKeepsProfilesBehindAFlag(t *testing.T) {
 	k.Must(t, err)
 	defer resp.Body.Close()
 	k.Equal(t, "POST", resp.StatusCode, http.StatusMethodNotAllowed)
+}
+
+func TestImportingTheProxyAddsNothingToTheDefaultServeMux(t *testing.T) {
+	start(t, func(c *config.Config) { c.Pprof = true })
+	for _, path := range []string{"/", "/debug/pprof/", "/debug/pprof/profile", "/debug/requests", "/metrics"} {
+		_, pattern := http.DefaultServeMux.Handler(httptest.NewRequest(http.MethodGet, path, nil))
+		k.Equal(t, "the handler of "+path, pattern, "")
+	}
+}
+
+func TestProfilesAreInTheFormatThatPprofReads(t *testing.T) {
+	_, p, _ := start(t, func(c *config.Config) { c.Pprof = true })
+	for _, path := range []string{"heap?gc=1", "allocs?seconds=0.1", "profile?seconds=0.1"} {
+		_, body := p.Get("/debug/pprof/" + path)
+		_, err := profile.ParseData([]byte(body))
+		k.Must(t, err)
+	}
+	_, body := p.Get("/debug/pprof/goroutine?debug=2")
+	k.Contains(t, body, "proxy.(*Proxy).Serve")
+	status, _ := p.Get("/debug/pprof/nonesuch")
+	k.Equal(t, "an unknown profile", status, http.StatusNotFound)
 }
 
 func openTail(t *testing.T, p *proxytest.Proxy, query string) *bufio.Scanner {

@@ -25,7 +25,7 @@ func proxyAllocations(work func()) (objects, bytes int64) {
 		for _, record := range records[:n] {
 			for frames, more := runtime.CallersFrames(record.Stack()), true; more; {
 				var frame runtime.Frame
-				if frame, more = frames.Next(); frame.Function == "github.com/batchfit/batchfit/proxy.(*conn).guard" {
+				if frame, more = frames.Next(); frame.Function == "github.com/batchfit/batchfit/internal/client.(*Conn).guard" {
 					objects, bytes = objects+record.AllocObjects, bytes+record.AllocBytes
 				}
 			}

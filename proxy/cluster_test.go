@@ -90,14 +90,14 @@ func TestBootstrapSurvivesDeadAndSilentSeeds(t *testing.T) {
 func TestProxyMayStartBeforeTheCluster(t *testing.T) {
 	address := closedPort(t)
 	p := proxytest.StartUnready(t, address)
-	p.WantLog("does not answer")
+	p.WantLog("does not respond")
 	status, body := p.Get("/readyz")
 	k.Equal(t, "/readyz", status, http.StatusServiceUnavailable)
 	k.Contains(t, body, address)
 	status, _ = p.Get("/healthz")
 	k.Equal(t, "/healthz", status, http.StatusOK)
 
-	k.NewBrokerAt(t, address, limit)
+	k.NewBrokerAt(t, k.Loopback, address, limit)
 	k.WantCode(t, p.Dial().Produce(topic, large(1)), nil)
 	status, _ = p.Get("/readyz")
 	k.Equal(t, "/readyz", status, http.StatusOK)

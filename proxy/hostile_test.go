@@ -1,13 +1,10 @@
 package proxy_test
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -17,8 +14,6 @@ import (
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 )
-
-func impatient(c *config.Config) { c.StallTimeout = time.Second }
 
 // wantOneFault checks that trouble got its counter and its log line, and that the proxy still serves.
 func wantOneFault(t *testing.T, p *proxytest.Proxy, fault, cause string) {
@@ -30,14 +25,15 @@ func wantOneFault(t *testing.T, p *proxytest.Proxy, fault, cause string) {
 }
 
 func TestLengthsThatAreOnlyClaimedCostLittleAndBlockNobody(t *testing.T) {
-	broker, p, client := start(t, func(c *config.Config) { c.Memory = 32 << 20 })
-	for range 200 {
-		p.Dial().SendRaw(append(kbin.AppendInt32(nil, 100_000_000), "and then nothing"...))
-	}
-	k.Eventually(t, "all are counted", func() bool { return p.Metric("batchfit_memory_bytes") == 200*32<<10 })
-	k.WantCode(t, client.Produce(topic, large(1)), nil)
-	wantStored(t, broker, large(1))
-	k.Equal(t, "faults", p.Metric("batchfit_connection_faults_total"), 0)
+	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+		for range 200 {
+			p.Dial().SendRaw(append(kbin.AppendInt32(nil, 100_000_000), "and then nothing"...))
+		}
+		k.Eventually(t, "all are counted", func() bool { return p.Metric("batchfit_memory_bytes") == 200*32<<10 })
+		k.WantCode(t, client.Produce(topic, large(1)), nil)
+		wantStored(t, broker, large(1))
+		k.Equal(t, "faults", p.Metric("batchfit_connection_faults_total"), 0)
+	}, func(c *config.Config) { c.Memory = 32 << 20 })
 }
 
 func TestSpentBudgetSlowsClientsDownWithoutDeadlock(t *testing.T) {
@@ -59,17 +55,6 @@ func TestSpentBudgetSlowsClientsDownWithoutDeadlock(t *testing.T) {
 		k.SameValues(t, k.Values(broker.Stored(fmt.Sprint("topic-", i), 1).Records), k.Values(batch.Records, batch.Records, batch.Records))
 	}
 	k.Eventually(t, "all memory is given back", func() bool { return p.Metric("batchfit_memory_bytes") == 0 })
-}
-
-func TestClientThatStallsOnTheWholeBudgetIsCutOff(t *testing.T) {
-	_, p, hog := start(t, func(c *config.Config) { c.Memory = 1 << 20 })
-	hog.SendRaw(append(kbin.AppendInt32(nil, 100_000_000), make([]byte, 2<<20)...))
-	k.Eventually(t, "the budget is spent", func() bool { return p.Metric("batchfit_memory_bytes") > 1<<20 })
-	client := p.Dial()
-	k.Ask[*kmsg.MetadataResponse](client, kmsg.NewPtrMetadataRequest())
-	k.Equal(t, "faults while only small requests come", p.Faults("client_stalled"), 0)
-	k.WantCode(t, client.Produce(topic, large(1)), nil)
-	wantOneFault(t, p, "client_stalled", "in the middle of a request")
 }
 
 func TestRequestOverTheLimitIsRejectedAtOnce(t *testing.T) {
@@ -116,27 +101,6 @@ func TestCutOffFrameIsNeverForwarded(t *testing.T) {
 	wantStored(t, broker)
 }
 
-func TestClientThatNeverReadsIsCutOff(t *testing.T) {
-	broker, p, client := start(t, impatient)
-	broker.Script(func(e *k.Exchange) {
-		if e.Key == 10001 {
-			e.Raw = kbin.AppendBytes(nil, append(kbin.AppendInt32(nil, 42), make([]byte, 32<<20)...))
-		}
-	})
-	client.SendRaw(rawRequest(10001, 0, ""))
-	wantOneFault(t, p, "client_stalled", "has not read")
-}
-
-func TestBrokerThatStallsIsGivenUp(t *testing.T) {
-	broker, p, client := start(t, impatient)
-	gate(t, broker)
-	req := k.Produce(topic, large(1))
-	req.TimeoutMillis = 500
-	client.Send(req)
-	client.WantClosed()
-	wantOneFault(t, p, "broker_stalled", "has not answered Produce")
-}
-
 func TestBrokerThatResponsesGarbageIsGivenUp(t *testing.T) {
 	broker, p, client := start(t)
 	broker.OnProduce(1, func(e *k.Exchange) { e.Raw = []byte("HTTP/1.1 400 Bad Request\r\n\r\n") })
@@ -145,18 +109,14 @@ func TestBrokerThatResponsesGarbageIsGivenUp(t *testing.T) {
 	wantOneFault(t, p, "bad_response", "speaks HTTP")
 }
 
-func TestIdleConnectionAndLongPollAreNoStall(t *testing.T) {
-	broker, p, idle := start(t, impatient)
-	broker.Script(func(e *k.Exchange) {
-		if e.Key == kmsg.JoinGroup {
-			<-t.Context().Done()
-		}
-	})
-	k.WantCode(t, idle.Produce(topic, small(1)), nil)
-	polling := p.Dial()
-	polling.Send(kmsg.NewPtrJoinGroupRequest())
-	k.Must(t, polling.SetReadDeadline(time.Now().Add(3500*time.Millisecond)))
-	_, err := polling.Read(make([]byte, 1))
-	k.Equal(t, "the long poll is still open", errors.Is(err, os.ErrDeadlineExceeded), true)
-	k.WantCode(t, idle.Produce(topic, small(1)), nil)
+func TestPartitionThatWaitsForMemoryGetsItsResponseThoughTheOneThatHoldsItFails(t *testing.T) {
+	// The first batch takes over half of this once it is open, so the second has to wait.
+	broker, _, client := start(t, func(c *config.Config) { c.MaxDecompressed = 200 << 10 })
+	hopeless := k.Batch{Magic: 2, Codec: k.Gzip, Records: append(k.Noise(1, 100, 1000), k.Noise(2, 1, 2*limit)...)}
+	waiting := k.Batch{Magic: 2, Codec: k.Gzip, Records: k.Noise(3, 45, 1000)}
+	responses := k.Ask[*kmsg.ProduceResponse](client, k.Produce(topic, hopeless, waiting)).Topics[0].Partitions
+	k.Equal(t, "partitions in the response", len(responses), 2)
+	k.WantCode(t, responses[0], kerr.MessageTooLarge)
+	k.WantCode(t, responses[1], nil)
+	k.SameValues(t, k.Values(broker.Stored(topic, 1).Records), k.Values(waiting.Records))
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -13,7 +14,7 @@ import (
 	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 )
 
-func TestLoweredLimitIsMendedAndTheBatchesBehindAreReplayed(t *testing.T) {
+func TestBatchOverALoweredLimitIsSplitAndThoseBehindItAreReplayed(t *testing.T) {
 	broker, p, client := start(t)
 	tiny := k.Uncompressed(k.Noise(3, 1, 100))
 	batches := []k.Batch{idempotent(small(1), 0), idempotent(small(2), 5), idempotent(tiny, 10), idempotent(small(4), 11)}
@@ -23,6 +24,8 @@ func TestLoweredLimitIsMendedAndTheBatchesBehindAreReplayed(t *testing.T) {
 	reached, open := gate(t, broker)
 	client.Send(k.Produce(topic, batches[1]), k.Produce(topic, batches[2]), kmsg.NewPtrMetadataRequest(), k.Produce(topic, batches[3]))
 	<-reached
+	client.SendRaw([]byte{0, 0, 0, 0}) // the proxy logs this only when it has forwarded all before
+	p.WantLog("bad_request")
 	open()
 	k.Equal(t, "offset", client.Response().BaseOffset, 5)
 	k.Equal(t, "offset", client.Response().BaseOffset, 10)
@@ -30,9 +33,11 @@ func TestLoweredLimitIsMendedAndTheBatchesBehindAreReplayed(t *testing.T) {
 	k.Equal(t, "offset", client.Response().BaseOffset, 11)
 	wantStored(t, broker, batches...)
 	k.Equal(t, "limit", p.Metric("batchfit_topic_limit_bytes"), 3000)
+	k.Equal(t, "batches rejected behind the first", p.Metric("batchfit_broker_errors_total", "OUT_OF_ORDER")+p.Metric("batchfit_broker_errors_total", "MESSAGE_TOO_LARGE"), 3)
+	k.Equal(t, "batches that were out of order", p.Metric("batchfit_broker_errors_total", "OUT_OF_ORDER"), 1)
 }
 
-func TestRejectionStandsIfMendingWouldReorder(t *testing.T) {
+func TestRejectionStandsIfSendingAgainWouldReorder(t *testing.T) {
 	broker, p, client := start(t)
 	k.WantCode(t, client.Produce(topic, small(1)), nil)
 	setLimit(broker, 3000)
@@ -51,12 +56,12 @@ func TestRejectionStandsIfMendingWouldReorder(t *testing.T) {
 }
 
 func TestRaisedLimitIsFollowed(t *testing.T) {
-	broker, p, client := start(t)
-	k.WantCode(t, client.Produce(topic, large(1)), nil)
-	setLimit(broker, 100_000)
-	k.Eventually(t, "a batch goes whole", func() bool {
+	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
 		k.WantCode(t, client.Produce(topic, large(1)), nil)
-		return p.Batches("fit") > 0
+		setLimit(broker, 100_000)
+		time.Sleep(time.Second)
+		k.WantCode(t, client.Produce(topic, large(1)), nil)
+		k.Equal(t, "batches that went whole", p.Batches("fit"), 1)
 	})
 }
 

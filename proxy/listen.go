@@ -9,7 +9,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/batchfit/batchfit/internal/client"
 	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/socket"
 )
 
 // A free range is sought below the ports that systems hand to outgoing connections.
@@ -20,24 +22,24 @@ const (
 
 // listenOnRange opens an address and the n ports above it. All are opened at the start because Java clients
 // before 4.0 return to a broker's port after a restart, never to the bootstrap address.
-func listenOnRange(address string, n int) ([]net.Listener, error) {
+func listenOnRange(network socket.Network, address string, n int) ([]net.Listener, error) {
 	host, portText, _ := net.SplitHostPort(address) // checked with the settings
 	port, _ := strconv.Atoi(portText)
 	if port != 0 {
-		return listenFrom(host, port, n)
+		return listenFrom(network, host, port, n)
 	}
 	for try := 1; ; try++ {
-		listeners, err := listenFrom(host, freeRangeFrom+rand.IntN(freeRangeTo-freeRangeFrom), n)
+		listeners, err := listenFrom(network, host, freeRangeFrom+rand.IntN(freeRangeTo-freeRangeFrom), n)
 		if err == nil || try == freeRangeTries {
 			return listeners, err
 		}
 	}
 }
 
-func listenFrom(host string, first, n int) ([]net.Listener, error) {
+func listenFrom(network socket.Network, host string, first, n int) ([]net.Listener, error) {
 	var listeners []net.Listener
 	for port := first; port <= first+n; port++ {
-		listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+		listener, err := network.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 		if err != nil {
 			closeAll(listeners)
 			return nil, fmt.Errorf("--listen and --broker-ports need ports %d to %d: %w", first, first+n, err)
@@ -65,35 +67,37 @@ func (p *Proxy) accept(listener net.Listener, conns *sync.WaitGroup) {
 	const firstPause, longestPause = 5 * time.Millisecond, time.Second
 	pause := firstPause
 	for {
-		client, err := listener.Accept()
+		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil { // such as running out of file descriptors, which passes
-			p.fault(observe.AcceptFailed, "", "", err)
+			p.shared.Monitor.Fault(observe.AcceptFailed, "", "", err)
 			time.Sleep(pause)
 			pause = min(2*pause, longestPause)
 			continue
 		}
 		pause = firstPause
 
-		c := newConn(p, client)
+		c := client.New(&p.shared, conn, p.ports.Route(portOf(listener), p.advertisedHost(conn)))
 		if !p.admit(c) {
-			_ = c.fail(observe.TooManyConnections, fmt.Errorf("%d clients are connected, as many as --max-connections allows", p.config.MaxConnections))
+			p.shared.Monitor.Fault(observe.TooManyConnections, conn.RemoteAddr().String(), "",
+				fmt.Errorf("%d clients are connected, as many as --max-connections allows", p.config.MaxConnections))
+			c.Close()
 			continue
 		}
-		p.metrics.Connected()
+		p.shared.Monitor.Metrics.Connected()
 		conns.Go(func() {
-			c.serve()
+			c.Serve()
 			p.mu.Lock()
 			delete(p.conns, c)
 			p.mu.Unlock()
-			p.metrics.Disconnected()
+			p.shared.Monitor.Metrics.Disconnected()
 		})
 	}
 }
 
-func (p *Proxy) admit(c *conn) bool {
+func (p *Proxy) admit(c *client.Conn) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.conns) >= p.config.MaxConnections {
@@ -104,12 +108,12 @@ func (p *Proxy) admit(c *conn) bool {
 }
 
 // advertisedHost returns the host under which a client is told to find the brokers.
-func (p *Proxy) advertisedHost(client net.Conn) string {
+func (p *Proxy) advertisedHost(conn net.Conn) string {
 	if p.config.AdvertiseHost != "" {
 		return p.config.AdvertiseHost
 	}
 	if tcpAddr(p.listeners[0].Addr()).IP.IsUnspecified() {
-		return tcpAddr(client.LocalAddr()).IP.String()
+		return tcpAddr(conn.LocalAddr()).IP.String()
 	}
 	host, _, _ := net.SplitHostPort(p.config.Listen)
 	return host

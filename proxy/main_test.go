@@ -1,13 +1,18 @@
 package proxy_test
 
 import (
+	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/diagnosis"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/proxytest"
+	"github.com/batchfit/batchfit/proxy"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -38,6 +43,31 @@ func start(t *testing.T, settings ...proxytest.Setting) (*k.Broker, *proxytest.P
 	broker := k.NewBroker(t, limit)
 	p := proxytest.Start(t, broker.Addr(), settings...)
 	return broker, p, p.Dial()
+}
+
+// inBubble runs a test that waits for timers, on a virtual network and with synctest's clock.
+func inBubble(t *testing.T, test func(*testing.T, *k.Broker, *proxytest.Proxy, *k.Client), settings ...proxytest.Setting) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		network := new(k.VirtualNetwork)
+		listen := func(cfg config.Config, options proxy.Options) (*proxy.Proxy, error) {
+			return proxy.ListenOn(network, cfg, options)
+		}
+		broker := k.NewBrokerAt(t, network, "127.0.0.1:9092", limit)
+		p := proxytest.StartWith(t, listen, network, broker.Addr(), append(settings, fixedPorts)...)
+		synctest.Wait()
+		test(t, broker, p, p.Dial())
+	})
+}
+
+func fixedPorts(c *config.Config) { c.Listen, c.Admin = "127.0.0.1:19092", "127.0.0.1:19090" }
+
+func findingOf(t *testing.T, p *proxytest.Proxy, kind string) diagnosis.Finding {
+	t.Helper()
+	findings := p.Report().Findings
+	i := slices.IndexFunc(findings, func(f diagnosis.Finding) bool { return f.Kind == kind })
+	k.Equal(t, "there is a finding "+kind, i >= 0, true)
+	return findings[i]
 }
 
 func wantStored(t *testing.T, broker *k.Broker, batches ...k.Batch) {

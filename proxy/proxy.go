@@ -1,5 +1,5 @@
 // Package proxy is batchfit itself: a TCP proxy for a whole Kafka cluster that measures each record batch, and
-// splits, flags or rejects those that the broker would refuse for their size.
+// splits, flags or rejects those that are too large for their topic.
 package proxy
 
 import (
@@ -21,20 +21,20 @@ import (
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/admin"
+	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/certs"
-	"github.com/batchfit/batchfit/internal/cluster"
-	"github.com/batchfit/batchfit/internal/diagnosis"
-	"github.com/batchfit/batchfit/internal/eventlog"
+	"github.com/batchfit/batchfit/internal/client"
+	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/limits"
-	"github.com/batchfit/batchfit/internal/observe"
-	"github.com/batchfit/batchfit/internal/split"
-	"github.com/batchfit/batchfit/internal/tail"
-	"github.com/batchfit/batchfit/internal/upstream"
+	"github.com/batchfit/batchfit/internal/monitor"
+	"github.com/batchfit/batchfit/internal/produce"
+	"github.com/batchfit/batchfit/internal/route"
+	"github.com/batchfit/batchfit/internal/socket"
 	"github.com/batchfit/batchfit/metrics"
 )
 
-// finishTimeout bounds how long the requests in hand may take once the proxy stops.
+// finishTimeout bounds how long the requests already read may take once the proxy stops.
 const finishTimeout = 10 * time.Second
 
 // Options holds what the surrounding program provides. The zero value is valid.
@@ -48,22 +48,12 @@ type Options struct {
 
 // Proxy is a proxy whose ports are open.
 type Proxy struct {
-	// rules are the latest settings. Only their Mode, Limit, Compress and Rules are used; all else is from config.
-	rules                 atomic.Pointer[config.Config]
-	dialer                *upstream.Dialer
-	tls                   *certs.Source // nil unless the listeners use TLS
-	config                config.Config
-	log                   zerolog.Logger
-	events                *eventlog.Log
-	metrics               *metrics.Metrics
-	cluster               *cluster.Cluster
-	topics                *limits.Table
-	diagnosis             *diagnosis.Engine
-	tail                  tail.Hub
-	repeats               split.Repeats
-	closings              closings
-	ledger                *split.Ledger
-	frames, decompressing *budget.Budget
+	// config holds the settings at the start. Those that Reload changes are read from shared.Produce.
+	config  config.Config
+	log     zerolog.Logger
+	shared  client.Shared
+	cluster *route.Cluster
+	ports   *route.Ports
 
 	// listeners holds the bootstrap port, then the brokers' ports in order.
 	listeners     []net.Listener
@@ -71,16 +61,20 @@ type Proxy struct {
 	admin         *http.Server
 
 	stopping atomic.Bool
-	// watchedAt is when the watchdog last got round all connections, in Unix nanoseconds.
+	// watchedAt is when the watchdog last finished a round, in Unix nanoseconds.
 	watchedAt atomic.Int64
 
 	mu    sync.Mutex // guards conns; never held while taking a connection's lock
-	conns map[*conn]struct{}
+	conns map[*client.Conn]struct{}
 }
 
 // Listen checks the settings and opens every port. It does not need the cluster to be up. The caller must call
 // Serve, which closes the ports when it returns.
 func Listen(cfg config.Config, options Options) (*Proxy, error) {
+	return listen(new(socket.System), cfg, options)
+}
+
+func listen(network socket.Network, cfg config.Config, options Options) (*Proxy, error) {
 	if err := cfg.Check(); err != nil {
 		return nil, err
 	}
@@ -89,34 +83,38 @@ func Listen(cfg config.Config, options Options) (*Proxy, error) {
 		registry = prometheus.NewRegistry()
 		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	}
-	p := &Proxy{
-		config: cfg, log: options.Log, events: eventlog.New(options.Log), diagnosis: diagnosis.New(),
-		topics: limits.NewTable(), ledger: split.NewLedger(cfg.MaxProducers),
-		frames: budget.New(int(cfg.Memory / 2)), decompressing: budget.New(int(cfg.Memory / 2)), conns: map[*conn]struct{}{},
+	p := &Proxy{config: cfg, log: options.Log, conns: map[*client.Conn]struct{}{}}
+	p.shared = client.Shared{
+		Config: &p.config, Produce: &produce.Shared{Topics: limits.NewTable(), Ledger: ledger.New(cfg.MaxProducers)},
+		Frames: budget.New(int(cfg.Memory / 2)), Decompression: budget.New(int(cfg.Memory / 2)),
 	}
-	p.rules.Store(&cfg)
-	var err error
-	if p.dialer, err = upstream.NewDialer(cfg.Security, p.log); err != nil {
+	p.shared.Produce.Config.Store(&p.config)
+	dialer, err := broker.NewDialer(network, cfg.Security, p.log)
+	if err != nil {
 		return nil, err
 	}
 	if cfg.TLSCert != "" {
-		if p.tls, err = certs.Open(certs.Files{CA: cfg.TLSClientCA, Cert: cfg.TLSCert, Key: cfg.TLSKey}, p.log); err != nil {
+		if p.shared.TLS, err = certs.Open(certs.Files{CA: cfg.TLSClientCA, Cert: cfg.TLSCert, Key: cfg.TLSKey}, p.log); err != nil {
 			return nil, fmt.Errorf("TLS on the listeners: %w", err)
 		}
 	}
-	if p.listeners, err = listenOnRange(cfg.Listen, cfg.BrokerPorts); err != nil {
+	if p.listeners, err = listenOnRange(network, cfg.Listen, cfg.BrokerPorts); err != nil {
 		return nil, err
 	}
-	if p.adminListener, err = net.Listen("tcp", cfg.Admin); err != nil {
+	if p.adminListener, err = network.Listen("tcp", cfg.Admin); err != nil {
 		closeAll(p.listeners)
 		return nil, fmt.Errorf("--admin: %w", err)
 	}
-	if p.metrics, err = metrics.New(registry, cfg.MaxLabels); err != nil {
+	series, err := metrics.New(registry, cfg.MaxLabels)
+	if err != nil {
 		closeAll(append(p.listeners, p.adminListener))
 		return nil, fmt.Errorf("registering the metrics: %w", err)
 	}
-	p.cluster = cluster.New(cfg.Seeds(), portOf(p.listeners[1]), cfg.BrokerPorts, p.dialer, p.log)
-	p.admin = admin.NewServer(admin.Source{Metrics: registry, Healthy: p.healthy, Ready: p.Ready, Diagnosis: p.diagnosis, Tail: &p.tail, Pprof: cfg.Pprof})
+	m := monitor.New(p.log, series)
+	p.shared.Monitor, p.cluster = m, route.NewCluster(cfg.Seeds(), dialer, p.log)
+	p.cluster.OnAnotherCluster = m.Diagnosis.AnotherCluster
+	p.ports = route.NewPorts(p.cluster, portOf(p.listeners[0]), cfg.BrokerPorts)
+	p.admin = admin.NewServer(admin.Source{Metrics: registry, Healthy: p.healthy, Ready: p.Ready, Diagnosis: m.Diagnosis, Tail: &m.Tail, Pprof: cfg.Pprof})
 	p.watchedAt.Store(time.Now().UnixNano())
 	return p, nil
 }
@@ -127,12 +125,12 @@ func (p *Proxy) Addr() string { return p.listeners[0].Addr().String() }
 // AdminAddr returns the address of the admin server.
 func (p *Proxy) AdminAddr() string { return p.adminListener.Addr().String() }
 
-// Ready returns nil if a broker answers and the proxy takes connections, and otherwise the reason.
+// Ready returns nil if a broker responds and the proxy accepts connections, and otherwise the reason.
 func (p *Proxy) Ready() error {
 	if p.stopping.Load() {
 		return errors.New("the proxy is stopping")
 	}
-	return p.cluster.Ready()
+	return p.ports.Ready()
 }
 
 // Reload puts the Mode, Limit, Compress and Rules of new settings in force, from the next request on. The other
@@ -141,19 +139,21 @@ func (p *Proxy) Reload(cfg config.Config) error {
 	if err := cfg.Check(); err != nil {
 		return err
 	}
-	p.rules.Store(new(cfg))
+	rules := p.config
+	rules.Mode, rules.Limit, rules.Compress, rules.Rules = cfg.Mode, cfg.Limit, cfg.Compress, cfg.Rules
+	p.shared.Produce.Config.Store(&rules)
 	p.log.Info().Str("mode", string(cfg.Mode)).Int("rules", len(cfg.Rules)).Msg("rules reloaded")
-	if cfg.Mode, cfg.Limit, cfg.Compress, cfg.Rules = p.config.Mode, p.config.Limit, p.config.Compress, p.config.Rules; !reflect.DeepEqual(cfg, p.config) {
+	if !reflect.DeepEqual(cfg, rules) {
 		p.log.Warn().Msg("settings other than mode, limit, compress and rules have changed; they take effect at the next start")
 	}
 	return nil
 }
 
-// Drain makes the proxy unready, and waits until its clients have left or ctx ends. The proxy serves on meanwhile,
+// Drain makes the proxy unready, and waits until its clients have left or ctx ends. It keeps serving meanwhile,
 // new connections too: an application that is flushing may have to open one.
 func (p *Proxy) Drain(ctx context.Context) {
 	p.stopping.Store(true)
-	p.log.Info().Int("connections", len(p.connections())).Msg("serving on until the clients have left")
+	p.log.Info().Int("connections", len(p.connections())).Msg("draining: serving until the clients have left")
 	// A client that is between two connections has not left.
 	const step, emptySteps = 100 * time.Millisecond, 5
 	ticker := time.NewTicker(step)
@@ -165,13 +165,13 @@ func (p *Proxy) Drain(ctx context.Context) {
 	}
 }
 
-// Serve serves until ctx ends, then finishes the requests in hand and closes every port. It returns an error
+// Serve serves until ctx ends, then finishes the requests that it has read and closes every port. It returns an error
 // only if the admin server failed. It may be called once.
 func (p *Proxy) Serve(ctx context.Context) error {
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
 	var helpers, acceptors, conns sync.WaitGroup
 	helpers.Go(func() { p.cluster.Run(background) })
-	helpers.Go(func() { p.events.Run(background) })
+	helpers.Go(func() { p.shared.Monitor.Events.Run(background) })
 	helpers.Go(func() { p.watch(background) })
 	adminFailed := make(chan error, 1)
 	helpers.Go(func() { adminFailed <- p.admin.Serve(p.adminListener) })
@@ -203,31 +203,19 @@ func (p *Proxy) Serve(ctx context.Context) error {
 // finish lets each connection complete what it has read, and cuts off those that take too long.
 func (p *Proxy) finish(conns *sync.WaitGroup) {
 	for _, c := range p.connections() {
-		c.stopReading()
+		c.Stop()
 	}
 	cutOff := time.AfterFunc(finishTimeout, func() {
 		for _, c := range p.connections() {
-			c.close()
+			c.Close()
 		}
 	})
 	defer cutOff.Stop()
 	conns.Wait()
 }
 
-func (p *Proxy) connections() []*conn {
+func (p *Proxy) connections() []*client.Conn {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Collect(maps.Keys(p.conns))
-}
-
-func (p *Proxy) observe(b *observe.Batch) {
-	p.metrics.Batch(b)
-	p.events.Batch(b)
-	p.diagnosis.Batch(b)
-	p.tail.Batch(b)
-}
-
-func (p *Proxy) fault(fault observe.Fault, peer, clientID string, err error) {
-	p.metrics.Fault(fault)
-	p.events.Fault(fault, peer, clientID, err)
 }

@@ -1,11 +1,10 @@
 package proxy_test
 
 import (
-	"context"
 	"fmt"
+	"sync/atomic"
 	"testing"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
@@ -42,19 +41,36 @@ func TestRulesApplyToEachTopicOfARequestAndReloadWithoutDroppingAConnection(t *t
 	k.Equal(t, "pieces within the rule's limit", len(broker.Stored("watched", 0).Sizes), 23)
 }
 
-func TestDrainingProxyIsUnreadyAndServesUntilItsClientsLeave(t *testing.T) {
-	_, p, client := start(t)
-	k.WantCode(t, client.Produce(topic, small(1)), nil)
-	drained := make(chan struct{})
-	go func() {
-		defer close(drained)
-		p.Drain(context.Background())
-	}()
-	k.Eventually(t, "the proxy is unready", func() bool { return p.Ready() != nil })
-	latecomer := p.Dial()
-	k.WantCode(t, latecomer.Produce(topic, large(2)), nil)
-	k.WantCode(t, client.Produce(topic, k.Uncompressed(k.Noise(1, 1, 2*limit))), kerr.MessageTooLarge)
-	k.Must(t, client.Close())
-	k.Must(t, latecomer.Close())
-	<-drained
+func TestNothingIsDecidedBeforeATopicsNameIsKnown(t *testing.T) {
+	broker, p, first := start(t, func(c *config.Config) {
+		c.Mode, c.Rules = config.Flag, []config.Rule{{Topic: topic, Mode: config.Split}}
+	})
+	byID := func(batch k.Batch, partition int32) *kmsg.ProduceRequest {
+		req := k.Produce("", batch)
+		req.Version, req.Topics[0].TopicID, req.Topics[0].Partitions[0].Partition = 13, broker.TopicID(topic), partition
+		return req
+	}
+	// The first connection's lookup is held until a second one has produced.
+	var lookups atomic.Int32
+	reached, open := make(chan struct{}), make(chan struct{})
+	broker.Script(func(e *k.Exchange) {
+		if req, ok := e.Request.(*kmsg.MetadataRequest); ok && len(req.Topics) > 0 && lookups.Add(1) == 1 {
+			close(reached)
+			select {
+			case <-open:
+			case <-t.Context().Done():
+			}
+		}
+	})
+	first.Send(byID(large(1), 0), byID(large(2), 0), byID(large(3), 0))
+	<-reached
+	second := p.Dial()
+	second.Send(byID(large(4), 1))
+	k.WantCode(t, second.Response(), nil)
+	close(open)
+	for range 3 {
+		k.WantCode(t, first.Response(), nil)
+	}
+	wantStored(t, broker, large(1), large(2), large(3))
+	k.Equal(t, "split under the topic's name", p.Metric("batchfit_batches_total", `topic="events"`, `outcome="split"`), 4)
 }

@@ -160,65 +160,6 @@ func TestNothingIsStoredOfABatchThatIsSureToFail(t *testing.T) {
 	}
 }
 
-func TestPiecesStopWhenTheRequestsTimeoutIsSpent(t *testing.T) {
-	broker, _, client := start(t)
-	broker.OnProduce(2, func(e *k.Exchange) { e.Responses().ThrottleMillis = 60_000 })
-	req := k.Produce(topic, large(1))
-	req.TimeoutMillis = 500
-	resp := k.Ask[*kmsg.ProduceResponse](client, req)
-	k.WantCode(t, resp.Topics[0].Partitions[0], kerr.RequestTimedOut)
-	k.Equal(t, "the rest of the throttle is passed on", resp.ThrottleMillis > 0 && resp.ThrottleMillis < 60_000, true)
-	k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 2)
-}
-
-func TestPiecesStopWhenTheClientLeavesDuringAThrottle(t *testing.T) {
-	broker, p, client := start(t)
-	broker.OnProduce(2, func(e *k.Exchange) { e.Responses().ThrottleMillis = 60_000 })
-	client.Send(k.Produce(topic, large(1)), k.Produce(topic, small(2)))
-	waitStored(t, broker, 18)
-	k.Must(t, client.Close())
-	p.WaitIdle()
-	k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 2)
-}
-
-func TestWithoutAcksEverythingIsStoredThoughTheClientClosesAtOnce(t *testing.T) {
-	broker, p, client := start(t)
-	batches := []k.Batch{small(1), large(2), small(3), large(4), small(5)}
-	for _, batch := range batches {
-		req := withoutAcks(k.Produce("", batch))
-		req.Version, req.Topics[0].TopicID = 13, broker.TopicID(topic)
-		client.Send(req)
-	}
-	k.Must(t, client.Close())
-	waitStored(t, broker, 105)
-	wantStored(t, broker, batches...)
-	p.WaitIdle()
-	k.Equal(t, "split", p.Metric("batchfit_batches_total", `topic="events"`, `outcome="split"`), 2)
-}
-
-func TestWithoutAcksNothingIsWrittenBack(t *testing.T) {
-	broker, _, client := start(t)
-	client.Send(withoutAcks(k.Produce(topic, large(1))))
-	k.Ask[*kmsg.MetadataResponse](client, kmsg.NewPtrMetadataRequest())
-	wantStored(t, broker, large(1))
-}
-
-func TestWithoutAcksALostLeaderClosesTheConnectionAsABrokerWould(t *testing.T) {
-	broker, _, client := start(t)
-	broker.OnProduce(1, func(e *k.Exchange) { e.Reject(kerr.NotLeaderForPartition) })
-	client.Send(withoutAcks(k.Produce(topic, large(1))))
-	client.WantClosed()
-}
-
-func TestRequestsWithoutAcksAreNotKept(t *testing.T) {
-	// A connection stops reading at 1024 requests in hand, so it would hang if these stayed.
-	broker, _, client := start(t)
-	for i := range 3000 {
-		client.Send(withoutAcks(k.Produce(topic, k.Uncompressed(k.Noise(uint64(i), 1, 10)))))
-	}
-	waitStored(t, broker, 3000)
-}
-
 func TestRecordsOfOthersBetweenPiecesAreCounted(t *testing.T) {
 	broker, p, client := start(t)
 	reached, open := gate(t, broker)
@@ -235,16 +176,4 @@ func TestOperatorsLimitHoldsBatchesBelowTheTopics(t *testing.T) {
 	k.WantCode(t, client.Produce(topic, small(1)), nil)
 	k.Equal(t, "batches stored", len(broker.Stored(topic, 0).Sizes), 3)
 	k.Equal(t, "limit", p.Metric("batchfit_topic_limit_bytes", `source="operator"`), 3000)
-}
-
-func TestStoppingFinishesTheBatchInHand(t *testing.T) {
-	broker, p, client := start(t)
-	reached, open := gate(t, broker)
-	client.Send(k.Produce(topic, large(1)))
-	<-reached
-	go p.Stop()
-	k.Eventually(t, "the proxy is unready", func() bool { return p.Ready() != nil })
-	open()
-	k.WantCode(t, client.Response(), nil)
-	wantStored(t, broker, large(1))
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"net/http/pprof"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,6 +15,8 @@ import (
 	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/tail"
 )
+
+const writeTimeout = 30 * time.Second
 
 //go:embed page
 var files embed.FS
@@ -45,14 +46,12 @@ func NewServer(source Source) *http.Server {
 	page, _ := fs.Sub(files, "page") // the name is constant
 	mux.Handle("GET /", http.FileServerFS(page))
 	if source.Pprof {
-		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
-		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+		handleProfiles(mux)
 	}
 	return &http.Server{
 		Handler:        guarded(mux),
 		ReadTimeout:    10 * time.Second,
-		WriteTimeout:   30 * time.Second,
+		WriteTimeout:   writeTimeout,
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 16 << 10,
 	}

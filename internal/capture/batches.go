@@ -6,13 +6,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/split"
 	"github.com/batchfit/batchfit/protocol"
 )
 
-const room = protocol.FixedRoom(256 << 20)
+const budget = protocol.FixedRoom(256 << 20)
 
 // batch is a batch whose outcome waits for the answer.
 type batch struct {
@@ -38,7 +39,7 @@ func (s *stream) produce(r *request, h protocol.RequestHeader, frame []byte, dam
 		topic := s.topic(t)
 		limit := s.limitOf(topic)
 		for _, p := range t.Partitions {
-			header, size, err := limit.Measure(p.Records, room)
+			header, size, err := limit.Measure(p.Records, budget)
 			if damaged && (err != nil || header.Count == 0 || header.Magic == 2 && len(p.Records) != 12+int(binary.BigEndian.Uint32(p.Records[8:]))) {
 				return 0, false
 			}
@@ -48,7 +49,7 @@ func (s *stream) produce(r *request, h protocol.RequestHeader, frame []byte, dam
 			// The frame is gone by the time that the answer shows a batch to be oversized. So any that may be is examined.
 			if !limit.Admits(size) {
 				limit.Bytes = max(limit.Safe, size.Bytes/16)
-				e, err := split.Examine(p.Records, limit, room)
+				e, err := split.Examine(p.Records, limit, budget)
 				b.LargestIndex, b.LargestRecord, b.UnfitIndex, b.alone, unopened = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes, unopened || err != nil
 			}
 			batches = append(batches, b)
@@ -67,8 +68,8 @@ func (s *stream) topic(t kmsg.ProduceRequestTopic) *limits.Topic {
 	}
 	if s.limit > 0 && topic.Due(s.start, time.Hour) {
 		topic.Read(s.start, limits.Configs{Bytes: s.limit, Source: limits.SourceOperator})
-	} else if s.talk.defaultLimit > 0 {
-		topic.Assume(s.talk.defaultLimit)
+	} else if len(s.talk.versions.ApiKeys) > 0 {
+		topic.Assume(s.talk.broker.DefaultLimit)
 	}
 	return topic
 }
@@ -105,13 +106,13 @@ func (s *stream) conclude(r *request, resp *kmsg.ProduceResponse) {
 		}
 		code, responded := codes[partition{name, b.topicID, b.Partition}]
 		if responded && code == 0 {
-			b.topic.Accepted(s.start, b.size)
-		} else if split.TooLarge(code) && s.limit == 0 {
-			b.topic.Rejected(s.start, b.size, b.topic.Limit(s.start))
+			b.topic.Accepted(b.size)
+		} else if errcode.TooLarge(code) && s.limit == 0 {
+			b.topic.Rejected(s.start, b.size, b.topic.Limit(s.start).Configs)
 		}
 		limit := s.limitOf(b.topic)
 		b.Limit, b.LimitSource, b.Error, b.NoResponse, b.Outcome = limit.Bytes, limit.Source, code, !responded && b.Acks != 0, observe.Fit
-		if b.Taken = limit.Safe; split.TooLarge(code) || b.Bytes > limit.Bytes && (s.limit > 0 || !responded || code != 0) {
+		if b.Accepted = limit.Safe; limit.Capped(s.limit).Oversized(b.Bytes, code, responded) {
 			b.Outcome = observe.Flagged
 		}
 		if b.alone > limit.Bytes || b.Records == 1 && b.Outcome == observe.Flagged {

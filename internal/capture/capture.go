@@ -17,6 +17,7 @@ import (
 
 	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/observe"
 )
 
 const (
@@ -39,7 +40,9 @@ type reader struct {
 	start, now time.Time
 	// open counts the connections being followed, and buffered the bytes of their unfinished frames.
 	open, buffered int
-	closings       closings
+	closings       observe.Closings
+	// closedOn is the latest client on whose request a broker closed the connection.
+	closedOn observe.Client
 	unread
 }
 
@@ -78,7 +81,9 @@ func Read(src io.Reader, limit int) (diagnosis.Report, error) {
 		}
 	}
 	assembler.FlushAll()
-	r.closings.report(r)
+	if bytes, closings := r.closings.TooLarge(); closings > 0 {
+		r.engine.RequestsRejected(r.closedOn, closings, bytes, r.now)
+	}
 	report := r.engine.Report(r.now)
 	report.Notes = append(report.Notes, r.notes()...)
 	return report, nil

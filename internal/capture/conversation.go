@@ -11,18 +11,18 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// maxAwaited bounds a connection's unanswered requests, for a capture that has only one direction.
+// maxAwaited bounds a connection's requests without a response, for a capture that has only one direction.
 const maxAwaited = 1000
 
 // conversation is the Kafka side of a stream.
 type conversation struct {
 	who     observe.Client
 	awaited []*request
-	// early holds small answers that came before their requests, which a gap was holding up.
-	early        map[int32][]byte
-	defaultLimit int
-	// lastProduce is the size of the latest Produce request, if no answer has come since it began.
-	lastProduce int
+	// early holds small responses that came before their requests, which a gap was holding up.
+	early map[int32][]byte
+	// broker follows from its versions and cluster id, as far as the connection has shown them.
+	broker   limits.Broker
+	versions kmsg.ApiVersionsResponse
 }
 
 type request struct {
@@ -79,7 +79,6 @@ func (s *stream) request(from *side) {
 	s.engine.Request(c.who, h.Key, h.Version, s.now)
 	r := &request{key: h.Key, version: h.Version, correlationID: h.CorrelationID, bytes: from.length}
 	if h.Key == kmsg.Produce {
-		c.lastProduce = from.length
 		if acks, ok := s.produce(r, h, frame, from.damaged || s.snapped); !ok {
 			s.unreadRequests++
 		} else if acks == 0 {
@@ -108,9 +107,7 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 		s.conclude(overtaken, nil)
 	}
 	r := c.awaited[i]
-	if c.awaited = c.awaited[i+1:]; len(c.awaited) == 0 {
-		c.lastProduce = 0
-	}
+	c.awaited = c.awaited[i+1:]
 	resp := r.key.Response()
 	if resp != nil {
 		resp.SetVersion(r.version)
@@ -118,22 +115,23 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 	decodes := func() bool { return r.version <= resp.MaxVersion() && protocol.DecodeResponse(frame, resp) == nil }
 	switch resp := resp.(type) {
 	case *kmsg.ProduceResponse:
-		if s.closings.largestResponded = max(s.closings.largestResponded, r.bytes); !decodes() {
+		if s.closings.Responded(r.bytes); !decodes() {
 			resp = nil
 		}
 		s.conclude(r, resp)
 	case *kmsg.MetadataResponse:
 		if decodes() {
 			s.topics.NameAll(resp)
+			c.broker = limits.BrokerOf(&c.versions, resp.ClusterID)
 		}
 	case *kmsg.ApiVersionsResponse:
 		if decodes() && resp.ErrorCode == 0 {
-			c.defaultLimit = limits.DefaultOf(resp)
+			c.versions.ApiKeys, c.broker = resp.ApiKeys, limits.BrokerOf(resp, nil)
 		}
 	case *kmsg.DescribeConfigsResponse:
 		if s.limit == 0 && decodes() {
 			for _, resource := range resp.Resources {
-				if configs, ok := limits.ParseConfigs(resource.Configs); ok && resource.ResourceType == kmsg.ConfigResourceTypeTopic {
+				if configs, ok := c.broker.ParseConfigs(resource.Configs); ok && resource.ResourceType == kmsg.ConfigResourceTypeTopic {
 					s.topics.Topic(resource.ResourceName).Read(s.start, configs)
 				}
 			}
@@ -142,21 +140,34 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 	return true
 }
 
-// end accounts for what the connection left unfinished.
-func (s *stream) end() {
+// brokerClosed looks for the reason, if the broker closed the connection on a Produce request.
+func (s *stream) brokerClosed() {
 	c, from := &s.talk, s.client
-	for _, r := range c.awaited {
-		s.conclude(r, nil)
-	}
-	if from.length > 0 && c.needs(true, from.frame.B) {
-		s.unreadRequests++
-		if h, err := protocol.ParseRequestHeader(from.frame.B); err == nil {
-			c.who.ID, c.who.Host, c.lastProduce = observe.Text(string(h.ClientID)), from.host, from.length
-		}
-	} else if len(c.awaited) == 0 {
+	closing := observe.Closing{RejectsOldProduce: c.broker.RejectsOldProduce, OpenedAt: s.openedAt, ClosedAt: s.now}
+	switch {
+	case len(c.awaited) > 0 && c.awaited[0].key == kmsg.Produce:
+		closing.Version, closing.Bytes = c.awaited[0].version, c.awaited[0].bytes
+	case s.inProduce():
+		h, _ := protocol.ParseRequestHeader(from.frame.B) // as much as there is
+		c.who.ID, c.who.Host = observe.Text(string(h.ClientID)), from.host
+		closing.Version, closing.Bytes = h.Version, from.length
+	default:
 		return
 	}
-	if s.closedBy != nil && s.closedBy != from {
-		s.closings.note(c.who, c.lastProduce)
+	if s.closings.Explain(closing) == observe.RequestTooLarge {
+		s.closedOn = c.who
+	}
+}
+
+// inProduce reports whether the client is in the middle of a Produce request.
+func (s *stream) inProduce() bool { return s.client.length > 0 && s.talk.needs(true, s.client.frame.B) }
+
+// end accounts for what the connection left unfinished.
+func (s *stream) end() {
+	for _, r := range s.talk.awaited {
+		s.conclude(r, nil)
+	}
+	if s.inProduce() {
+		s.unreadRequests++
 	}
 }

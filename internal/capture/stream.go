@@ -2,6 +2,7 @@ package capture
 
 import (
 	"encoding/binary"
+	"time"
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
@@ -27,8 +28,9 @@ type stream struct {
 	talk   conversation
 	// snapped is true once a packet was cut short; tls once the connection is known to be unreadable.
 	snapped, tls bool
-	// closedBy is the side that first ended the connection.
-	closedBy *side
+	openedAt     time.Time
+	// closed is true once either side has ended the connection.
+	closed bool
 }
 
 // side is one direction of a stream.
@@ -48,7 +50,7 @@ type side struct {
 // New is called by the assembler for each connection.
 func (r *reader) New(network, _ gopacket.Flow, _ *layers.TCP, _ reassembly.AssemblerContext) reassembly.Stream {
 	r.open++
-	return &stream{reader: r, sides: [2]side{{host: network.Src().String()}, {host: network.Dst().String()}}}
+	return &stream{reader: r, openedAt: r.now, sides: [2]side{{host: network.Src().String()}, {host: network.Dst().String()}}}
 }
 
 func (s *stream) side(direction reassembly.TCPFlowDirection) *side {
@@ -62,8 +64,10 @@ func (s *stream) side(direction reassembly.TCPFlowDirection) *side {
 func (s *stream) Accept(tcp *layers.TCP, info gopacket.CaptureInfo, direction reassembly.TCPFlowDirection, _ reassembly.Sequence, start *bool, _ reassembly.AssemblerContext) bool {
 	*start = true
 	s.snapped = s.snapped || info.CaptureLength < info.Length
-	if (tcp.FIN || tcp.RST) && s.closedBy == nil {
-		s.closedBy = s.side(direction)
+	if (tcp.FIN || tcp.RST) && !s.closed {
+		if s.closed = true; s.client != nil && s.client != s.side(direction) {
+			s.brokerClosed()
+		}
 	}
 	return true
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"sync"
 	"text/tabwriter"
 	"time"
 
@@ -18,22 +19,24 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/certs"
-	"github.com/batchfit/batchfit/internal/cluster"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
-	"github.com/batchfit/batchfit/internal/upstream"
+	"github.com/batchfit/batchfit/internal/route"
+	"github.com/batchfit/batchfit/internal/socket"
 	"github.com/batchfit/batchfit/protocol"
 )
 
 const timeout = 30 * time.Second
 
-// Run fails if a file is unusable, or a broker cannot be reached or signed in to. It opens no port.
+// Run fails if a file is unusable, if a broker cannot be reached or rejects the credentials, or if the brokers
+// belong to more than one cluster. It opens no port.
 func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
 	if _, err := certs.Open(certs.Files{CA: cfg.TLSClientCA, Cert: cfg.TLSCert, Key: cfg.TLSKey}, zerolog.Nop()); err != nil {
 		return fmt.Errorf("TLS on the listeners: %w", err)
 	}
-	dialer, err := upstream.NewDialer(cfg.Security, zerolog.Nop())
+	dialer, err := broker.NewDialer(new(socket.System), cfg.Security, zerolog.Nop())
 	if err != nil {
 		return err
 	}
@@ -44,19 +47,25 @@ func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
 	defer cancel()
 	_, port, _ := net.SplitHostPort(cfg.Listen)
 	listenPort, _ := strconv.Atoi(port)
-	brokers := cluster.New(cfg.Seeds(), listenPort+1, cfg.BrokerPorts, dialer, zerolog.Nop())
+	brokers := route.NewCluster(cfg.Seeds(), dialer, zerolog.Nop())
+	ports := route.NewPorts(brokers, listenPort, cfg.BrokerPorts)
 	if !brokers.Probe(ctx) {
 		return brokers.Ready()
 	}
+	for i, err := range verifyAll(ctx, brokers, cfg.Seeds()) {
+		if errors.Is(err, route.ErrAnotherCluster) { // a seed may be down, though
+			return fmt.Errorf("--brokers reaches more than one cluster: %s: %w", cfg.Seeds()[i], err)
+		}
+	}
 	switch {
 	case brokers.DemandsSASL():
-		fmt.Fprintln(out, "\nThe cluster answers, and demands SASL. The clients' own sign-in will pass through.\n"+
-			"Listing the brokers and topics needs credentials: add --sasl-mechanism for this check.")
+		fmt.Fprintln(out, "\nThe cluster responds, and demands SASL. The clients' own authentication will pass through.\n"+
+			"Listing the brokers and topics, and comparing the seeds' cluster ids, needs credentials: add --sasl-mechanism for this check.")
 		return nil
 	case dialer.Authenticates():
-		fmt.Fprintf(out, "\nSign-in with %s worked.\n", cfg.Mechanism())
+		fmt.Fprintf(out, "\nAuthentication with %s worked.\n", cfg.Mechanism())
 	default:
-		fmt.Fprintln(out, "\nThe cluster needs no SASL sign-in.")
+		fmt.Fprintln(out, "\nThe cluster needs no SASL authentication.")
 	}
 	conn, err := brokers.DialAny(ctx)
 	if err != nil {
@@ -73,7 +82,17 @@ func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
 	if err := conn.Ask(request, metadata); err != nil {
 		return fmt.Errorf("asking for the topics: %w", err)
 	}
-	return errors.Join(printBrokers(ctx, out, brokers, dialer, metadata), printTopics(out, &cfg, conn, metadata), brokers.Ready())
+	return errors.Join(printBrokers(ctx, out, brokers, ports.Route(listenPort, "proxy"), metadata), printTopics(out, &cfg, conn, metadata), ports.Ready())
+}
+
+func verifyAll(ctx context.Context, brokers *route.Cluster, addresses []string) []error {
+	failures := make([]error, len(addresses))
+	var probes sync.WaitGroup
+	for i, address := range addresses {
+		probes.Go(func() { failures[i] = brokers.Verify(ctx, address) })
+	}
+	probes.Wait()
+	return failures
 }
 
 func newTable(out io.Writer, heading string) *tabwriter.Writer {
@@ -99,28 +118,25 @@ func printRules(out io.Writer, cfg *config.Config) {
 	_ = table.Flush()
 }
 
-func printBrokers(ctx context.Context, out io.Writer, brokers *cluster.Cluster, dialer *upstream.Dialer, metadata *kmsg.MetadataResponse) (failures error) {
+func printBrokers(ctx context.Context, out io.Writer, brokers *route.Cluster, bootstrap route.Route, metadata *kmsg.MetadataResponse) (failures error) {
 	slices.SortFunc(metadata.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
-	originals := slices.Clone(metadata.Brokers)
-	brokers.Redirect(metadata, "proxy")
+	var addresses []string
+	for _, b := range metadata.Brokers {
+		addresses = append(addresses, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))))
+	}
+	bootstrap.Rewrite(metadata)
 	table := newTable(out, "NODE\tBROKER\tPROXY PORT\tSTATE")
-	for i, b := range originals {
-		address, state := net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))), "answers"
-		conn, err := dialer.Dial(ctx, address)
-		if err == nil {
-			_ = conn.SetDeadline(time.Now().Add(timeout / 10))
-			_, err = conn.Versions()
-			_ = conn.Close()
-		}
+	for i, err := range verifyAll(ctx, brokers, addresses) {
+		b, state := metadata.Brokers[i], "responds"
 		if err != nil {
 			state, failures = "FAILED", errors.Join(failures, fmt.Errorf("node %d: %w", b.NodeID, err))
 		}
-		fmt.Fprintf(table, "%d\t%s\t%d\t%s\n", b.NodeID, observe.Printable(address), metadata.Brokers[i].Port, state)
+		fmt.Fprintf(table, "%d\t%s\t%d\t%s\n", b.NodeID, observe.Printable(addresses[i]), b.Port, state)
 	}
 	return errors.Join(failures, table.Flush())
 }
 
-func printTopics(out io.Writer, cfg *config.Config, conn *upstream.Conn, metadata *kmsg.MetadataResponse) error {
+func printTopics(out io.Writer, cfg *config.Config, conn *broker.Conn, metadata *kmsg.MetadataResponse) error {
 	var names []string
 	for _, t := range metadata.Topics {
 		if t.Topic != nil && !t.IsInternal {
@@ -128,14 +144,14 @@ func printTopics(out io.Writer, cfg *config.Config, conn *upstream.Conn, metadat
 		}
 	}
 	versions, _ := conn.Versions() // known by now
-	version, describes := protocol.NewestVersion(versions, kmsg.DescribeConfigs)
-	if len(names) == 0 || !describes {
-		fmt.Fprintln(out, "\nNo topic's settings can be listed.")
+	rules := limits.BrokerOf(versions, metadata.ClusterID)
+	if len(names) == 0 || rules.DescribeConfigs < 0 {
+		fmt.Fprintln(out, "\nNo topic's configs can be listed.")
 		return nil
 	}
 	var resp kmsg.DescribeConfigsResponse
-	if err := conn.Ask(limits.ConfigsRequest(version, names), &resp); err != nil {
-		return fmt.Errorf("asking for the topics' settings: %w", err)
+	if err := conn.Ask(rules.ConfigsRequest(names), &resp); err != nil {
+		return fmt.Errorf("asking for the topic configs: %w", err)
 	}
 	slices.SortFunc(resp.Resources, func(a, b kmsg.DescribeConfigsResponseResource) int {
 		return cmp.Compare(a.ResourceName, b.ResourceName)
@@ -143,7 +159,7 @@ func printTopics(out io.Writer, cfg *config.Config, conn *upstream.Conn, metadat
 	table := newTable(out, "TOPIC\tMODE\tLIMIT\tSOURCE")
 	for _, resource := range resp.Resources {
 		policy, limit := cfg.PolicyFor(resource.ResourceName, ""), "unknown\tto be learned"
-		if configs, ok := limits.ParseConfigs(resource.Configs); ok {
+		if configs, ok := rules.ParseConfigs(resource.Configs); ok {
 			topic := limits.NewTable().Topic(resource.ResourceName)
 			topic.Read(time.Now(), configs)
 			known := topic.Limit(time.Now()).Capped(int(policy.Limit))

@@ -11,9 +11,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
-	"github.com/batchfit/batchfit/internal/split"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -40,6 +40,13 @@ type Engine struct {
 	topics      map[string]*topic
 	clients     map[clientKey]*client
 	flows       map[flowKey]*flow
+	// foreign is the latest broker that was turned away for belonging to another cluster, or nil.
+	foreign *foreignBroker
+}
+
+type foreignBroker struct {
+	address, id, ownID string
+	at                 time.Time
 }
 
 type tally struct{ batches, records, bytes int }
@@ -50,12 +57,12 @@ func (t *tally) add(b *observe.Batch) {
 
 type topic struct {
 	tally
-	seenAt       time.Time
-	limit, taken int
-	source       limits.Source
-	sizes        histogram
-	fit          int
-	outcomes     map[observe.Outcome]int // the others
+	seenAt          time.Time
+	limit, accepted int
+	source          limits.Source
+	sizes           histogram
+	fit             int
+	outcomes        map[observe.Outcome]int // the others
 }
 
 // clientKey leaves the port out, so that a client's connections count as one.
@@ -146,7 +153,7 @@ func (e *Engine) Batch(b *observe.Batch) {
 func (t *topic) note(b *observe.Batch) {
 	t.add(b)
 	t.sizes.add(b.Bytes)
-	if t.limit, t.source, t.taken = b.Limit, b.LimitSource, b.Taken; b.Outcome == observe.Fit {
+	if t.limit, t.source, t.accepted = b.Limit, b.LimitSource, b.Accepted; b.Outcome == observe.Fit {
 		t.fit++
 	} else {
 		t.outcomes[b.Outcome]++
@@ -164,7 +171,7 @@ func (c *client) note(b *observe.Batch) {
 func (f *flow) note(b *observe.Batch) {
 	f.add(b)
 	f.compresses = f.compresses || b.Codec != protocol.None
-	failed := !split.Stored(b.Error) || b.NoResponse
+	failed := !errcode.Stored(b.Error) || b.NoResponse
 	if mark := (fingerprint{b.Partition, b.Checksum, b.SentBytes}); slices.Contains(f.failures, mark) {
 		if f.resent.add(b); !failed {
 			f.failures = slices.DeleteFunc(f.failures, func(other fingerprint) bool { return other == mark })
@@ -221,6 +228,13 @@ func (e *Engine) RequestsRejected(who observe.Client, times, bytes int, at time.
 	if c := e.client(clientKey{who.ID, who.Host}, at); c != nil {
 		c.rejectedRequests, c.rejectedRequestBytes, c.seenAt = times, bytes, at
 	}
+}
+
+// AnotherCluster notes that a broker was turned away, since its cluster id is not the proxy's own.
+func (e *Engine) AnotherCluster(address, id, ownID string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.foreign = &foreignBroker{observe.Text(address), id, ownID, time.Now()}
 }
 
 func (e *Engine) flow(key flowKey, now time.Time) *flow {

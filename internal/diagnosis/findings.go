@@ -16,7 +16,7 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// Finding is one thing that is wrong with one client.
+// Finding is one thing that is wrong with one client or with the cluster.
 type Finding struct {
 	Kind string `json:"kind"`
 	// Severity is "error" if records fail, and "warning" if they get through for now.
@@ -66,12 +66,12 @@ func safeCap(limit int) int {
 
 // isLoose reports whether a limit comes from a refusal, with nothing near it known to be taken.
 func isLoose(b *observe.Batch) bool {
-	return b.LimitSource == limits.SourceLearned && b.Taken < b.Limit/2
+	return b.LimitSource == limits.SourceLearned && b.Accepted < b.Limit/2
 }
 
 func limitOf(b *observe.Batch) string {
 	if isLoose(b) {
-		return fmt.Sprintf("%s, whose limit is not known: it is taken as %d bytes, but only %d are known to fit", observe.Printable(b.Topic), b.Limit, b.Taken)
+		return fmt.Sprintf("%s, whose limit is not known: it is taken as %d bytes, but only %d are known to fit", observe.Printable(b.Topic), b.Limit, b.Accepted)
 	}
 	source := map[limits.Source]string{
 		limits.SourceOperator: "set by --limit", limits.SourceRequest: "from --max-request-size", limits.SourceTopic: "the topic's max.message.bytes",
@@ -140,7 +140,7 @@ func (f *flow) storms() bool {
 func (f *flow) oversizedBatches(who identity) Finding {
 	b := new(*f.oversized.worst)
 	if t := f.topic; b.LimitSource == limits.SourceLearned && t.source == limits.SourceLearned { // later answers may have taught more
-		b.Limit, b.Taken = t.limit, t.taken
+		b.Limit, b.Accepted = t.limit, t.accepted
 	}
 	evidence := fmt.Sprintf("%s sends batches of up to %s to %s; %d of %d were over it.", who, size(b.Bytes), limitOf(b), f.oversized.batches, f.batches)
 	switch {
@@ -233,6 +233,15 @@ func (c *client) findings(who identity) (found []Finding) {
 		options = append(options, "use --bridge, which carries producers only")
 	}
 	return append(found, Finding{Kind: "refused_by_kafka_4", Severity: isWarning, Title: "Kafka 4 refuses this client", Evidence: evidence, Remedy: sentence(options...), LastSeen: c.seenAt})
+}
+
+func (b *foreignBroker) finding() Finding {
+	return Finding{
+		Kind: "another_cluster", Severity: isError, Title: "A broker belongs to another cluster", Address: b.address, LastSeen: b.at,
+		Evidence: fmt.Sprintf("The broker at %s has the cluster id %s, and the first one that batchfit saw was %s. Clients are kept from it, so that their records do not go to another cluster.",
+			observe.Printable(b.address), observe.Printable(b.id), observe.Printable(b.ownID)),
+		Remedy: "Take that broker out of --brokers, or correct its DNS name. To move to its cluster on purpose, stop the clients, then restart batchfit with only that cluster in --brokers.",
+	}
 }
 
 // sentence joins the ways to mend something.

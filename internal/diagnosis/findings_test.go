@@ -88,7 +88,7 @@ func TestLimitThatIsOnlyBoundedIsNotPassedOffAsKnown(t *testing.T) {
 	learned := func(b *observe.Batch) { b.Limit, b.LimitSource = 999_596, limits.SourceLearned }
 	taken := fitting("rdkafka", 20_000)
 	learned(taken)
-	taken.Taken = 20_000
+	taken.Accepted = 20_000
 	_, text := diagnose(t, diagnosis.New(), oversized("rdkafka", learned), taken)
 	k.Contains(t, text, "whose limit is not known", "only 20000 are known to fit", "Look up the topic's max.message.bytes first")
 }

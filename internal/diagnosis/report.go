@@ -64,7 +64,7 @@ func (e *Engine) snapshot() *Engine {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := New()
-	s.first, s.last, s.total, s.untracked, s.rates = e.first, e.last, e.total, e.untracked, e.rates
+	s.first, s.last, s.total, s.untracked, s.rates, s.foreign = e.first, e.last, e.total, e.untracked, e.rates, e.foreign
 	for name, t := range e.topics {
 		s.topics[name] = new(*t)
 		s.topics[name].outcomes = maps.Clone(t.outcomes)
@@ -92,6 +92,9 @@ func (e *Engine) Report(now time.Time) Report {
 			f.ClientID, f.Address, f.Topic = observe.Text(key.id), key.host, observe.Text(topic)
 			r.Findings = append(r.Findings, f)
 		}
+	}
+	if s.foreign != nil {
+		r.Findings = append(r.Findings, s.foreign.finding())
 	}
 	identities := map[clientKey]identity{}
 	for key, c := range s.clients {

@@ -61,9 +61,9 @@ func (l *Log) Run(ctx context.Context) {
 	}
 }
 
-// Batch reports a batch, unless it fits.
+// Batch reports a batch, unless it fits and its client knows what became of it.
 func (l *Log) Batch(b *observe.Batch) {
-	if b.Outcome == observe.Fit {
+	if b.Outcome == observe.Fit && (b.Acks != 0 || b.Error == 0) {
 		return
 	}
 	s := subject{clientID: observe.Text(b.ClientID), topic: observe.Text(b.Topic), outcome: b.Outcome, failed: b.Error != 0 || b.NoResponse, recovered: b.Recovered}
@@ -134,6 +134,8 @@ func (s subject) level() zerolog.Level {
 
 func (s subject) headline() string {
 	switch {
+	case s.outcome == observe.Fit:
+		return "batch with acks=0 rejected by the broker, and lost"
 	case s.outcome == observe.Split && s.failed:
 		return "oversized batch split, but not delivered in full"
 	case s.outcome == observe.Split:

@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	// A read takes in several small frames at once. Its size follows the traffic, since the part of a large frame
-	// that comes with it has to be copied; the rest is read straight into the frame's own buffer.
+	// One read takes in several small frames. Its size adapts to the traffic, because whatever it takes in of a large
+	// frame has to be copied; the rest of that frame is read straight into its own buffer.
 	minLookahead, maxLookahead = 4 << 10, 256 << 10
 
-	// firstTrust is how much room a stranger's length prefix gets on its word alone.
-	firstTrust = 32 << 10
+	// firstAllocation is the most that is allocated before a frame's bytes arrive.
+	firstAllocation = 32 << 10
 
 	// AnyLength is the largest length that a frame can announce.
 	AnyLength = math.MaxInt32 - 4
@@ -27,6 +27,14 @@ const (
 
 // ErrMalformed marks bytes that are not a Kafka frame, as opposed to a failed read.
 var ErrMalformed = errors.New("malformed frame")
+
+// Malformed marks an error as ErrMalformed. It returns nil for nil.
+func Malformed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrMalformed, err)
+}
 
 // ErrTLS marks, beside ErrMalformed, the start of a TLS record.
 var ErrTLS = errors.New("the peer speaks TLS")
@@ -51,9 +59,9 @@ type Reader struct {
 	at, size int
 }
 
-// NewReader returns a Reader that refuses frames longer than maxLength.
+// NewReader returns a Reader that rejects frames longer than maxLength.
 func NewReader(src io.Reader, maxLength int) *Reader {
-	return &Reader{src: src, maxLength: maxLength, trusted: firstTrust, size: minLookahead}
+	return &Reader{src: src, maxLength: maxLength, trusted: firstAllocation, size: minLookahead}
 }
 
 // Wait waits until the next frame has begun.
@@ -77,7 +85,7 @@ func (r *Reader) Peek() (length int, correlationID int32, err error) {
 // Buffered reports whether bytes of the next frame have been read already.
 func (r *Reader) Buffered() bool { return len(r.buffered()) > 0 }
 
-// HasFrame reports whether all of the next frame has, so that Read will not wait for the peer.
+// HasFrame reports whether all of the next frame has been read already, so that Read will not wait for the peer.
 func (r *Reader) HasFrame() bool {
 	b := r.buffered()
 	return len(b) >= 8 && int64(len(b)-4) >= int64(binary.BigEndian.Uint32(b))
@@ -196,7 +204,7 @@ func (r *Reader) peekLength() (int, error) {
 	case other == "TLS":
 		return 0, fmt.Errorf("%w: %w", ErrMalformed, ErrTLS)
 	case other != "":
-		return 0, fmt.Errorf("%w: the peer speaks %s, and plain Kafka was expected", ErrMalformed, other)
+		return 0, fmt.Errorf("%w: the peer speaks %s, and the Kafka protocol was expected", ErrMalformed, other)
 	case length < 0, length < 4 && !r.Bare:
 		return 0, fmt.Errorf("%w: its length is %d, too short for a header", ErrMalformed, length)
 	case length > r.maxLength:

@@ -73,13 +73,13 @@ func (s *Relay) Uvarint() (value uint32) {
 	return 0
 }
 
-// Edit shows the rest of the frame to edit, which may overwrite it, and passes it.
+// Edit shows the rest of the frame to edit, which may overwrite it or find it malformed, and passes it.
 func (s *Relay) Edit(edit func(rest []byte) error) {
 	if s.err != nil {
 		return
 	}
 	if rest := s.r.buffered(); len(rest) >= s.left {
-		if s.err = edit(rest[:s.left]); s.err == nil {
+		if s.err = Malformed(edit(rest[:s.left])); s.err == nil {
 			s.Pass(s.left)
 		}
 		return
@@ -91,7 +91,7 @@ func (s *Relay) Edit(edit func(rest []byte) error) {
 		s.unsent = s.r.at
 	}
 	if s.err == nil {
-		s.err = edit(rest)
+		s.err = Malformed(edit(rest))
 	}
 	if s.err == nil {
 		s.err = s.dst.WriteAll(rest)

@@ -10,7 +10,7 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// Configs are the topic's settings that decide whether a broker takes a batch.
+// Configs are the topic configs that decide whether a broker accepts a batch.
 type Configs struct {
 	// Bytes is the lower of max.message.bytes and segment.bytes.
 	Bytes  int
@@ -29,36 +29,39 @@ type Configs struct {
 	MaxAgeMillis, MaxAheadMillis int64
 	// MaxRecordBytes bounds each record of a compressed batch, once decompressed.
 	MaxRecordBytes int64
+
+	// stopsAtFirstError is true before Kafka 2.4, which reports only the first invalid record.
+	stopsAtFirstError bool
 }
 
-// ConfigsRequest asks for the settings of topics. A broker ignores the names that it does not know.
-func ConfigsRequest(version int16, topics []string) *kmsg.DescribeConfigsRequest {
+// ConfigsRequest asks for the configs of topics. A broker ignores the config names that it does not know.
+func (b Broker) ConfigsRequest(topics []string) *kmsg.DescribeConfigsRequest {
 	names := []string{
 		"max.message.bytes", "segment.bytes", "compression.type", "message.format.version", "cleanup.policy",
 		"message.timestamp.type", "message.timestamp.difference.max.ms", "message.timestamp.before.max.ms",
 		"message.timestamp.after.max.ms", "max.decompressed.message.bytes",
 	}
-	req := &kmsg.DescribeConfigsRequest{Version: version}
+	req := &kmsg.DescribeConfigsRequest{Version: b.DescribeConfigs}
 	for _, topic := range topics {
 		req.Resources = append(req.Resources, kmsg.DescribeConfigsRequestResource{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic, ConfigNames: names})
 	}
 	return req
 }
 
-// ParseConfigs reads a topic's part of a DescribeConfigs answer. It fails if that has no usable limit.
-func ParseConfigs(configs []kmsg.DescribeConfigsResponseResourceConfig) (Configs, bool) {
-	s := Configs{Source: SourceBroker}
-	values := make(map[string]string, len(configs))
-	for _, c := range configs {
-		if c.Value != nil {
-			values[c.Name] = *c.Value
+// ParseConfigs reads a topic's entries in the broker's DescribeConfigs response. It fails if they give no limit.
+func (b Broker) ParseConfigs(entries []kmsg.DescribeConfigsResponseResourceConfig) (Configs, bool) {
+	c := Configs{Source: SourceBroker, MaxAgeMillis: math.MaxInt64, MaxAheadMillis: math.MaxInt64, MaxRecordBytes: math.MaxInt64, stopsAtFirstError: b.before24}
+	values := make(map[string]string, len(entries))
+	for _, e := range entries {
+		if e.Value != nil {
+			values[e.Name] = *e.Value
 		}
 		// Version 0 has no source, only IsDefault.
-		if c.Name == "max.message.bytes" && (c.Source == kmsg.ConfigSourceDynamicTopicConfig || c.Source <= 0 && !c.IsDefault) {
-			s.Source = SourceTopic
+		if e.Name == "max.message.bytes" && (e.Source == kmsg.ConfigSourceDynamicTopicConfig || e.Source <= 0 && !e.IsDefault) {
+			c.Source = SourceTopic
 		}
 	}
-	// first returns the first of the named numbers that sets a bound.
+	// first returns the first of the named configs that sets a bound.
 	first := func(names ...string) int64 {
 		for _, name := range names {
 			if n, err := strconv.ParseInt(values[name], 10, 64); err == nil && n >= 0 && n != math.MaxInt64 {
@@ -70,27 +73,27 @@ func ParseConfigs(configs []kmsg.DescribeConfigsResponseResourceConfig) (Configs
 
 	limit := first("max.message.bytes")
 	if limit == math.MaxInt64 {
-		return s, false
+		return c, false
 	}
-	if segment := first("segment.bytes"); segment < limit {
-		limit, s.Source = segment, SourceSegment
+	c.Bytes, c.CreateTime = int(min(limit, math.MaxInt32-1)), values["message.timestamp.type"] == "CreateTime"
+	if b.redpanda { // it lists Kafka's other configs, but does not validate a batch against them as Kafka does
+		return c, true
 	}
-	s.Bytes = int(min(limit, math.MaxInt32-1))
-
-	s.Codec, s.Recompresses = topicCodec(values["compression.type"])
+	if segment := first("segment.bytes"); segment < int64(c.Bytes) {
+		c.Bytes, c.Source = int(segment), SourceSegment
+	}
+	c.Codec, c.Recompresses = topicCodec(values["compression.type"])
 	for _, old := range []string{"0.8.", "0.9.", "0.10."} {
-		s.OldFormat = s.OldFormat || strings.HasPrefix(values["message.format.version"], old)
+		c.OldFormat = c.OldFormat || strings.HasPrefix(values["message.format.version"], old)
 	}
-	s.Compacted = strings.Contains(values["cleanup.policy"], "compact")
-	s.MaxRecordBytes = first("max.decompressed.message.bytes")
-	s.MaxAgeMillis, s.MaxAheadMillis = math.MaxInt64, math.MaxInt64
-	s.CreateTime = values["message.timestamp.type"] == "CreateTime"
+	c.Compacted = strings.Contains(values["cleanup.policy"], "compact")
+	c.MaxRecordBytes = first("max.decompressed.message.bytes")
 	if values["message.timestamp.type"] != "LogAppendTime" {
-		// Kafka 3.6 to 3.9 fall back on the older setting, which the newer two replace (KIP-937).
-		s.MaxAgeMillis = first("message.timestamp.before.max.ms", "message.timestamp.difference.max.ms")
-		s.MaxAheadMillis = first("message.timestamp.after.max.ms", "message.timestamp.difference.max.ms")
+		// Kafka 3.6 to 3.9 fall back on the older config, which the newer two replace (KIP-937).
+		c.MaxAgeMillis = first("message.timestamp.before.max.ms", "message.timestamp.difference.max.ms")
+		c.MaxAheadMillis = first("message.timestamp.after.max.ms", "message.timestamp.difference.max.ms")
 	}
-	return s, true
+	return c, true
 }
 
 func topicCodec(name string) (codec protocol.Codec, forced bool) {
@@ -102,20 +105,14 @@ func topicCodec(name string) (codec protocol.Codec, forced bool) {
 	return protocol.None, name == "uncompressed"
 }
 
-// StoredCodec returns the codec with which the topic stores a batch that was sent with another.
-// Nil settings are taken to keep it, as Kafka's default does.
-func (s *Configs) StoredCodec(sent protocol.Codec) protocol.Codec {
-	if s == nil || !s.Recompresses {
+// StoredCodec returns the codec with which the topic stores a batch that was sent with another. Nil configs keep the
+// producer's codec, as Kafka's default does.
+func (c *Configs) StoredCodec(sent protocol.Codec) protocol.Codec {
+	if c == nil || !c.Recompresses {
 		return sent
 	}
-	return s.Codec
+	return c.Codec
 }
 
-// DefaultOf returns the default limit of a broker, whose age shows in its versions.
-func DefaultOf(broker *kmsg.ApiVersionsResponse) int {
-	const initProducerIDOfKafka25 = 3
-	if version, _ := protocol.NewestVersion(broker, kmsg.InitProducerID); version >= initProducerIDOfKafka25 {
-		return Default
-	}
-	return DefaultBefore25
-}
+// KeepsTimestamps reports whether the topic is known to use CreateTime.
+func (c *Configs) KeepsTimestamps() bool { return c != nil && c.CreateTime }

@@ -1,7 +1,11 @@
 // Package limits knows what each topic accepts, and how that is known. It does no I/O and reads no clock.
 package limits
 
-import "math"
+import (
+	"math"
+
+	"github.com/batchfit/batchfit/internal/errcode"
+)
 
 // Source says where a limit came from. Its values are metric labels.
 type Source string
@@ -13,7 +17,7 @@ const (
 	SourceTopic    Source = "topic"    // max.message.bytes, set on the topic
 	SourceBroker   Source = "broker"   // message.max.bytes, inherited from the broker
 	SourceSegment  Source = "segment"  // segment.bytes, which is lower
-	SourceLearned  Source = "learned"  // what the broker has accepted and refused
+	SourceLearned  Source = "learned"  // what the broker has accepted and rejected
 	SourceAssumed  Source = "assumed"  // Kafka's default, for want of anything better
 )
 
@@ -27,15 +31,15 @@ const (
 const Unbounded = math.MaxInt
 
 // Limit is what is known of a topic at one moment. The broker's real limit lies from Safe up to, but not
-// including, Refused; the two are adjacent when the topic's settings could be read.
+// including, Rejected; the two are adjacent when the topic's configs could be read.
 type Limit struct {
 	// Bytes and Source are the limit as it is reported.
 	Bytes  int
 	Source Source
 
-	// Safe is the largest size that the broker is known to take.
+	// Safe is the largest size that the broker is known to accept.
 	Safe int
-	// Rejected is the smallest size that it is known to refuse.
+	// Rejected is the smallest size that it is known to reject.
 	Rejected int
 	// Cap is the operator's limit.
 	Cap int
@@ -44,8 +48,8 @@ type Limit struct {
 	// Configs is nil if they could not be read. The pointer changes only when they do.
 	Configs *Configs
 
-	// suspect is the likeliest limit while the real one is unknown: Kafka's default, or what was learned before.
-	suspect int
+	// likely is the best guess at the limit while the real one is unknown: Kafka's default, or what was learned before.
+	likely int
 }
 
 // Capped returns l under the operator's limit, unless that is 0.
@@ -59,7 +63,7 @@ func (l Limit) Capped(bytes int) Limit {
 	return l
 }
 
-// Within returns l for a batch of sent bytes in a request that has room for maxSent, or for any if that is 0.
+// Within returns l under --max-request-size, which leaves maxSent bytes for a batch that has sent. 0 means no limit.
 func (l Limit) Within(maxSent, sent int) Limit {
 	if maxSent == 0 {
 		return l
@@ -77,6 +81,12 @@ func (l Limit) Unsendable(sent int) bool { return l.MaxSent > 0 && sent > l.MaxS
 // Exceeds reports whether a batch of this size is known to be too large.
 func (l Limit) Exceeds(size int) bool { return size >= l.Rejected || size > l.Cap }
 
+// Oversized reports whether a batch is reported as too large, given its error code if it got a response. The
+// broker's verdict outranks what is known of the topic, but not the operator's limit.
+func (l Limit) Oversized(size int, code int16, responded bool) bool {
+	return errcode.TooLarge(code) || size > l.Cap || size > l.Bytes && (!responded || !errcode.Stored(code))
+}
+
 // Admits reports whether a batch is known to fit, so that other requests may follow it without waiting.
 func (l Limit) Admits(size Size) bool {
 	if l.Configs == nil {
@@ -86,20 +96,20 @@ func (l Limit) Admits(size Size) bool {
 }
 
 // PieceSize returns the size to cut pieces to. Where the limit is not known closely, the pieces double as
-// probes: each size narrows the range, whether the broker takes it or not.
+// probes: each size narrows the range, whether the broker accepts it or not.
 func (l Limit) PieceSize() int { return min(l.probe(), l.Cap) }
 
 func (l Limit) probe() int {
 	if l.Rejected == Unbounded {
 		return Unbounded
 	}
-	justOver := l.suspect + l.suspect/16
+	justOver := l.likely + l.likely/16
 	switch {
 	case l.settled():
 		return l.Safe
-	case l.Safe < l.suspect-l.suspect/8 && l.suspect < l.Rejected:
-		return l.suspect
-	case l.Safe <= l.suspect && justOver < l.Rejected:
+	case l.Safe < l.likely-l.likely/8 && l.likely < l.Rejected:
+		return l.likely
+	case l.Safe <= l.likely && justOver < l.Rejected:
 		return justOver
 	case l.Safe < l.Rejected/4:
 		return l.Rejected / 2
@@ -108,11 +118,11 @@ func (l Limit) probe() int {
 	}
 }
 
-// settled is true when the range is so narrow that another refusal would cost more than it could gain.
+// settled is true when the range is so narrow that another rejection would cost more than it could gain.
 func (l Limit) settled() bool { return l.Rejected-l.Safe <= l.Safe/7+1 }
 
-// Below returns l as it stands for one batch, of which the broker refused this size though l allowed it.
-// That happens when the broker compresses worse than estimated, and says little about other batches.
+// Below returns l for the rest of one batch, after the broker rejected a piece of a size that l allowed. That happens
+// when the broker compresses worse than estimated, and says little about other batches.
 func (l Limit) Below(rejected int) Limit {
 	if rejected < l.Rejected {
 		l.Rejected, l.Safe = rejected, min(l.Safe, rejected/2)

@@ -15,8 +15,8 @@ func (s Size) Exact() bool { return s.Least == s.Most }
 func exactly(bytes int) Size { return Size{bytes, bytes, bytes} }
 
 // Measure describes the records of one partition in a request. It opens them only if the broker will store
-// something other than what was sent. Bytes that are no batch count as they are: the broker will name the fault.
-// The error only says why such bytes could not be opened.
+// something other than what was sent. Bytes that cannot be opened count at their length, and the error says
+// why; the broker is left to reject them.
 func (l Limit) Measure(data []byte, room protocol.Room) (protocol.Batch, Size, error) {
 	batch, err := protocol.ParseBatch(data)
 	if err != nil || l.storedAsSent(batch) {
@@ -47,17 +47,17 @@ func (l Limit) MeasureRun(records *protocol.Records, from, to, sent int) Size {
 	if isBareMessages(records.Batch) && !l.Unsendable(sent) {
 		received = largestMessage(records, from, to)
 	}
-	plain := records.PlainSize(from, to)
-	worst := WorstCase(plain)
+	uncompressed := records.PlainSize(from, to)
+	worst := WorstCase(uncompressed)
 
 	switch codec := l.Configs.StoredCodec(records.Codec); {
 	case codec == protocol.None:
-		return exactly(max(received, plain))
+		return exactly(max(received, uncompressed))
 	case codec == records.Codec:
 		// A converted wrapper mostly shrinks, as records have less overhead than messages.
 		return Size{Bytes: received, Least: received, Most: max(received, min(worst, 2*received))}
 	case worst <= min(l.Safe, l.Cap):
-		return Size{Bytes: received, Least: received, Most: max(received, worst)} // fits anyhow: spare the estimate
+		return Size{Bytes: received, Least: received, Most: max(received, worst)} // it fits anyway, so no estimate is needed
 	default:
 		estimate := records.SizeWith(codec, from, to)
 		estimate = min(estimate+estimate/32, worst)
@@ -65,8 +65,8 @@ func (l Limit) MeasureRun(records *protocol.Records, from, to, sent int) Size {
 	}
 }
 
-// WorstCase bounds the size of plain bytes once any of Kafka's codecs has failed to compress them.
-func WorstCase(plain int) int { return plain + plain/64 + 64 }
+// WorstCase bounds the size of uncompressed bytes once any of Kafka's codecs has failed to compress them.
+func WorstCase(uncompressed int) int { return uncompressed + uncompressed/64 + 64 }
 
 func (l Limit) storedAsSent(batch protocol.Batch) bool {
 	return batch.Magic == 2 && l.Configs.StoredCodec(batch.Codec) == batch.Codec

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxTopics bounds the table. A topic that is dropped only has its settings read again.
+	// maxTopics bounds the table. A topic that is dropped only has its configs read again.
 	maxTopics = 100_000
 	// maxNameLength is Kafka's own bound. Longer names are cut, so that they cannot fill the table's memory.
 	maxNameLength = 249
@@ -38,7 +38,7 @@ func (t *Table) Topic(name string) *Topic {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if topic = t.topics[name]; topic == nil {
-		makeRoom(t.topics)
+		evictIfFull(t.topics)
 		topic = newTopic(strings.Clone(name))
 		t.topics[topic.Name] = topic
 	}
@@ -46,7 +46,7 @@ func (t *Table) Topic(name string) *Topic {
 }
 
 // TopicByID returns the entry for a topic id. If the id's name is unknown, the entry is a stand-in that learns
-// from the broker's answers like any other.
+// from the broker's responses like any other.
 func (t *Table) TopicByID(id [16]byte) (topic *Topic, named bool) {
 	t.mu.RLock()
 	name, named := t.names[id]
@@ -57,7 +57,7 @@ func (t *Table) TopicByID(id [16]byte) (topic *Topic, named bool) {
 	return t.Topic(name), named
 }
 
-// NameAll notes the names behind the topic ids in a Metadata answer.
+// NameAll notes the names behind the topic ids in a Metadata response.
 func (t *Table) NameAll(resp *kmsg.MetadataResponse) {
 	for _, topic := range resp.Topics {
 		if topic.Topic != nil && topic.ErrorCode == 0 {
@@ -76,12 +76,12 @@ func (t *Table) name(id [16]byte, name string) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	makeRoom(t.names)
+	evictIfFull(t.names)
 	t.names[id] = name
 }
 
-// makeRoom drops a random entry from a full map.
-func makeRoom[K comparable, V *Topic | string](m map[K]V) {
+// evictIfFull drops a random entry from a full map.
+func evictIfFull[K comparable, V *Topic | string](m map[K]V) {
 	for key := range m {
 		if len(m) < maxTopics {
 			return

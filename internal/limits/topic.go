@@ -6,15 +6,15 @@ import (
 )
 
 const (
-	// Routine is the age at which settings are read again in the course of traffic that fits.
+	// Routine is the age at which configs are read again while batches fit.
 	Routine = 30 * time.Second
-	// Recent is the age up to which knowledge is good enough to split, flag or reject a batch, or to send one
-	// with acks=0, where a mistake cannot be mended.
+	// Recent is the age up to which configs are trusted where the broker's response would not correct a mistake: to
+	// split, flag or reject a batch, or to forward one with acks=0.
 	Recent = time.Second
 
-	// configsLife is how long settings outlive the last time that they could be read.
+	// configsLife is how long configs are kept once they can no longer be read.
 	configsLife = 5 * time.Minute
-	// rejectionLife is how long a refusal is believed. Afterwards it costs about two more to find the limit again.
+	// rejectionLife is how long a size rejection is remembered. Finding the limit again takes about two more.
 	rejectionLife = time.Minute
 
 	// Each denied DescribeConfigs is a line in the broker's audit log, so they are spaced widely.
@@ -23,7 +23,7 @@ const (
 	longestPause     = 15 * time.Minute
 )
 
-// Topic is the knowledge of one topic that all connections share.
+// Topic is what is known of one topic's limit. All connections share it.
 type Topic struct {
 	// Name is the topic's name or, if a client's topic id could not be resolved, that id as Kafka prints it.
 	Name string
@@ -35,16 +35,14 @@ type Topic struct {
 	pause    time.Duration
 	assumed  int
 
-	accepted   int // the largest size stored; unused while settings are known and stand uncontradicted
+	accepted   int // the largest size stored; unused while the configs are known and the broker agrees with them
 	rejected   int
 	rejectedAt time.Time
-	suspect    int
-	recent     int // the largest size stored since recentAt
-	recentAt   time.Time
+	likely     int
 }
 
 func newTopic(name string) *Topic {
-	return &Topic{Name: name, assumed: Default, suspect: Default, rejected: Unbounded}
+	return &Topic{Name: name, assumed: Default, likely: Default, rejected: Unbounded}
 }
 
 // Limit returns what is known now.
@@ -53,18 +51,18 @@ func (t *Topic) Limit(now time.Time) Limit {
 	defer t.mu.Unlock()
 	t.expire(now)
 
-	l := Limit{Safe: t.accepted, Rejected: t.rejected, Cap: Unbounded, Configs: t.configs, suspect: t.suspect}
+	l := Limit{Safe: t.accepted, Rejected: t.rejected, Cap: Unbounded, Configs: t.configs, likely: t.likely}
 	switch {
 	case t.configs != nil && t.rejected == Unbounded:
 		l.Safe, l.Rejected = t.configs.Bytes, t.configs.Bytes+1
 		l.Bytes, l.Source = t.configs.Bytes, t.configs.Source
-	case l.Safe <= t.assumed && t.assumed < l.Rejected && t.suspect == t.assumed:
+	case l.Safe <= t.assumed && t.assumed < l.Rejected && t.likely == t.assumed:
 		l.Bytes, l.Source = t.assumed, SourceAssumed
 		if l.Rejected != Unbounded {
 			l.Source = SourceLearned
 		}
 	case l.Rejected == Unbounded:
-		l.Bytes, l.Source = max(l.Safe, t.suspect), SourceLearned
+		l.Bytes, l.Source = max(l.Safe, t.likely), SourceLearned
 	case l.Safe >= l.Rejected/2:
 		l.Bytes, l.Source = l.Safe, SourceLearned
 	default:
@@ -79,35 +77,28 @@ func (t *Topic) expire(now time.Time) {
 	}
 	if t.rejected != Unbounded && now.Sub(t.rejectedAt) > rejectionLife {
 		if t.accepted >= t.rejected/2 {
-			t.suspect = t.accepted
+			t.likely = t.accepted
 		}
 		t.rejected = Unbounded
 	}
 }
 
-func (t *Topic) forgetConfigs() { t.suspect, t.configs = t.configs.Bytes, nil }
+func (t *Topic) forgetConfigs() { t.likely, t.configs = t.configs.Bytes, nil }
 
-// Due reports whether the settings are older than maxAge and may be asked for.
+// Due reports whether the configs are older than maxAge, and no backoff forbids asking for them.
 func (t *Topic) Due(now time.Time, maxAge time.Duration) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return (t.configs == nil || now.Sub(t.readAt) >= maxAge) && !now.Before(t.askAfter)
 }
 
-// Proves reports whether recent knowledge shows that a size which the Limit admits still fits.
-func (t *Topic) Proves(now time.Time, size Size) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.configs != nil && now.Sub(t.readAt) < Recent || size.Bytes <= t.recent && now.Sub(t.recentAt) < Recent
-}
-
-// Read notes the settings that a broker gave.
+// Read notes the configs that a broker returned.
 func (t *Topic) Read(now time.Time, configs Configs) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.configs == nil || *t.configs != configs {
 		t.configs = &configs
-		t.accepted, t.recent, t.rejected = 0, 0, Unbounded
+		t.accepted, t.rejected = 0, Unbounded
 	}
 	t.readAt, t.askAfter, t.pause = now, time.Time{}, 0
 }
@@ -116,13 +107,13 @@ func (t *Topic) Read(now time.Time, configs Configs) {
 func (t *Topic) Assume(bytes int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.suspect == t.assumed {
-		t.suspect = bytes
+	if t.likely == t.assumed {
+		t.likely = bytes
 	}
 	t.assumed = bytes
 }
 
-// Unreadable notes that the settings could not be had, and puts off the next attempt. Denied means that asking
+// Unreadable notes that the configs could not be read, and backs off. Denied means that asking
 // again soon would not help; assumed is the default limit of the broker that was asked.
 func (t *Topic) Unreadable(now time.Time, denied bool, assumed int) {
 	t.Assume(assumed)
@@ -140,7 +131,7 @@ func (t *Topic) Unreadable(now time.Time, denied bool, assumed int) {
 }
 
 // Accepted notes that the broker stored a batch.
-func (t *Topic) Accepted(now time.Time, size Size) {
+func (t *Topic) Accepted(size Size) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.configs != nil && size.Least > t.configs.Bytes && t.pause > 0 {
@@ -150,18 +141,15 @@ func (t *Topic) Accepted(now time.Time, size Size) {
 		t.rejected = Unbounded
 	}
 	t.accepted = max(t.accepted, size.Bytes)
-	if size.Bytes >= t.recent || now.Sub(t.recentAt) >= Recent {
-		t.recent, t.recentAt = size.Bytes, now
-	}
 }
 
-// Rejected notes that the broker refused for its size a batch that was measured under the given limit. The
-// caller first reads the settings again if they are Due: if they have changed, that is explanation enough.
-func (t *Topic) Rejected(now time.Time, size Size, under Limit) {
+// Rejected notes that the broker rejected a batch as too large, which was measured under the given configs. The
+// caller first reads the configs again if they are Due: if they have changed, that explains the rejection.
+func (t *Topic) Rejected(now time.Time, size Size, under *Configs) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.configs != nil {
-		if t.configs != under.Configs || size.Bytes > t.configs.Bytes {
+		if t.configs != under || size.Bytes > t.configs.Bytes {
 			return
 		}
 		if t.pause > 0 {
@@ -171,7 +159,7 @@ func (t *Topic) Rejected(now time.Time, size Size, under Limit) {
 		}
 	}
 	if size.Bytes <= t.accepted {
-		t.accepted, t.recent = 0, 0
+		t.accepted = 0
 	}
 	if size.Bytes < t.rejected {
 		t.rejected, t.rejectedAt = size.Bytes, now

@@ -25,11 +25,11 @@ func TestLimitComesFromTheBestSource(t *testing.T) {
 	topic := limits.NewTable().Topic("events")
 	topic.Unreadable(start, true, limits.DefaultBefore25)
 	k.Equal(t, "at first", reported(topic, start), "1000012 assumed")
-	topic.Rejected(start, exactly(50_000), topic.Limit(start))
-	topic.Accepted(start, exactly(45_000))
-	k.Equal(t, "after a refusal", reported(topic, start), "45000 learned")
+	topic.Rejected(start, exactly(50_000), nil)
+	topic.Accepted(exactly(45_000))
+	k.Equal(t, "after a rejection", reported(topic, start), "45000 learned")
 	topic.Read(start, limits.Configs{Bytes: 48_000, Source: limits.SourceTopic})
-	k.Equal(t, "with settings", reported(topic, start), "48000 topic")
+	k.Equal(t, "with configs", reported(topic, start), "48000 topic")
 
 	k.Equal(t, "under a lower limit of the operator", topic.Limit(start).Capped(30_000).Source, limits.SourceOperator)
 	k.Equal(t, "under a higher one", topic.Limit(start).Capped(60_000).Source, limits.SourceTopic)
@@ -37,7 +37,7 @@ func TestLimitComesFromTheBestSource(t *testing.T) {
 
 func TestRejectionsExpire(t *testing.T) {
 	topic := limits.NewTable().Topic("events")
-	topic.Rejected(start, exactly(50_000), topic.Limit(start))
+	topic.Rejected(start, exactly(50_000), nil)
 	k.Equal(t, "too large now", topic.Limit(start).Exceeds(60_000), true)
 	k.Equal(t, "too large later", topic.Limit(start.Add(2*time.Minute)).Exceeds(60_000), false)
 }
@@ -60,7 +60,7 @@ func TestConfigsAreReadAsBrokersGiveThem(t *testing.T) {
 			name, value, _ := strings.Cut(line, "=")
 			configs = append(configs, kmsg.DescribeConfigsResponseResourceConfig{Name: name, Value: &value, Source: kmsg.ConfigSourceDefaultConfig})
 		}
-		return limits.ParseConfigs(configs)
+		return limits.Broker{}.ParseConfigs(configs)
 	}
 	s, _ := parse("max.message.bytes=5000", "segment.bytes=9000", "compression.type=producer")
 	k.Equal(t, "inherited", fmt.Sprint(s.Bytes, s.Source, s.Recompresses), fmt.Sprint(5000, limits.SourceBroker, false))

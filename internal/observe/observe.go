@@ -21,7 +21,7 @@ const (
 	Fit          Outcome = "fit"          // within the limit, and forwarded as it was
 	Split        Outcome = "split"        // too large, and sent in pieces
 	Flagged      Outcome = "flagged"      // too large, and forwarded as it was
-	Rejected     Outcome = "rejected"     // too large, and refused without being sent
+	Rejected     Outcome = "rejected"     // too large, and rejected without being sent
 	Unsplittable Outcome = "unsplittable" // too large, and cutting could not help
 	Compressed   Outcome = "compressed"   // too large, and sent as one compressed batch
 	Ended        Outcome = "ended"        // too large, and given a final error since it kept coming back
@@ -37,13 +37,6 @@ func (o Outcome) Oversized() bool { return o != Fit && o != Regrouped && o != Br
 
 // Client is who sends requests. Software and its version are as the client gives them (KIP-511), if it does.
 type Client struct{ ID, Host, Software, SoftwareVersion string }
-
-// A broker's limit on requests is suspected when it has closed SuspectClosings connections in a row on requests of
-// at least SmallestSuspectRequest bytes, which is below any limit seen in practice.
-const (
-	SuspectClosings        = 3
-	SmallestSuspectRequest = 16 << 10
-)
 
 // Batch is one partition's batch in one Produce request. It holds nothing of the records' contents.
 type Batch struct {
@@ -63,7 +56,7 @@ type Batch struct {
 	StoredCodec               protocol.Codec
 	Idempotent, Transactional bool
 
-	// SentBytes and Checksum tell a batch that comes again.
+	// SentBytes and Checksum identify a batch that is sent again.
 	SentBytes int
 	Checksum  uint32
 	// Bytes is the size as the broker counts it.
@@ -77,9 +70,9 @@ type Batch struct {
 
 	Limit       int
 	LimitSource limits.Source
-	// Taken is the largest size that the broker is known to take.
-	Taken int
-	// OverOperatorLimitOnly is true if the broker is not known to refuse a batch that is over --limit.
+	// Accepted is the largest size that the broker is known to accept.
+	Accepted int
+	// OverOperatorLimitOnly is true if the broker is not known to reject a batch that is over --limit.
 	OverOperatorLimitOnly bool
 
 	Outcome Outcome
@@ -94,8 +87,10 @@ type Batch struct {
 	Error int16
 	// NoResponse is true if the connection ended before the batch's fate was known.
 	NoResponse bool
-	// BrokerErrors are the broker's own errors for the batch and its pieces, those that were mended included.
+	// BrokerErrors are the broker's own errors for the batch and its pieces, including those that the client never saw.
 	BrokerErrors []int16
+	// OverDecompressionLimit is true if the batch had to be opened, and is over --max-decompressed.
+	OverDecompressionLimit bool
 }
 
 // Describe fills in what a measured batch tells of itself.
@@ -103,7 +98,7 @@ func (b *Batch) Describe(header protocol.Batch, data []byte, size limits.Size, l
 	b.Magic, b.Codec, b.StoredCodec, b.Records = header.Magic, header.Codec, limit.Configs.StoredCodec(header.Codec), header.Count
 	b.Idempotent, b.Transactional = header.ProducerID >= 0, header.Transactional
 	b.SentBytes, b.Checksum, b.Bytes = len(data), header.CRC, size.Bytes
-	b.Limit, b.LimitSource, b.Taken = limit.Bytes, limit.Source, limit.Safe
+	b.Limit, b.LimitSource, b.Accepted = limit.Bytes, limit.Source, limit.Safe
 	b.OverOperatorLimitOnly = size.Bytes > limit.Cap && size.Bytes < limit.Rejected
 }
 
@@ -122,8 +117,9 @@ const (
 	AuthenticationFailed Fault = "sign_in_failed"
 	RequestTooLarge      Fault = "request_too_large"
 	LegacyProduce        Fault = "legacy_produce"
+	AnotherCluster       Fault = "another_cluster"
 	TooManyConnections   Fault = "too_many_connections"
-	// DecompressionLimit alone does not end its connection: the batch goes up whole, for the broker to judge.
+	// DecompressionLimit alone does not end its connection: the batch is sent whole, and the broker decides.
 	DecompressionLimit Fault = "decompression_limit"
 	AcceptFailed       Fault = "accept_failed"
 	Internal           Fault = "internal"

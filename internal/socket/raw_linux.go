@@ -147,3 +147,17 @@ func (r *raw) sent(n int) {
 		r.unsent, n = r.unsent[1:], n-length
 	}
 }
+
+// bytesAcked returns how many bytes the peer's TCP has acknowledged, or 0.
+func bytesAcked(conn net.Conn) (acked uint64) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		if rawConn, err := tcp.SyscallConn(); err == nil {
+			_ = rawConn.Control(func(fd uintptr) {
+				if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+					acked = info.Bytes_acked
+				}
+			})
+		}
+	}
+	return acked
+}

@@ -14,6 +14,8 @@ type raw struct{}
 
 func newRaw(net.Conn) *raw { return nil }
 
+func bytesAcked(net.Conn) uint64 { return 0 }
+
 func (*raw) fill(int) (*buffer.Buffer, error) { return nil, errors.ErrUnsupported }
 func (*raw) read([]byte) (int, error)         { return 0, errors.ErrUnsupported }
 func (*raw) write([][]byte) error             { return errors.ErrUnsupported }

@@ -3,23 +3,47 @@
 package socket
 
 import (
+	"context"
 	"crypto/tls"
 	"io"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/batchfit/batchfit/internal/buffer"
 )
 
-// waitingBytes is the size of a read for which the buffer has to be held while waiting.
-const waitingBytes = 4 << 10
+const (
+	// waitingBytes is the size of a read for which the buffer has to be held while waiting.
+	waitingBytes = 4 << 10
+	// stepBytes is the size of a write whose progress cannot be seen before it returns. It is one TLS record.
+	stepBytes = 16 << 10
+)
+
+// Network opens listeners and connections.
+type Network interface {
+	Listen(network, address string) (net.Listener, error)
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// System is the operating system's Network.
+type System struct{ net.Dialer }
+
+// Listen is net.Listen.
+func (*System) Listen(network, address string) (net.Listener, error) {
+	return net.Listen(network, address)
+}
 
 // Conn is a connection that one goroutine reads, and any may write.
 type Conn struct {
 	net.Conn
-	raw *raw // nil unless Conn is plain TCP on Linux
+	raw *raw // nil unless Conn is TCP without TLS, on Linux
 
 	writing sync.Mutex
+	// Writing runs while a write is under way.
+	Writing Wait
+	written atomic.Uint64 // by the writes that are not raw
 }
 
 // New wraps a connection.
@@ -52,19 +76,35 @@ func (c *Conn) Read(p []byte) (int, error) {
 	return c.Conn.Read(p)
 }
 
-// WriteAll writes the slices in order, with nothing between them. It may change the list, but not the bytes.
-func (c *Conn) WriteAll(slices ...[]byte) error {
+// WriteAll writes the parts in order, with nothing between them.
+func (c *Conn) WriteAll(parts ...[]byte) error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
+	c.Writing.Begin()
+	defer c.Writing.End()
 	if c.raw != nil {
-		return c.raw.write(slices)
+		return c.raw.write(parts)
 	}
-	for _, slice := range slices {
-		if _, err := c.Write(slice); err != nil {
-			return err
+	for _, part := range parts {
+		for step := range slices.Chunk(part, stepBytes) {
+			if _, err := c.Write(step); err != nil {
+				return err
+			}
+			c.written.Add(1)
 		}
 	}
 	return nil
+}
+
+// Progress returns a number that changes whenever the peer has taken more of what was written. Where it can, it asks
+// the kernel: a blocked write resumes only when a third of the send buffer is free, which can be megabytes.
+func (c *Conn) Progress() uint64 { return c.written.Load() + bytesAcked(c.transport()) }
+
+func (c *Conn) transport() net.Conn {
+	if secured, ok := c.Conn.(*tls.Conn); ok {
+		return secured.NetConn()
+	}
+	return c.Conn
 }
 
 // CanSplice reports whether Splice passes bytes from src without copying them.
@@ -81,12 +121,7 @@ func (c *Conn) Splice(src *Conn, n int) error {
 }
 
 // Close sends no TLS alert, which could block.
-func (c *Conn) Close() error {
-	if sefixed, ok := c.Conn.(*tls.Conn); ok {
-		return sefixed.NetConn().Close()
-	}
-	return c.Conn.Close()
-}
+func (c *Conn) Close() error { return c.transport().Close() }
 
 // CloseWrite tells the peer that nothing more will come, and leaves the connection open for reading.
 func (c *Conn) CloseWrite() {

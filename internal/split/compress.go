@@ -28,26 +28,28 @@ func (c Compression) codecFor(magic int8, configs *limits.Configs) protocol.Code
 	return codec
 }
 
-// compress switches the cutter to another codec if that may help, and reports whether it did.
-func (c *cutter) compress(allowed Compression, limit limits.Limit, whole limits.Size, now time.Time) bool {
-	records, sent := c.records, c.records.Codec
-	codec := allowed.codecFor(records.Magic, limit.Configs)
+// Compress makes the pieces use another codec if that may help, and reports whether it did.
+func (c *Cutter) Compress(allowed Compression, limit limits.Limit, whole limits.Size, now time.Time) bool {
+	sent, codec := c.Codec, allowed.codecFor(c.Magic, limit.Configs)
 	if codec == protocol.None || codec == sent {
 		return false
 	}
-	// A topic can bound the records of compressed batches alone, and noise can outgrow the limit when compressed.
-	// Only a certain refusal counts: a retry must choose the same codec, or a piece in doubt may no longer fit.
+	// Compressing can get a record rejected: by max.decompressed.message.bytes, or because it grows. Only a certain
+	// rejection counts here, since a retry must choose the same codec or a piece in doubt may no longer fit.
 	floor := min(limit.Rejected-1, cmp.Or(limit.MaxSent, limits.Unbounded))
-	_, plainAlone := c.largestAlone(limit, floor)
-	records.SetCodec(codec)
-	if checkRecords(records, limit.Configs, now) == nil {
-		_, alone := c.largestAlone(limit, floor)
-		size := c.build(limit, 0, records.Count).size
-		if alone <= plainAlone && (sent == protocol.None || size.Bytes < whole.Bytes) {
-			c.ratio, c.compressed = float64(size.Bytes)/float64(records.PlainSize(0, records.Count)), size.Bytes
+	_, aloneAsSent := c.largestAlone(limit, floor)
+	c.setCodec(codec)
+	if _, alone := c.largestAlone(limit, floor); alone <= aloneAsSent && limit.Configs.Validate(c.Records, now) == nil {
+		if size := c.Build(limit, 0, c.Count).Size.Bytes; sent == protocol.None || size < whole.Bytes {
+			c.ratio, c.compressed = float64(size)/float64(c.PlainSize(0, c.Count)), size
 			return true
 		}
 	}
-	records.SetCodec(sent)
+	c.setCodec(sent)
 	return false
+}
+
+func (c *Cutter) setCodec(codec protocol.Codec) {
+	c.SetCodec(codec)
+	c.last, c.ahead = Piece{}, false
 }

@@ -1,12 +1,14 @@
-// Package split cuts an oversized batch into pieces and decides, answer by answer, what to send next and what
-// to tell the client. It has no sockets and no clock.
+// Package split cuts a batch into pieces: smaller batches of the same format that hold its records in order.
 package split
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"sort"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/limits"
@@ -14,162 +16,160 @@ import (
 )
 
 const (
-	// A compressed piece aims a little under the limit, so that one compression is usually enough, and is cut
+	// A compressed piece aims a little under the limit, so that one compression is usually enough. It is cut
 	// again if it comes out over the limit or under goodFill.
 	aimFill  = 0.95
 	goodFill = 0.85
 
-	// guidedTries is how many cuts follow the compression ratio before plain bisection takes over.
+	// guidedTries is how many cuts follow the compression ratio before bisection takes over.
 	guidedTries = 4
 )
 
-// piece is a run of a batch's records, encoded as a batch.
-type piece struct {
-	from, to int
-	data     []byte
-	size     limits.Size
-	pinned   bool
+// Piece is the records From up to To, encoded as a batch. Its Data lasts until the Cutter makes another.
+type Piece struct {
+	From, To int
+	Data     []byte
+	Size     limits.Size
 }
 
-// cutter makes pieces, one at a time: a piece's data lasts until the cutter's next call.
-// A cut depends only on the batch, its start and the limit, so that a restarted proxy makes the same.
-type cutter struct {
-	records *protocol.Records
-	out     *buffer.Buffer
-	// ratio is the size that the broker counts for each plain byte of the whole batch.
+// Cutter makes the pieces of one batch. A cut depends only on the batch, its start and the limit, so a restarted
+// proxy makes the same.
+type Cutter struct {
+	*protocol.Records
+	// ratio is the size that the broker counts for each uncompressed byte of the whole batch.
 	ratio float64
-	// compressed is the size of the whole batch, if the cutter has changed its codec.
+	// compressed is the size of the whole batch, if Compress has changed its codec.
 	compressed int
-	// ready is the piece in out, if it was cut ahead of its time, for readyFor.
-	ready    piece
-	readyFor limits.Limit
+
+	// out holds the last piece, which was built under lastLimit. If ahead is true, it is the one that Next returns.
+	out       *buffer.Buffer
+	last      Piece
+	lastLimit limits.Limit
+	ahead     bool
 }
 
-func newCutter(records *protocol.Records, whole limits.Size) *cutter {
-	return &cutter{records: records, ratio: float64(whole.Bytes) / float64(records.PlainSize(0, records.Count))}
+// Open verifies and decompresses a batch of the given size. Errors are of type *protocol.BatchError.
+func Open(data []byte, whole limits.Size, budget protocol.Room) (*Cutter, error) {
+	records, err := protocol.OpenRecords(data, budget)
+	if err != nil {
+		return nil, err
+	}
+	return &Cutter{Records: records, ratio: float64(whole.Bytes) / float64(records.PlainSize(0, records.Count))}, nil
 }
 
-func (c *cutter) close() {
-	c.records.Close()
+// Close frees the decompressed records and the last piece.
+func (c *Cutter) Close() {
+	c.Records.Close()
 	c.out.Release()
 }
 
-func (c *cutter) build(limit limits.Limit, from, to int) piece {
-	if room := c.records.MaxEncodedSize(from, to); c.out == nil || cap(c.out.B) < room {
+// Build returns the piece with exactly these records, whatever its size.
+func (c *Cutter) Build(limit limits.Limit, from, to int) Piece {
+	if c.last.From == from && c.last.To == to && c.lastLimit == limit {
+		return c.last
+	}
+	if need := c.MaxEncodedSize(from, to); c.out == nil || cap(c.out.B) < need {
 		c.out.Release()
-		c.out = buffer.Get(room)
+		c.out = buffer.Get(need)
 	}
-	c.ready = piece{}
-	c.out.B = c.records.AppendBatch(c.out.B[:0], from, to)
-	return piece{from: from, to: to, data: c.out.B, size: limit.MeasureRun(c.records, from, to, len(c.out.B))}
+	c.out.B = c.AppendBatch(c.out.B[:0], from, to)
+	c.last, c.lastLimit, c.ahead = Piece{from, to, c.out.B, limit.MeasureRun(c.Records, from, to, len(c.out.B))}, limit, false
+	return c.last
 }
 
-// next is cut for the limit's own piece size. It returns the piece that prepare made, if that still holds.
-func (c *cutter) next(limit limits.Limit, from int) piece {
-	if c.ready.data != nil && c.ready.from == from && c.readyFor == limit {
-		return c.ready
+// Next returns the piece that starts at a record. Asking again for the same piece costs nothing.
+func (c *Cutter) Next(limit limits.Limit, from int) Piece {
+	if !c.ahead || c.last.From != from || c.lastLimit != limit {
+		c.cut(limit, from, limit.PieceSize())
+		c.ahead = true
 	}
-	return c.cut(limit, from, limit.PieceSize())
+	return c.last
 }
 
-func (c *cutter) prepare(limit limits.Limit, from int) {
-	c.ready, c.readyFor = c.next(limit, from), limit
-}
-
-// cut returns a well-filled piece of at most target bytes that starts at a record, or that record alone if even
-// it is larger.
-func (c *cutter) cut(limit limits.Limit, from, target int) piece {
-	// A piece that ends at fits is within the target. One that ends at over is not, or does not exist.
-	fits, over := from, c.records.Count+1
-	to := c.guess(from, target, c.ratio)
-	if c.countsPlain(limit) {
-		to = c.records.Reach(from, target)
-		over = to + 1
-	}
-	for try := 1; ; try++ {
-		p := c.build(limit, from, max(min(to, over-1), fits+1))
-		if p.size.Bytes <= target {
-			fits = p.to
-		} else {
-			over = p.to
-		}
-		switch {
-		case p.to == fits && (fits+1 >= over || float64(p.size.Bytes) >= goodFill*float64(target)):
-			return p
-		case over == from+1:
-			return p
-		case over == fits+1:
-			return c.build(limit, from, fits)
-		case try < guidedTries:
-			to = c.guess(from, target, float64(p.size.Bytes)/float64(c.records.PlainSize(from, p.to)))
-		default:
-			// Not beyond twice what fits: a try costs as much as it covers.
-			to = (fits + over) / 2
-			if fits > from {
-				to = min(to, 2*fits-from)
-			}
-		}
-	}
-}
-
-// first cuts the first piece, unless a later one would be refused: pieces stored ahead of a refusal are stored
-// again at each of the client's retries.
-func (c *cutter) first(limit limits.Limit, now time.Time) (piece, *fault) {
-	if f := checkRecords(c.records, limit.Configs, now); f != nil {
-		return piece{}, f
-	}
+// First returns the first piece, unless the broker would reject a later one: the pieces before a rejected one would
+// be stored again at each of the client's retries.
+func (c *Cutter) First(limit limits.Limit, now time.Time) (Piece, *limits.Violation) {
 	if c.compressed > 0 && !limit.Exceeds(c.compressed) { // as one batch it stays atomic, with exact offsets
-		return c.build(limit, 0, c.records.Count), nil
+		return c.Build(limit, 0, c.Count), nil
 	}
-	// A first piece is over half the target, so once it is stored, no record up to that size is in doubt.
+	// A first piece is over half the target, so once it is stored, every record up to that size is known to fit.
 	target := limit.PieceSize()
 	index, alone := c.largestAlone(limit, min(max(limit.Safe, target/2), cmp.Or(limit.MaxSent, limits.Unbounded)))
-	if alone >= limit.Rejected || alone > 0 && limit.Unsendable(len(c.build(limit, index, index+1).data)) {
-		return piece{}, recordTooLarge(index, alone)
+	if alone >= limit.Rejected || alone > 0 && limit.Unsendable(len(c.Build(limit, index, index+1).Data)) {
+		return Piece{}, RecordTooLarge(index, alone)
 	}
-	if p := c.cut(limit, 0, target); p.size.Bytes >= alone {
+	if violation := limit.Configs.Validate(c.Records, now); violation != nil {
+		return Piece{}, violation
+	}
+	if p := c.cut(limit, 0, target); p.Size.Bytes >= alone {
 		return p, nil
 	}
 	// The limit is not known closely enough to tell whether that record fits. A first piece of its size either
-	// proves that it does, or is refused while nothing is stored yet.
-	if p := c.firstOfAtLeast(limit, alone, index); p.size.Bytes < limit.Rejected && !limit.Unsendable(len(p.data)) {
+	// proves that it does, or is rejected while nothing is stored yet.
+	last := sort.Search(index, func(last int) bool { return c.Build(limit, 0, last+1).Size.Bytes >= alone })
+	if p := c.Build(limit, 0, last+1); p.Size.Bytes < limit.Rejected && !limit.Unsendable(len(p.Data)) {
 		return p, nil
 	}
-	// No piece can prove it. Go on only if the odds are good: the record is within Kafka's default limit and, on a
-	// topic with a lower one, well under what was refused.
+	// No piece can prove it. Go on only if it probably fits: the record is within Kafka's default limit and, on a
+	// topic with a lower one, well under the size that was rejected.
 	if alone > limits.Default || limit.Rejected <= limits.Default && 3*(alone-protocol.BatchOverhead) > 2*(limit.Rejected-protocol.BatchOverhead) {
-		return piece{}, recordTooLarge(index, alone)
+		return Piece{}, RecordTooLarge(index, alone)
 	}
 	return c.cut(limit, 0, target), nil
 }
 
-// countsPlain is true if the broker holds the uncompressed size against the limit, as received or as stored.
-func (c *cutter) countsPlain(limit limits.Limit) bool {
-	return limit.Configs.StoredCodec(c.records.Codec) == protocol.None ||
-		c.records.Codec == protocol.None && c.records.Magic == 2
+// RecordTooLarge describes a record that takes alone bytes as a batch by itself, which is over the limit.
+func RecordTooLarge(index, alone int) *limits.Violation {
+	return &limits.Violation{Code: kerr.MessageTooLarge.Code, Reason: fmt.Sprintf("record %d is too large even alone, as a batch of %d bytes", index, alone)}
 }
 
-func (c *cutter) guess(from, target int, ratio float64) int {
-	return c.records.Reach(from, int(min(aimFill*float64(target)/ratio, math.MaxInt32)))
+// cut returns a well-filled piece of at most target bytes that starts at a record, or that record alone if even
+// it is larger.
+func (c *Cutter) cut(limit limits.Limit, from, target int) Piece {
+	// A piece that ends at fits is within the target. One that ends at over is not, or does not exist.
+	fits, over := from, c.Count+1
+	to := c.guess(from, target, c.ratio)
+	if limit.Configs.StoredCodec(c.Codec) == protocol.None || c.Codec == protocol.None && c.Magic == 2 {
+		to = c.Reach(from, target) // the limit applies to the uncompressed size, as received or as stored
+		over = to + 1
+	}
+	for try := 1; ; try++ {
+		p := c.Build(limit, from, max(min(to, over-1), fits+1))
+		if p.Size.Bytes <= target {
+			fits = p.To
+		} else {
+			over = p.To
+		}
+		switch {
+		case p.To == fits && (fits+1 >= over || float64(p.Size.Bytes) >= goodFill*float64(target)), over == from+1:
+			return p
+		case over == fits+1:
+			return c.Build(limit, from, fits)
+		case try < guidedTries:
+			to = c.guess(from, target, float64(p.Size.Bytes)/float64(c.PlainSize(from, p.To)))
+		case fits > from: // no more than twice what fits, since a try costs as much as it covers
+			to = min((fits+over)/2, 2*fits-from)
+		default:
+			to = (fits + over) / 2
+		}
+	}
+}
+
+func (c *Cutter) guess(from, target int, ratio float64) int {
+	return c.Reach(from, int(min(aimFill*float64(target)/ratio, math.MaxInt32)))
 }
 
 // largestAlone finds the record that makes the largest batch by itself, if that is over floor. Otherwise the
 // size is 0.
-func (c *cutter) largestAlone(limit limits.Limit, floor int) (index, size int) {
-	for i := range c.records.Count {
-		// A record's own length leaves out its batch's header and, at most, a wrapper's.
-		if limits.WorstCase(c.records.At(i).Bytes+2*protocol.BatchOverhead) <= max(floor, size) {
+func (c *Cutter) largestAlone(limit limits.Limit, floor int) (index, size int) {
+	for i := range c.Count {
+		// A record's own length leaves out its batch's header and, at most, a wrapper message's.
+		if limits.WorstCase(c.At(i).Bytes+2*protocol.BatchOverhead) <= max(floor, size) {
 			continue
 		}
-		if alone := c.build(limit, i, i+1).size.Bytes; alone > max(floor, size) {
+		if alone := c.Build(limit, i, i+1).Size.Bytes; alone > max(floor, size) {
 			index, size = i, alone
 		}
 	}
 	return index, size
-}
-
-// firstOfAtLeast returns the shortest first piece that is as large as size, which record index reaches alone.
-func (c *cutter) firstOfAtLeast(limit limits.Limit, size, index int) piece {
-	last := sort.Search(index, func(last int) bool { return c.build(limit, 0, last+1).size.Bytes >= size })
-	return c.build(limit, 0, last+1)
 }

@@ -14,14 +14,13 @@ type Examination struct {
 }
 
 // Examine opens a batch to find that out.
-func Examine(data []byte, limit limits.Limit, room protocol.Room) (e Examination, err error) {
-	records, err := protocol.OpenRecords(data, room)
+func Examine(data []byte, limit limits.Limit, budget protocol.Room) (e Examination, err error) {
+	c, err := Open(data, limits.Size{}, budget)
 	if err != nil {
 		return e, err
 	}
-	c := &cutter{records: records}
-	defer c.close()
-	e.LargestIndex, e.LargestBytes = records.Largest(0, records.Count)
+	defer c.Close()
+	e.LargestIndex, e.LargestBytes = c.Largest(0, c.Count)
 	e.UnfitIndex, e.UnfitBytes = c.largestAlone(limit, limit.Bytes)
 	return e, nil
 }

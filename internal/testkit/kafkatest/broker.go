@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/socket"
 )
 
 // Broker is a scriptable model of a broker, on loopback. Every topic and partition exists. It is for placing
@@ -31,10 +33,13 @@ type Broker struct {
 // BrokerState is what a test can set.
 type BrokerState struct {
 	Limit int
-	// Configs are further topic settings.
+	// Configs are further topic configs.
 	Configs map[string]string
-	// DenyConfigs makes DescribeConfigs fail as it does without the right.
+	// DenyConfigs makes DescribeConfigs fail as it does without the ACL.
 	DenyConfigs bool
+	ClusterID   *string
+	// OldestFetch is the lowest Fetch version that ApiVersions gives.
+	OldestFetch int16
 	// Nodes are the brokers that Metadata lists. At first that is this one, as node 1.
 	Nodes []kmsg.MetadataResponseBroker
 }
@@ -57,19 +62,21 @@ type Exchange struct {
 	// Response replaces the broker's handling; Raw does too, and is written as it is.
 	Response kmsg.Response
 	Raw      []byte
-	// Hangup closes the connection in place of an answer.
+	// Hangup closes the connection in place of a response.
 	Hangup bool
 
 	broker *Broker
 }
 
 // NewBroker starts a broker with a limit. It stops when the test ends.
-func NewBroker(t testing.TB, limit int) *Broker { return NewBrokerAt(t, "127.0.0.1:0", limit) }
+func NewBroker(t testing.TB, limit int) *Broker {
+	return NewBrokerAt(t, Loopback, "127.0.0.1:0", limit)
+}
 
-// NewBrokerAt is NewBroker on a given address.
-func NewBrokerAt(t testing.TB, address string, limit int) *Broker {
+// NewBrokerAt is NewBroker on a given network and address.
+func NewBrokerAt(t testing.TB, network socket.Network, address string, limit int) *Broker {
 	t.Helper()
-	listener, err := net.Listen("tcp", address)
+	listener, err := network.Listen("tcp", address)
 	Must(t, err)
 	b := &Broker{listener: listener, conns: map[net.Conn]bool{}, logs: map[partition]*Log{}, ids: map[[16]byte]string{}}
 	b.state = BrokerState{Limit: limit, Nodes: []kmsg.MetadataResponseBroker{b.Node(1)}}
@@ -248,5 +255,5 @@ func (e *Exchange) Responses() *kmsg.ProduceResponse {
 
 // Refuse answers every partition of a Produce request with an error, and stores nothing.
 func (e *Exchange) Reject(err *kerr.Error) {
-	e.Response = responseEach(e.Produce(), func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Response { return Rejection(err) })
+	e.Response = RespondToEach(e.Produce(), func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Response { return Rejection(err) })
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/socket"
 )
 
 // Patience is how long a test waits for something that should happen at once.
@@ -39,7 +41,13 @@ type sentRequest struct {
 // Dial connects a client, which is closed when the test ends.
 func Dial(t testing.TB, address string) *Client {
 	t.Helper()
-	conn, err := net.Dial("tcp", address)
+	return DialOn(t, Loopback, address)
+}
+
+// DialOn is Dial on a given network.
+func DialOn(t testing.TB, network socket.Network, address string) *Client {
+	t.Helper()
+	conn, err := network.DialContext(t.Context(), "tcp", address)
 	Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return &Client{Conn: conn, ID: "test-client", t: t}

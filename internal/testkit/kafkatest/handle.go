@@ -23,9 +23,10 @@ func (e *Exchange) Handle() {
 				resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: api.Key(), MaxVersion: api.MaxVersion()})
 			}
 		}
+		resp.ApiKeys[kmsg.Fetch].MinVersion = b.state.OldestFetch
 		e.Response = resp
 	case *kmsg.MetadataRequest:
-		resp := &kmsg.MetadataResponse{Version: req.Version, Brokers: slices.Clone(b.state.Nodes)}
+		resp := &kmsg.MetadataResponse{Version: req.Version, Brokers: slices.Clone(b.state.Nodes), ClusterID: b.state.ClusterID}
 		for _, t := range req.Topics {
 			topic := kmsg.MetadataResponseTopic{Topic: t.Topic, TopicID: t.TopicID}
 			if name, ok := b.ids[t.TopicID]; ok {
@@ -39,7 +40,7 @@ func (e *Exchange) Handle() {
 	case *kmsg.DescribeConfigsRequest:
 		e.Response = b.describeConfigs(req)
 	case *kmsg.ProduceRequest:
-		e.Response = responseEach(req, func(t kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) Response {
+		e.Response = RespondToEach(req, func(t kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) Response {
 			if t.Topic == "" {
 				if t.Topic = b.ids[t.TopicID]; t.Topic == "" {
 					return Rejection(kerr.UnknownTopicID)
@@ -75,8 +76,8 @@ func (b *Broker) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response
 	return resp
 }
 
-// responseEach lists the partitions backwards, since brokers keep no order.
-func responseEach(req *kmsg.ProduceRequest, response func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Response) *kmsg.ProduceResponse {
+// RespondToEach returns a response with an entry for each partition of a request. It lists the partitions backwards, since brokers keep no order.
+func RespondToEach(req *kmsg.ProduceRequest, response func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Response) *kmsg.ProduceResponse {
 	resp := &kmsg.ProduceResponse{Version: req.Version}
 	for _, t := range req.Topics {
 		topic := kmsg.ProduceResponseTopic{Topic: t.Topic, TopicID: t.TopicID}

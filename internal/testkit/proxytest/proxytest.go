@@ -16,6 +16,7 @@ import (
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/diagnosis"
+	"github.com/batchfit/batchfit/internal/socket"
 	"github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/proxy"
 )
@@ -26,9 +27,10 @@ type Proxy struct {
 	// Stop stops the proxy and waits for it. The test's end does so too.
 	Stop func()
 
-	t   testing.TB
-	mu  sync.Mutex // guards log
-	log strings.Builder
+	t       testing.TB
+	network socket.Network
+	mu      sync.Mutex // guards log
+	log     strings.Builder
 }
 
 // Setting changes the settings of a proxy that is about to start.
@@ -51,14 +53,20 @@ func Start(t testing.TB, brokers string, settings ...Setting) *Proxy {
 // StartUnready is Start without the wait.
 func StartUnready(t testing.TB, brokers string, settings ...Setting) *Proxy {
 	t.Helper()
+	return StartWith(t, proxy.Listen, kafkatest.Loopback, brokers, settings...)
+}
+
+// StartWith is StartUnready for a proxy that listen opens on a given network.
+func StartWith(t testing.TB, listen func(config.Config, proxy.Options) (*proxy.Proxy, error), network socket.Network, brokers string, settings ...Setting) *Proxy {
+	t.Helper()
 	cfg := config.Default()
 	cfg.Brokers, cfg.Listen, cfg.Admin, cfg.BrokerPorts = []string{brokers}, "127.0.0.1:0", "127.0.0.1:0", 7
 	for _, set := range settings {
 		set(&cfg)
 	}
-	p := &Proxy{t: t}
+	p := &Proxy{t: t, network: network}
 	var err error
-	p.Proxy, err = proxy.Listen(cfg, proxy.Options{Log: zerolog.New(p)})
+	p.Proxy, err = listen(cfg, proxy.Options{Log: zerolog.New(p)})
 	kafkatest.Must(t, err)
 
 	ctx, cancel := context.WithCancel(context.Background())
@@ -105,7 +113,7 @@ func (p *Proxy) WantLog(parts ...string) {
 // Dial connects a raw client to the bootstrap port.
 func (p *Proxy) Dial() *kafkatest.Client {
 	p.t.Helper()
-	return kafkatest.Dial(p.t, p.Addr())
+	return kafkatest.DialOn(p.t, p.network, p.Addr())
 }
 
 // Port returns the bootstrap port.
@@ -118,7 +126,7 @@ func (p *Proxy) Port() int {
 // Get fetches a path from the admin server.
 func (p *Proxy) Get(path string) (status int, body string) {
 	p.t.Helper()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: kafkatest.Patience}
+	client := http.Client{Transport: &http.Transport{DialContext: p.network.DialContext, DisableKeepAlives: true}, Timeout: kafkatest.Patience}
 	resp, err := client.Get("http://" + p.AdminAddr() + path)
 	kafkatest.Must(p.t, err)
 	defer resp.Body.Close()

@@ -2,6 +2,8 @@ package realkafka
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -42,7 +44,7 @@ type Cluster struct {
 	// Admin talks straight to the brokers.
 	Admin *kadm.Client
 
-	dir         string
+	id, dir     string
 	classpath   string
 	coordinator *Process // ZooKeeper, or a controller of its own
 }
@@ -53,7 +55,7 @@ func Start(options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{Options: options, dir: dir}
+	c := &Cluster{Options: options, id: base64.RawURLEncoding.EncodeToString([]byte(rand.Text()[:16])), dir: dir}
 	if err := c.start(); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("starting Kafka %s: %w", options.Version, err)
@@ -177,8 +179,7 @@ func (c *Cluster) startKafka(p *Process, name string, properties []string) error
 		return err
 	}
 	if !c.usesZooKeeper() {
-		const clusterID = "YmF0Y2hmaXQtdGVzdGluZw"
-		format := Java(c.classpath, "kafka.tools.StorageTool", "format", "-t", clusterID, "-c", file)
+		format := Java(c.classpath, "kafka.tools.StorageTool", "format", "-t", c.id, "-c", file)
 		if out, err := Command(format[0], format[1:]...).CombinedOutput(); err != nil {
 			return fmt.Errorf("formatting storage: %w\n%s", err, out)
 		}

@@ -1,0 +1,226 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/frame"
+	"github.com/batchfit/batchfit/internal/socket"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// BareToken is the Version of a SASL token after SaslHandshake v0. Neither it nor its response has a Kafka header.
+const BareToken = -1
+
+// Request describes a request that has been sent.
+type Request struct {
+	Key           kmsg.Key
+	Version       int16
+	CorrelationID int32
+	Bytes         int
+	// Timeout is how long the broker may rightly take to respond, or 0 if there is no telling.
+	Timeout time.Duration
+	// Acks0 is true if it will not respond.
+	Acks0 bool
+
+	reply chan *buffer.Buffer // takes the response to a request that the link made itself
+}
+
+// Link carries a client's requests over a Conn, several at a time. One goroutine at a time sends, with Send or Ask,
+// and another receives, with Next and then Read or Stream.
+type Link struct {
+	*socket.Conn
+	conn   *Conn           // the sender's
+	frames *frame.Reader   // the receiver's
+	ctx    context.Context // ends when the link is closed
+	// drained tells the sender that nothing is in flight.
+	drained chan struct{}
+	// waiting runs from when the oldest request in flight became the oldest.
+	waiting socket.Wait
+
+	mu       sync.Mutex // guards the rest
+	inFlight []Request
+	// lastAcks0 is the latest request with acks=0, which was sent at lastAcks0At.
+	lastAcks0   Request
+	lastAcks0At time.Time
+	mutedUntil  time.Time
+}
+
+// Link takes the connection over. The caller must end ctx when it closes the link.
+func (c *Conn) Link(ctx context.Context) *Link {
+	l := &Link{Conn: socket.New(c.Conn), conn: c, ctx: ctx, drained: make(chan struct{}, 1)}
+	l.frames = frame.NewReader(l.Conn, frame.AnyLength)
+	return l
+}
+
+// Address returns the address that was dialled.
+func (l *Link) Address() string { return l.conn.Address }
+
+// Send writes the frames of some requests. If the proxy's own session is due, it first renews that; a broker ends a
+// session only when a request comes after its end, so an idle connection needs no timer. After a failed write the
+// link stays open, so that the broker's last responses can still be read.
+func (l *Link) Send(requests []Request, frames ...[]byte) error {
+	if at := l.conn.renewAt; !at.IsZero() && time.Now().After(at) {
+		if err := l.renew(); err != nil {
+			return err
+		}
+	}
+	l.mu.Lock()
+	if len(l.inFlight) == 0 {
+		l.waiting.Begin()
+	}
+	for _, r := range requests {
+		if r.Acks0 {
+			l.lastAcks0, l.lastAcks0At = r, time.Now()
+		} else {
+			l.inFlight = append(l.inFlight, r)
+		}
+	}
+	l.mu.Unlock()
+	return l.WriteAll(frames...)
+}
+
+func (l *Link) renew() error {
+	for _, busy := l.Oldest(); busy; _, busy = l.Oldest() {
+		select {
+		case <-l.drained:
+		case <-l.ctx.Done():
+			return l.ctx.Err()
+		}
+	}
+	l.conn.renewAt = time.Time{}
+	ctx, cancel := context.WithTimeout(l.ctx, setupTimeout)
+	defer cancel()
+	return l.conn.authenticate(ctx, l.Ask)
+}
+
+// Ask makes a request of the proxy's own, and waits for the response.
+func (l *Link) Ask(req kmsg.Request, resp kmsg.Response) error {
+	request, reply := ownFrame(req), make(chan *buffer.Buffer, 1)
+	if err := l.Send([]Request{{Key: kmsg.Key(req.Key()), Version: req.GetVersion(), Bytes: len(request), Timeout: time.Second, reply: reply}}, request); err != nil {
+		return err
+	}
+	select {
+	case response := <-reply: // resp can point into it, so it is not released
+		resp.SetVersion(req.GetVersion())
+		return frame.Malformed(protocol.DecodeResponse(response.B, resp))
+	case <-l.ctx.Done():
+		return l.ctx.Err()
+	}
+}
+
+// Oldest returns the oldest request in flight, if there is one.
+func (l *Link) Oldest() (r Request, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.inFlight) == 0 {
+		return r, false
+	}
+	return l.inFlight[0], true
+}
+
+// LastAcks0 returns the latest request with acks=0, and when it was sent.
+func (l *Link) LastAcks0() (Request, time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lastAcks0, l.lastAcks0At
+}
+
+// Next waits for the next response to a request from Send. It returns that request, and the response's length.
+func (l *Link) Next() (r Request, length int, err error) {
+	for err = l.frames.Wait(); err == nil; err = l.frames.Wait() {
+		r, ok := l.Oldest()
+		id := r.CorrelationID
+		if l.frames.Bare = r.Version == BareToken; !l.frames.Bare {
+			length, id, err = l.frames.Peek()
+		}
+		switch {
+		case err != nil:
+			return r, 0, err
+		case !ok || id != r.CorrelationID:
+			return r, 0, fmt.Errorf("%w: it responds to request %d, which is not the one awaited", frame.ErrMalformed, id)
+		case r.reply == nil:
+			return r, length, nil
+		}
+		response, err := l.Read(length, nil)
+		if err != nil {
+			return r, 0, err
+		}
+		r.reply <- response
+	}
+	return r, 0, err
+}
+
+// HasResponse reports whether all of another response has arrived, so that Next and Read will not wait for it.
+func (l *Link) HasResponse() bool { return l.frames.HasFrame() }
+
+// Read returns the response that Next found. Reserve is as for frame.Reader.Read.
+func (l *Link) Read(length int, reserve func(bytes int) error) (*buffer.Buffer, error) {
+	if length > maxResponse {
+		return nil, fmt.Errorf("%w: a response has %d bytes", frame.ErrMalformed, length)
+	}
+	response, err := l.frames.Read(reserve)
+	return response, l.received(err)
+}
+
+// Stream passes the response that Next found to dst as it arrives. Edit, unless nil, passes its beginning.
+func (l *Link) Stream(length int, dst *socket.Conn, edit func(*frame.Relay) error) error {
+	relay := l.frames.Relay(dst, length)
+	if edit != nil {
+		if err := edit(&relay); err != nil {
+			return frame.Malformed(err)
+		}
+	}
+	return l.received(relay.Close())
+}
+
+func (l *Link) received(err error) error {
+	if err != nil {
+		return err
+	}
+	l.waiting.Begin()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.inFlight = slices.Delete(l.inFlight, 0, 1); len(l.inFlight) == 0 {
+		select {
+		case l.drained <- struct{}{}:
+		default:
+		}
+	}
+	return nil
+}
+
+// Muted notes until when a quota throttle keeps the broker from reading, which is no stall.
+func (l *Link) Muted(until time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.mutedUntil = until
+}
+
+// Stalled is called at every socket.TickInterval. It fails if the broker has made no progress for the timeout beyond a
+// request's own. If the client's requests have ended, it has no more than the timeout, whatever the request.
+func (l *Link) Stalled(timeout time.Duration, ending bool) error {
+	l.mu.Lock()
+	muted := time.Now().Before(l.mutedUntil)
+	l.mu.Unlock()
+	oldest, busy := l.Oldest()
+	if !busy {
+		if writing := l.Writing.Tick(l.Conn); writing >= timeout && !muted {
+			return fmt.Errorf("the broker has not read a request for %s", writing)
+		}
+		return nil
+	}
+	if muted {
+		l.waiting.Begin()
+	}
+	if waited := l.waiting.Tick(l.Conn); ending && waited >= timeout || oldest.Timeout > 0 && waited >= oldest.Timeout+timeout {
+		return fmt.Errorf("the broker has not responded to %s for %s", oldest.Key.Name(), waited)
+	}
+	return nil
+}

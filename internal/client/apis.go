@@ -1,0 +1,148 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/frame"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/produce"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// api is the handler of an API. With the zero value, its requests and responses pass unread.
+type api struct {
+	// beforeAuthentication is true if a broker accepts the request from a client that has not authenticated.
+	beforeAuthentication bool
+	// request reads a request before it joins the pipeline.
+	request func(*reader, *produce.Request, protocol.RequestHeader) error
+	// response returns what the client gets in place of the broker's response, or nil for that.
+	response func(*Conn, *produce.Request, time.Time) (kmsg.Response, error)
+	// stream does the same for a large response as it arrives. Without it, one that has to be read is held whole.
+	stream func(*Conn, *produce.Request, *frame.Relay) error
+}
+
+func (a api) streams() bool { return a.response == nil || a.stream != nil }
+
+// apis is set by init, since the handlers refer to it.
+var apis map[kmsg.Key]api
+
+func init() {
+	apis = map[kmsg.Key]api{
+		kmsg.Produce:          {request: decodeProduce, response: produceResponse},
+		kmsg.Fetch:            {response: rewriteAddresses, stream: streamFetch},
+		kmsg.Metadata:         {response: rewriteAddresses},
+		kmsg.FindCoordinator:  {response: rewriteAddresses},
+		kmsg.DescribeCluster:  {response: rewriteAddresses},
+		kmsg.ShareFetch:       {response: rewriteAddresses},
+		kmsg.ShareAcknowledge: {response: rewriteAddresses},
+		kmsg.EndTxn:           {request: decodeEndTxn},
+		kmsg.ApiVersions:      {beforeAuthentication: true, request: noteSoftware, response: lowerVersions},
+		kmsg.SASLHandshake:    {beforeAuthentication: true, request: beginSASL},
+		kmsg.SASLAuthenticate: {beforeAuthentication: true},
+	}
+}
+
+func decodeProduce(r *reader, request *produce.Request, header protocol.RequestHeader) error {
+	const bytesPerEntry = 640 // about what one decoded topic or partition takes
+	admit := func(entries int) error { return r.reserve(request, entries*bytesPerEntry) }
+	return r.shared.Produce.DecodeProduce(request, header, &r.budget, admit, time.Now())
+}
+
+func produceResponse(c *Conn, r *produce.Request, now time.Time) (kmsg.Response, error) {
+	if resp, changed := r.ProduceResponse(now); c.route.Rewrite(resp) || changed {
+		return resp, nil
+	}
+	return nil, nil
+}
+
+func decodeEndTxn(r *reader, request *produce.Request, header protocol.RequestHeader) error {
+	r.shared.Produce.DecodeEndTxn(request, header, time.Now())
+	return nil
+}
+
+func rewriteAddresses(c *Conn, r *produce.Request, _ time.Time) (kmsg.Response, error) {
+	if !protocol.CarriesAddresses(r.Key, r.Version) {
+		return nil, nil
+	}
+	resp := r.Key.Response()
+	resp.SetVersion(r.Version)
+	if err := protocol.DecodeResponse(r.Response.B, resp); err != nil {
+		return nil, err
+	}
+	if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
+		if err := c.route.Confirm(c.brokerLink.Load().Address(), metadata); err != nil {
+			return nil, err
+		}
+		c.shared.Produce.Topics.NameAll(metadata)
+	}
+	if c.route.Rewrite(resp) {
+		return resp, nil
+	}
+	return nil, nil
+}
+
+func streamFetch(c *Conn, r *produce.Request, relay *frame.Relay) error {
+	const maxTags = 1 << 20 // far more than the addresses of every broker take
+	if !protocol.CarriesAddresses(r.Key, r.Version) {
+		return nil
+	}
+	protocol.PassFetchBody(relay)
+	switch tags := relay.Left(); {
+	case !relay.Ok() || tags == 1: // only their count of 0
+	case tags > maxTags:
+		return fmt.Errorf("a Fetch response ends in %d bytes of tagged fields", tags)
+	default:
+		relay.Edit(func(tags []byte) error {
+			return protocol.RewriteFetchTags(tags, r.Version, func(resp *kmsg.FetchResponse) { c.route.Rewrite(resp) })
+		})
+	}
+	return nil
+}
+
+// noteSoftware also responds, as a broker would, to a version that is too new for the proxy to read.
+func noteSoftware(r *reader, request *produce.Request, header protocol.RequestHeader) error {
+	if header.Version >= 3 {
+		r.who.Software, r.who.SoftwareVersion = protocol.ClientSoftware(request.Frame.B, header)
+	}
+	if header.Version <= protocol.MaxVersion(kmsg.ApiVersions) {
+		return nil
+	}
+	if r.drain() != nil || r.socket.WriteAll(protocol.AppendResponse(nil, header.CorrelationID, protocol.UnsupportedAPIVersions())) != nil {
+		return errClosed
+	}
+	return errResponded
+}
+
+func lowerVersions(c *Conn, r *produce.Request, _ time.Time) (kmsg.Response, error) {
+	versions, err := protocol.DecodeAPIVersions(r.Response.B, r.Version)
+	if err != nil {
+		return nil, err
+	}
+	lowered := protocol.LowerVersions(versions)
+	if versions.ErrorCode == 0 {
+		c.versions.Store(&kmsg.ApiVersionsResponse{ApiKeys: versions.ApiKeys})
+	}
+	if lowered {
+		return versions, nil
+	}
+	return nil, nil
+}
+
+// beginSASL waits for all earlier requests, since the proxy may send more on their behalf, and a broker accepts none
+// in the middle of an authentication. After v0, tokens have no Kafka header, and only the mechanism tells how many come.
+func beginSASL(r *reader, request *produce.Request, header protocol.RequestHeader) error {
+	if r.shared.Config.Mechanism() != "" {
+		return errors.New("the client tries to authenticate with SASL, but the proxy does that for it; turn SASL off in the client, or drop --sasl-mechanism")
+	}
+	if header.Version == 0 {
+		mechanism := protocol.SASLMechanism(request.Frame.B, header)
+		if r.bareTokens = map[string]int{"PLAIN": 1, "OAUTHBEARER": 1, "SCRAM-SHA-256": 2, "SCRAM-SHA-512": 2}[mechanism]; r.bareTokens == 0 {
+			return fmt.Errorf("the SASL mechanism %q cannot pass with SaslHandshake v0", observe.Text(mechanism))
+		}
+	}
+	return r.drain()
+}

@@ -1,0 +1,242 @@
+// Package client is one client connection: it reads requests, gives each to its API's handler, and writes the
+// responses in order.
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/internal/budget"
+	"github.com/batchfit/batchfit/internal/certs"
+	"github.com/batchfit/batchfit/internal/frame"
+	"github.com/batchfit/batchfit/internal/monitor"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/produce"
+	"github.com/batchfit/batchfit/internal/route"
+	"github.com/batchfit/batchfit/internal/socket"
+)
+
+const (
+	handshakeTimeout = 10 * time.Second
+	// lingerTimeout is how long the broker may make no progress once the client's requests have ended.
+	lingerTimeout = 30 * time.Second
+)
+
+// Shared is what all connections use together.
+type Shared struct {
+	Config  *config.Config
+	TLS     *certs.Source // nil unless the listeners use TLS
+	Produce *produce.Shared
+	Monitor *monitor.Monitor
+	// The memory budget is in two halves. Were it one, frames that wait to be decompressed could fill it for good.
+	Frames, Decompression *budget.Budget
+}
+
+// Conn is the life of a client connection and of the broker connection that serves it. The reader, on Serve's
+// goroutine, reads requests; the driver moves them to the broker and their responses back.
+type Conn struct {
+	shared     *Shared
+	route      route.Route
+	socket     *socket.Conn
+	brokerLink atomic.Pointer[broker.Link] // nil until the broker is dialled
+	peer, host string
+	openedAt   time.Time
+
+	// ctx ends when the connection is closed.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// clientID is that of the latest request.
+	clientID atomic.Pointer[string]
+	// versions is the broker's response to the client's ApiVersions, until the reader takes it.
+	versions atomic.Pointer[kmsg.ApiVersionsResponse]
+	// stopped is true once no more requests are read, and gone once the client has closed its side.
+	stopped, gone atomic.Bool
+	// reading runs from the latest bytes of a request that is not complete, streaming while a response is passed on as
+	// it arrives, and ending from when the client's requests have ended.
+	reading, streaming, ending socket.Wait
+}
+
+// New returns a connection for Serve.
+func New(shared *Shared, client net.Conn, route route.Route) *Conn {
+	if shared.TLS != nil {
+		client = tls.Server(client, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return shared.TLS.Server(), nil }})
+	}
+	c := &Conn{shared: shared, route: route, socket: socket.New(client), peer: client.RemoteAddr().String(), openedAt: time.Now()}
+	c.host, _, _ = net.SplitHostPort(c.peer)
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.clientID.Store(new(""))
+	return c
+}
+
+// Serve returns when the connection is closed and all its batches are observed.
+func (c *Conn) Serve() {
+	defer c.Close()
+	if !c.handshake() {
+		return
+	}
+	conn, err := c.route.Dial(c.ctx)
+	if err != nil {
+		c.failWith(observe.BrokerUnreachable, err)
+		return
+	}
+	link := conn.Link(c.ctx)
+	if c.brokerLink.Store(link); c.ctx.Err() != nil {
+		return
+	}
+	d := newDriver(c, link)
+	var receiver sync.WaitGroup
+	receiver.Go(func() { c.guard(func() { c.brokerEnded(d.receive(), d) }) })
+	c.guard(func() {
+		newReader(c, d).run()
+		c.windDown(d)
+	})
+	c.Close()
+	receiver.Wait()
+	c.guard(d.close)
+}
+
+// handshake completes the client's TLS handshake, before any of the proxy's credentials are used for it.
+func (c *Conn) handshake() bool {
+	secured, ok := c.socket.Conn.(*tls.Conn)
+	if !ok {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, handshakeTimeout)
+	defer cancel()
+	err := secured.HandshakeContext(ctx)
+	if _, plaintext := errors.AsType[tls.RecordHeaderError](err); plaintext {
+		c.report(observe.TLSFailed, errors.New("this port expects TLS, and the client sends plaintext; set its security.protocol to SSL or SASL_SSL"))
+	} else if err != nil && !broker.HungUp(err) { // probes of the port hang up
+		c.report(observe.TLSFailed, fmt.Errorf("TLS handshake with the client: %w", err))
+	}
+	return err == nil
+}
+
+// guard keeps a bug that one connection meets from ending the others.
+func (c *Conn) guard(work func()) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			c.shared.Monitor.Fault(observe.Internal, c.peer, *c.clientID.Load(), fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+			c.Close()
+		}
+	}()
+	work()
+}
+
+// windDown finishes the requests that were read. Sockets are first closed for writing: closing one with bytes unread
+// resets it, and the peer then loses what it had not yet read.
+func (c *Conn) windDown(d *driver) {
+	const lastResponses, lastRequests = time.Second, 250 * time.Millisecond
+	c.stopped.Store(true)
+	c.ending.Begin()
+	d.waitUntil(c.ctx, d.isSettled)
+	// Other requests, such as a Fetch, may wait for minutes, and lose nothing by being cut off.
+	briefly, cancel := context.WithTimeout(c.ctx, lastResponses)
+	defer cancel()
+	d.waitUntil(briefly, d.isEmpty)
+
+	if !c.gone.Load() {
+		c.socket.CloseWrite()
+		_ = c.socket.SetReadDeadline(time.Now().Add(lastRequests))
+		_, _ = io.Copy(io.Discard, c.socket)
+	}
+	if _, at := d.link.LastAcks0(); time.Since(at) < lingerTimeout {
+		d.link.CloseWrite()
+		select {
+		case <-c.ctx.Done(): // the broker closes its side when it has read everything
+		case <-time.After(min(lingerTimeout, c.shared.Config.StallTimeout)):
+			c.report(observe.BrokerStalled, errors.New("the broker has not finished the last requests with acks=0"))
+		}
+	}
+}
+
+// brokerEnded closes the connection. It is a fault only if requests were lost: brokers close idle connections.
+func (c *Conn) brokerEnded(err error, d *driver) {
+	defer c.Close()
+	lost, inFlight := d.link.Oldest()
+	if inFlight = inFlight && (!c.stopped.Load() || !d.isSettled()); !inFlight {
+		var at time.Time
+		lost, at = d.link.LastAcks0()
+		inFlight = !c.stopped.Load() && time.Since(at) < time.Second
+	}
+	switch {
+	case c.ctx.Err() != nil:
+	case errors.Is(err, frame.ErrMalformed):
+		c.report(observe.BadResponse, fmt.Errorf("from the broker: %w", err))
+	case !inFlight, c.streaming.End(): // either side may have closed, and consumers do so in mid-response
+	case d.explainClosing(lost):
+	case lost.Acks0:
+		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection, which is how it rejects a batch with acks=0; that batch and those behind it are lost: %w", err))
+	default:
+		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection without responding to %s v%d: %w", lost.Key.Name(), lost.Version, err))
+	}
+}
+
+// Stop ends the connection once the requests already read are finished.
+func (c *Conn) Stop() {
+	if !c.stopped.Swap(true) {
+		_ = c.socket.SetReadDeadline(time.Now())
+	}
+}
+
+// Close ends the connection at once. It may be called many times, from any goroutine.
+func (c *Conn) Close() {
+	c.cancel()
+	_ = c.socket.Close()
+	if link := c.brokerLink.Load(); link != nil {
+		_ = link.Close()
+	}
+}
+
+// report logs and counts a fault, unless it only follows from the connection's end.
+func (c *Conn) report(fault observe.Fault, err error) {
+	if c.ctx.Err() == nil {
+		c.shared.Monitor.Fault(fault, c.peer, *c.clientID.Load(), err)
+	}
+}
+
+// failWith ends the connection at once. The fault applies unless the error names a more exact one.
+func (c *Conn) failWith(fault observe.Fault, err error) {
+	switch {
+	case errors.Is(err, broker.ErrAuthentication):
+		fault = observe.AuthenticationFailed
+	case errors.Is(err, route.ErrAnotherCluster):
+		fault = observe.AnotherCluster
+	}
+	c.report(fault, err)
+	c.Close()
+}
+
+// Watch is called at every socket.TickInterval, and ends the connection if a peer has made no progress for its timeout.
+func (c *Conn) Watch(clientTimeout, brokerTimeout time.Duration) {
+	reading, writing, streaming := c.reading.Tick(nil), c.socket.Writing.Tick(c.socket), c.streaming.Tick(c.socket)
+	linger := min(brokerTimeout, lingerTimeout)
+	switch link, ending := c.brokerLink.Load(), c.ending.Tick(nil) >= linger; {
+	case reading >= clientTimeout:
+		c.failWith(observe.ClientStalled, fmt.Errorf("the client has sent nothing for %s in the middle of a request", reading))
+	case streaming >= brokerTimeout:
+		c.failWith(observe.ClientStalled, fmt.Errorf("the client has not read any more of a large response, or the broker has not sent any, for %s", streaming))
+	case c.streaming.Running():
+	case writing >= clientTimeout:
+		c.failWith(observe.ClientStalled, fmt.Errorf("the client has not read any of a response for %s", writing))
+	case link != nil && !c.socket.Writing.Running(): // otherwise the broker may be waiting for the client too
+		if ending {
+			brokerTimeout = linger
+		}
+		if err := link.Stalled(brokerTimeout, ending); err != nil {
+			c.failWith(observe.BrokerStalled, err)
+		}
+	}
+}

@@ -1,0 +1,286 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/internal/frame"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/produce"
+)
+
+// streamFrom is the length from which a response is passed on as it arrives, if its API allows.
+const streamFrom = 64 << 10
+
+// driver gives a produce.Pipeline its events and does the I/O that it asks for. Three goroutines call it:
+//
+//   - The reader adds requests, and writes those that the pipeline forwards at once.
+//   - The receiver reads the broker's responses, and writes those that are finished. It never writes to the broker,
+//     which would deadlock with a broker that waits for its response to be read.
+//   - A worker exists only while the pipeline has other work, so that the reader still sees the client close.
+//
+// The pipeline lets one goroutine at a time send, until Written, and one at a time respond, until Retire.
+type driver struct {
+	*Conn
+	link *broker.Link
+	// requests and bytes count what has been read and not yet retired. Progress wakes the reader to look at them.
+	requests, bytes atomic.Int64
+	progress        chan struct{}
+	workers         sync.WaitGroup
+
+	sends  []broker.Request // the sending goroutine's
+	writer writer           // the responding goroutine's
+
+	mu       sync.Mutex // guards the rest
+	pipeline *produce.Pipeline
+	budget   decompression
+	working  bool
+	timer    *time.Timer
+}
+
+func newDriver(c *Conn, link *broker.Link) *driver {
+	d := &driver{Conn: c, link: link, progress: make(chan struct{}, 1), writer: newWriter(c), budget: newDecompression(c)}
+	d.pipeline = c.shared.Produce.NewPipeline(&d.budget)
+	return d
+}
+
+// locked gives the pipeline an event, and starts a worker if it then has work.
+func (d *driver) locked(event func(*produce.Pipeline)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.gone.Load() {
+		d.pipeline.ClientGone()
+	}
+	if event(d.pipeline); !d.working && d.pipeline.HasWork() && d.ctx.Err() == nil {
+		d.working = true
+		d.workers.Go(func() { d.guard(d.work) })
+	}
+}
+
+func (d *driver) work() {
+	for working := true; working; {
+		var out produce.Output
+		d.locked(func(p *produce.Pipeline) {
+			if working = p.HasWork() && d.ctx.Err() == nil; working {
+				out = p.Step(time.Now())
+			}
+			if d.working = working; !out.WakeAt.IsZero() {
+				d.setTimer(out.WakeAt)
+			}
+		})
+		if working {
+			d.send(out)
+		}
+	}
+}
+
+func (d *driver) setTimer(at time.Time) {
+	if d.timer == nil {
+		d.timer = time.AfterFunc(time.Until(at), func() { d.locked((*produce.Pipeline).Timer) })
+	} else {
+		d.timer.Reset(time.Until(at))
+	}
+}
+
+func (d *driver) clientGone() {
+	d.gone.Store(true)
+	d.locked(func(*produce.Pipeline) {})
+}
+
+func (d *driver) hold(r *produce.Request) {
+	d.requests.Add(1)
+	d.bytes.Add(int64(len(r.Frame.B)))
+}
+
+func (d *driver) hasSpace() bool {
+	return d.requests.Load() < maxRequestsHeld && d.bytes.Load() < maxBytesHeld
+}
+
+func (d *driver) isEmpty() bool { return d.requests.Load() == 0 }
+
+func (d *driver) isSettled() (settled bool) {
+	d.locked(func(p *produce.Pipeline) { settled = p.Settled() })
+	return settled
+}
+
+// waitUntil is for the reader's goroutine. It reports whether the condition came true before ctx ended.
+func (d *driver) waitUntil(ctx context.Context, holds func() bool) bool {
+	for !holds() {
+		select {
+		case <-d.progress:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+func (d *driver) add(requests []*produce.Request) {
+	var out produce.Output
+	d.locked(func(p *produce.Pipeline) { out = p.Add(time.Now(), requests...) })
+	d.send(out)
+}
+
+// send writes an Output to the broker, and then whatever responses are finished.
+func (d *driver) send(out produce.Output) {
+	if len(out.Sends) == 0 {
+		d.respond(nil)
+		return
+	}
+	d.sends = d.sends[:0]
+	for _, s := range out.Sends {
+		s.For.Retain()
+		d.sends = append(d.sends, broker.Request{Key: s.Key, Version: s.Version, CorrelationID: s.For.CorrelationID, Bytes: s.Bytes, Timeout: s.For.Timeout(), Acks0: s.Acks0})
+	}
+	err := d.link.Send(d.sends, out.Frames...)
+	for _, s := range out.Sends {
+		if s.For.Key != kmsg.Produce { // its response may take minutes, and must not keep others waiting for memory
+			s.For.Memory.Release()
+		}
+		s.For.Release()
+	}
+	switch {
+	case err == nil:
+		d.respond((*produce.Pipeline).Written)
+	case errors.Is(err, broker.ErrAuthentication):
+		d.failWith(observe.AuthenticationFailed, err)
+	} // after a failed write, the receiver meets the same end
+}
+
+// receive takes the broker's responses until that fails.
+func (d *driver) receive() error {
+	err := d.receiveOne()
+	for err == nil {
+		for err == nil && d.link.HasResponse() { // responses that arrived together leave together
+			err = d.receiveOne()
+		}
+		if d.respond(nil); err == nil {
+			err = d.receiveOne()
+		}
+	}
+	return err
+}
+
+func (d *driver) receiveOne() error {
+	sent, length, err := d.link.Next()
+	if err != nil {
+		return err
+	}
+	if length >= streamFrom {
+		d.respond(nil)
+	}
+	var r *produce.Request
+	var first bool
+	d.locked(func(p *produce.Pipeline) { r, first = p.Awaited() })
+	var response []byte
+	if length >= streamFrom && first && apis[r.Key].streams() {
+		err = d.stream(r, length)
+	} else {
+		response, err = d.read(r, length)
+	}
+	if err != nil {
+		return err
+	}
+	if sent.Key == kmsg.Produce {
+		d.shared.Monitor.Closings.Responded(sent.Bytes)
+	}
+	d.locked(func(p *produce.Pipeline) {
+		now := time.Now()
+		if err = p.Response(response, now); p.MutedUntil().After(now) {
+			d.link.Muted(p.MutedUntil())
+		}
+	})
+	return frame.Malformed(err)
+}
+
+func (d *driver) stream(r *produce.Request, length int) error {
+	var edit func(*frame.Relay) error
+	if stream := apis[r.Key].stream; stream != nil {
+		edit = func(relay *frame.Relay) error { return stream(d.Conn, r, relay) }
+	}
+	d.streaming.Begin()
+	err := d.link.Stream(length, d.socket, edit)
+	if err == nil {
+		d.streaming.End()
+	}
+	return err
+}
+
+// read reads the response to r, or with nil to the pipeline, which may keep pointers into it. It never waits for
+// memory, since only responses free it; it makes requests wait instead.
+func (d *driver) read(r *produce.Request, length int) ([]byte, error) {
+	response, err := d.link.Read(length, func(bytes int) error {
+		if r != nil && bytes > smallRequest {
+			r.Memory.Seize(bytes)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if r != nil {
+		r.Response = response
+	}
+	return response.B, nil
+}
+
+// respond gives the pipeline an event, unless that is nil, and writes the responses that are then finished.
+func (d *driver) respond(event func(*produce.Pipeline)) {
+	for {
+		var finished []*produce.Request
+		d.locked(func(p *produce.Pipeline) {
+			if event != nil {
+				event(p)
+			}
+			finished = p.Finished()
+		})
+		select {
+		case d.progress <- struct{}{}:
+		default:
+		}
+		if len(finished) == 0 {
+			return
+		}
+		d.writer.write(finished)
+		for _, r := range finished {
+			d.bytes.Add(-int64(len(r.Frame.B)))
+			d.requests.Add(-1)
+			r.Release()
+		}
+		event = (*produce.Pipeline).Retire
+	}
+}
+
+// explainClosing reports why the broker closed the connection on a request, if there is a likely reason.
+func (d *driver) explainClosing(lost broker.Request) bool {
+	if lost.Key != kmsg.Produce {
+		return false
+	}
+	closing := observe.Closing{Version: lost.Version, Bytes: lost.Bytes, OpenedAt: d.openedAt, ClosedAt: time.Now()}
+	d.locked(func(p *produce.Pipeline) { closing.RejectsOldProduce = p.Broker.RejectsOldProduce })
+	return d.shared.Monitor.ExplainClosing(closing, d.peer, observe.Client{ID: *d.clientID.Load(), Host: d.host})
+}
+
+// close observes and frees what is left, once the connection is closed and the reader and the receiver have ended.
+func (d *driver) close() {
+	defer d.budget.Release() // these hold nothing, unless there was a panic
+	defer d.writer.budget.Release()
+	d.locked(func(*produce.Pipeline) {}) // no worker starts after this
+	d.workers.Wait()
+	d.locked(func(p *produce.Pipeline) {
+		if d.timer != nil {
+			d.timer.Stop()
+		}
+		now := time.Now()
+		for _, r := range p.Close(now) {
+			d.writer.observe(r, now)
+			r.Release()
+		}
+	})
+}

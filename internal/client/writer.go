@@ -1,0 +1,74 @@
+package client
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/produce"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// writer observes finished requests, and writes their responses to the client.
+type writer struct {
+	*Conn
+	budget      decompression
+	observation observe.Batch
+	frames      [][]byte
+}
+
+func newWriter(c *Conn) writer {
+	return writer{Conn: c, budget: newDecompression(c), observation: observe.Batch{Client: c.peer, Host: c.host}}
+}
+
+func (w *writer) observe(r *produce.Request, now time.Time) {
+	r.Observe(&w.observation, &w.budget, now, w.shared.Monitor.Batch)
+}
+
+// write observes first, so that a client which has its response finds its batch in the metrics. A failed write does
+// not end the connection, since batches with acks=0 may still be on their way.
+func (w *writer) write(finished []*produce.Request) {
+	now := time.Now()
+	var err error
+	for _, r := range finished {
+		if w.observe(r, now); r.LostLeader() {
+			w.Stop()
+		}
+		if !r.HasResponse() || err != nil {
+			continue
+		}
+		if r.Key == kmsg.Produce {
+			w.shared.Monitor.Metrics.Produced(now.Sub(r.ReadAt))
+		}
+		if err = w.rewrite(r, now); err == nil && r.Response != nil {
+			w.frames = append(w.frames, r.Response.B)
+		}
+	}
+	if len(w.frames) > 0 && w.socket.WriteAll(w.frames...) != nil {
+		w.gone.Store(true)
+	}
+	clear(w.frames)
+	if w.frames = w.frames[:0]; err != nil {
+		w.failWith(observe.BadResponse, err)
+	}
+}
+
+// rewrite lets the API's handler replace the response. One that was streamed has been written already.
+func (w *writer) rewrite(r *produce.Request, now time.Time) error {
+	handle := apis[r.Key].response
+	if handle == nil || r.Response == nil && r.Key != kmsg.Produce {
+		return nil
+	}
+	resp, err := handle(w.Conn, r, now)
+	if resp != nil {
+		old := r.Response
+		defer old.Release()
+		if r.Response = buffer.Get(0); old != nil {
+			r.Response.Grow(len(old.B))
+		}
+		r.Response.B = protocol.AppendResponse(r.Response.B, r.CorrelationID, resp)
+	}
+	return err
+}

@@ -1,0 +1,43 @@
+package limits
+
+import (
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// FirstWithEarlyThrottle is the Produce version of Kafka 2.0. From then on a broker that throttles responds at once and
+// then mutes the connection, whatever the request's version (KIP-219).
+const FirstWithEarlyThrottle = 6
+
+// Broker is what a broker's API versions and cluster id tell of the rules that it applies.
+type Broker struct {
+	// DescribeConfigs is the version to ask with, or -1 if the broker has none that the proxy can read.
+	DescribeConfigs int16
+	DefaultLimit    int
+	// RejectsOldProduce is true if it closes the connection on Produce v0 to v2, as Kafka 4 does.
+	RejectsOldProduce bool
+	// DelaysResponses is true if it throttles by holding a response back.
+	DelaysResponses bool
+
+	before24, redpanda bool
+}
+
+// BrokerOf describes a broker. The cluster id may be nil.
+func BrokerOf(versions *kmsg.ApiVersionsResponse, clusterID *string) Broker {
+	const produceOfKafka24, initProducerIDOfKafka25 = 8, 3
+	b := Broker{DescribeConfigs: -1, DefaultLimit: DefaultBefore25, redpanda: clusterID != nil && strings.HasPrefix(*clusterID, "redpanda.")}
+	if version, ok := protocol.NewestVersion(versions, kmsg.DescribeConfigs); ok {
+		b.DescribeConfigs = version
+	}
+	if version, _ := protocol.NewestVersion(versions, kmsg.InitProducerID); version >= initProducerIDOfKafka25 {
+		b.DefaultLimit = Default
+	}
+	produce, known := protocol.NewestVersion(versions, kmsg.Produce)
+	b.DelaysResponses, b.before24 = known && produce < FirstWithEarlyThrottle, known && produce < produceOfKafka24
+	// Redpanda's Fetch starts at v4, as Kafka 4's does, but it accepts Produce v0.
+	b.RejectsOldProduce = protocol.RefusesOldProduce(versions) && !b.redpanda
+	return b
+}

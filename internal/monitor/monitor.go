@@ -1,0 +1,83 @@
+// Package monitor hands what the proxy observes to the metrics, the log, the diagnosis and the tails.
+package monitor
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"github.com/batchfit/batchfit/internal/diagnosis"
+	"github.com/batchfit/batchfit/internal/eventlog"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/tail"
+	"github.com/batchfit/batchfit/metrics"
+)
+
+const maxWarnedClients = 1000
+
+// Monitor is safe for concurrent use.
+type Monitor struct {
+	Log       zerolog.Logger
+	Events    *eventlog.Log
+	Metrics   *metrics.Metrics
+	Diagnosis *diagnosis.Engine
+	Tail      tail.Hub
+	Closings  observe.Closings
+
+	mu     sync.Mutex      // guards warned
+	warned map[string]bool // the ids of the clients that were reported as too old
+}
+
+// New returns a Monitor. Events.Run must run for the log to get its summaries.
+func New(log zerolog.Logger, m *metrics.Metrics) *Monitor {
+	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: diagnosis.New(), warned: map[string]bool{}}
+}
+
+// Batch reports a batch, and keeps nothing that b points to.
+func (m *Monitor) Batch(b *observe.Batch) {
+	m.Metrics.Batch(b)
+	m.Events.Batch(b)
+	m.Diagnosis.Batch(b)
+	m.Tail.Batch(b)
+	if b.OverDecompressionLimit {
+		m.Fault(observe.DecompressionLimit, b.Client, b.ClientID, fmt.Errorf("a batch of %d bytes decompresses to more than --max-decompressed allows", b.SentBytes))
+	}
+}
+
+// Fault reports trouble with the connection of the client at peer.
+func (m *Monitor) Fault(fault observe.Fault, peer, clientID string, err error) {
+	m.Metrics.Fault(fault)
+	m.Events.Fault(fault, peer, clientID, err)
+}
+
+// ExplainClosing reports why a broker closed a connection on a Produce request, if there is a likely reason.
+func (m *Monitor) ExplainClosing(c observe.Closing, peer string, who observe.Client) (explained bool) {
+	switch fault := m.Closings.Explain(c); fault {
+	case observe.LegacyProduce:
+		if m.Metrics.Fault(fault); m.isFirstWarning(observe.Text(who.ID)) {
+			m.Log.Warn().Str("fault", string(fault)).Str("client", peer).Str("client_id", observe.Text(who.ID)).Int16("produce_version", c.Version).
+				Msg("this client can write nothing: Kafka 4 closes the connection on Produce v0 to v2; run batchfit with --bridge, or upgrade the client to Kafka 0.11 or later")
+		}
+		return true
+	case observe.RequestTooLarge:
+		bytes, closings := m.Closings.TooLarge()
+		if closings > 0 {
+			m.Diagnosis.RequestsRejected(who, closings, bytes, c.ClosedAt)
+			m.Fault(fault, peer, who.ID, fmt.Errorf("the broker keeps closing the connection on Produce requests of %d bytes or more; "+
+				"it likely limits their size (socket.request.max.bytes, or 1046528 on Event Hubs), so set --max-request-size to that limit", bytes))
+		}
+		return closings > 0
+	}
+	return false
+}
+
+func (m *Monitor) isFirstWarning(clientID string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	first := !m.warned[clientID] && len(m.warned) < maxWarnedClients
+	if first {
+		m.warned[clientID] = true
+	}
+	return first
+}

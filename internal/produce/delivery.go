@@ -1,0 +1,294 @@
+package produce
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/errcode"
+	"github.com/batchfit/batchfit/internal/ledger"
+	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// maxRejections ends a delivery to a broker whose size rejections follow no limit. Halving reaches one byte sooner.
+const maxRejections = 40
+
+// delivery takes a batch to the broker in split mode: whole if that may work, and otherwise in pieces. Next leaves the
+// batch ready or done, and takeResponse leaves it pending or done.
+type delivery struct {
+	batch   *partition
+	session *ledger.Session
+	budget  protocol.Room
+
+	cutter *split.Cutter // nil while the batch is not open
+	// violation forbids cutting. The batch is then sent whole, so that only the broker rejects it.
+	violation *limits.Violation
+
+	// attempt describes the latest send to the ledger. Again is true if an earlier one like it may have been stored.
+	attempt ledger.Attempt
+	again   bool
+	// position is the first record that is not yet stored, and digest that of those before it. First is the response
+	// to the first piece.
+	position int
+	digest   uint64
+	first    errcode.Response
+	retry    retry
+
+	// wholeRejection is the broker's response to the whole batch, if it was too large. LastRejected is the latest of
+	// the rejections sends that were.
+	wholeRejection *errcode.Response
+	lastRejected   send
+	rejections     int
+
+	result
+}
+
+// result is what a delivery tells the batch's observation.
+type result struct {
+	// cut is true if pieces were sent; pieces counts those that were stored.
+	cut    bool
+	pieces int
+	// codec is the one that the proxy applied, if any. Compressed is true if the batch then went as one piece.
+	codec                  protocol.Codec
+	compressed             bool
+	interleaved, recovered bool
+	largest                split.Examination
+}
+
+func newDelivery(b *partition, p *Pipeline) *delivery {
+	return &delivery{batch: b, session: p.session, budget: p.budget}
+}
+
+// resume takes over a batch that was forwarded, with the response that it got.
+func (d *delivery) resume() {
+	d.attempt, d.retry.tried = d.batch.Whole(), []int{d.batch.Count}
+	d.takeResponse()
+}
+
+// open leaves either cutter or violation set, and reports whether it is cutter.
+func (d *delivery) open() bool {
+	if b := d.batch; d.cutter == nil && d.violation == nil {
+		d.cutter, b.openErr = split.Open(b.data, b.size, d.budget)
+		if bad, failed := errors.AsType[*protocol.BatchError](b.openErr); failed {
+			d.violation = &limits.Violation{Code: bad.Code, Reason: bad.Reason}
+		} else {
+			d.largest.LargestIndex, d.largest.LargestBytes = d.cutter.Largest(0, d.cutter.Count)
+		}
+	}
+	return d.cutter != nil
+}
+
+func (d *delivery) close() {
+	if d.cutter != nil {
+		d.cutter.Close()
+		d.cutter = nil
+		d.session.Release(&d.batch.PartitionBatch)
+	}
+}
+
+// next chooses what to send.
+func (d *delivery) next(oversized bool, now time.Time) {
+	b, limit := d.batch, d.batch.limit
+	if d.rejections > 0 && d.lastRejected.configs == limit.Configs {
+		limit = limit.Below(d.lastRejected.Size.Bytes)
+	}
+	switch piece, ok := d.nextPiece(oversized, limit, now); {
+	case ok:
+		d.cut = true
+		if reason := d.session.Claim(&b.PartitionBatch); reason != "" {
+			d.timeOut(reason)
+			return
+		}
+		b.sent, d.compressed = send{piece, true, limit.Configs}, d.codec != protocol.None && piece.To-piece.From == b.Count
+		d.attempt = ledger.Attempt{Range: b.Range(piece.From, piece.To), Content: d.contentOf(piece.From, piece.To, true), MaxTimestamp: d.cutter.MaxTimestampOf(piece.From, piece.To)}
+	case d.wholeRejection != nil || limit.Unsendable(len(b.data)):
+		d.giveUp()
+		return
+	default:
+		b.sent, d.attempt = b.whole(), b.Whole()
+	}
+	if d.retry.probe == 0 {
+		d.retry.tried = append(d.retry.tried, b.sent.To)
+	}
+	b.state, d.again = ready, d.session.Sending(&b.PartitionBatch, d.attempt)
+}
+
+// nextPiece returns false if the batch is sent whole, or cannot be cut.
+func (d *delivery) nextPiece(oversized bool, limit limits.Limit, now time.Time) (piece split.Piece, ok bool) {
+	const firstWithZstd = 7 // KIP-110
+	b := d.batch
+	if d.cutter == nil && !oversized || !d.open() {
+		return piece, false
+	}
+	allowed := split.Compression{Codec: b.policy.Compress.Codec(), AllowsZstd: b.of.request.Version >= firstWithZstd}
+	if oversized && !d.cut && d.codec == protocol.None && d.cutter.Compress(allowed, limit, b.size, now) {
+		d.codec = d.cutter.Codec
+	}
+	if piece, ok = d.retryPiece(limit); ok {
+		return piece, true
+	}
+	if d.position > 0 {
+		return d.cutter.Next(limit, d.position), true
+	}
+	if d.violation == nil {
+		piece, d.violation = d.cutter.First(limit, now)
+	}
+	return piece, d.violation == nil
+}
+
+// cutAhead cuts the following piece over the one that was just written. It only saves next some time. Where the limit
+// is being learned the response will change it, so there it does nothing.
+func (d *delivery) cutAhead() {
+	if b := d.batch; b.sent.To < b.Count && b.limit.Configs != nil && d.rejections == 0 {
+		d.cutter.Next(b.limit, b.sent.To)
+	}
+}
+
+// takeResponse deals with the broker's response to the latest send.
+func (d *delivery) takeResponse() {
+	b, resp := d.batch, d.batch.response
+	b.state = pending
+	switch code := resp.ErrorCode; {
+	case errcode.Stored(code) && !b.sent.isPiece:
+		d.storedWhole(resp)
+	case errcode.Stored(code) && d.retry.probe > 0:
+		d.probed(resp)
+	case errcode.Stored(code):
+		d.stored(resp)
+	default:
+		d.session.Responded(&b.PartitionBatch, d.attempt, &resp, false, ledger.Progress{})
+		switch {
+		case errcode.TooLarge(code):
+			d.tooLarge(resp)
+		case code == kerr.OutOfOrderSequenceNumber.Code && b.Idempotent():
+			d.outOfOrder(resp)
+		default:
+			d.fail(resp)
+		}
+	}
+}
+
+func (d *delivery) storedWhole(resp errcode.Response) {
+	b := d.batch
+	if b.echoesOtherTimestamp() && d.open() { // some clients leave the header's max timestamp for the broker to set
+		d.attempt.MaxTimestamp = d.cutter.MaxTimestampOf(0, b.Count)
+	}
+	d.session.RespondedWhole(&b.PartitionBatch, d.attempt, &resp, b.limit.Configs.KeepsTimestamps() && d.cutter != nil)
+	d.cut, d.compressed, d.codec = false, false, protocol.None
+	d.finish(resp)
+}
+
+func (d *delivery) stored(resp errcode.Response) {
+	b := d.batch
+	if d.position == 0 {
+		d.first = resp
+	}
+	content := ledger.Content{CRC: b.CRC, Digest: d.digest + d.attempt.Digest, Piece: true}
+	reached := ledger.Progress{Range: b.Range(0, b.sent.To), Content: content, Offset: d.first.BaseOffset, AppendTime: d.first.LogAppendTime}
+	if !d.session.Responded(&b.PartitionBatch, d.attempt, &resp, b.limit.Configs.KeepsTimestamps(), reached) {
+		d.fail(resp)
+		return
+	}
+	if d.first.BaseOffset >= 0 && resp.BaseOffset >= 0 && resp.BaseOffset != d.first.BaseOffset+int64(d.position) {
+		d.interleaved = true
+	}
+	if !d.compressed {
+		d.pieces++
+	}
+	if d.moveTo(b.sent.To, content.Digest, resp); d.again && b.state != done {
+		// It was a duplicate, so the ledger may know of more. Sending those pieces again would only cost time.
+		if known := d.history().Stored; d.isAhead(known) && known.Offset == d.first.BaseOffset {
+			d.skipTo(known, resp)
+		}
+	}
+}
+
+func (d *delivery) moveTo(record int, digest uint64, latest errcode.Response) {
+	if d.position, d.digest, d.retry = record, digest, (retry{}); record == d.batch.Count {
+		d.first.LogStartOffset = latest.LogStartOffset
+		d.finish(d.first)
+	}
+}
+
+func (d *delivery) tooLarge(resp errcode.Response) {
+	b, sent := d.batch, d.batch.sent
+	if d.rejections, d.lastRejected = d.rejections+1, sent; d.retry.pinned {
+		d.retry.unsendable = sent.To
+	}
+	switch {
+	case !sent.isPiece:
+		d.wholeRejection = &resp
+		d.lastRejected.Size.Bytes = max(sent.Size.Bytes, len(sent.Data)) // segment.bytes counts a message set as sent
+		return
+	case sent.To-sent.From == 1:
+		b.cause = split.RecordTooLarge(sent.From, sent.Size.Bytes).Reason
+	case d.rejections >= maxRejections:
+		b.cause = fmt.Sprintf("the broker rejected %d ever smaller pieces", d.rejections)
+	default:
+		return
+	}
+	if d.position == 0 {
+		errcode.Set(&resp, resp.ErrorCode, b.cause)
+	}
+	d.fail(resp)
+}
+
+// giveUp responds to a batch that cannot be cut, and that the broker rejected whole or must not be sent. The size
+// error hides any other, so the violation's error takes its place.
+func (d *delivery) giveUp() {
+	resp := *cmp.Or(d.wholeRejection, new(errcode.New(kerr.MessageTooLarge.Code, "")))
+	if !errcode.TooLarge(d.violation.Code) {
+		resp.ErrorCode = d.violation.Code
+	}
+	errcode.Set(&resp, resp.ErrorCode, d.violation.Reason)
+	resp.ErrorRecords, d.batch.cause = d.violation.Records, d.violation.Reason
+	d.finish(resp)
+}
+
+// fail passes the broker's error on, as an error of the client's batch.
+func (d *delivery) fail(resp errcode.Response) {
+	if sent := d.batch.sent; sent.isPiece {
+		for i := range resp.ErrorRecords {
+			resp.ErrorRecords[i].RelativeOffset += int32(sent.From)
+		}
+		slices.SortFunc(resp.ErrorRecords, func(x, y kmsg.ProduceResponseTopicPartitionErrorRecord) int {
+			return cmp.Compare(x.RelativeOffset, y.RelativeOffset)
+		})
+		resp.BaseOffset = -1 // a piece that timed out has an offset, which is not the batch's
+	}
+	if code := errcode.AfterPartialWrite(resp.ErrorCode); d.position > 0 && code != resp.ErrorCode {
+		errcode.Set(&resp, code, d.afterProgress("the broker returned "+kerr.TypedErrorForCode(resp.ErrorCode).Message))
+	}
+	d.finish(resp)
+}
+
+// withdraw times out in place of sending what next chose.
+func (d *delivery) withdraw(reason string) {
+	d.session.Withdraw(&d.batch.PartitionBatch, d.attempt)
+	d.timeOut(reason)
+}
+
+func (d *delivery) timeOut(reason string) {
+	resp := errcode.New(kerr.RequestTimedOut.Code, reason)
+	if d.position > 0 {
+		errcode.Set(&resp, resp.ErrorCode, d.afterProgress(reason))
+		resp.LogStartOffset = d.first.LogStartOffset
+	}
+	d.finish(resp)
+}
+
+func (d *delivery) afterProgress(reason string) string {
+	return fmt.Sprintf("%d of %d records were stored, then %s", d.position, d.batch.Count, reason)
+}
+
+func (d *delivery) finish(resp errcode.Response) {
+	d.batch.state, d.batch.response = done, resp
+	d.close()
+}

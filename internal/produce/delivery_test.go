@@ -1,0 +1,164 @@
+package produce_test
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"pgregory.net/rapid"
+
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/produce"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+type ampleMemory struct{ protocol.FixedRoom }
+
+func (ampleMemory) Full() bool { return false }
+
+var memory = ampleMemory{1 << 30}
+
+// connection is a pipeline in split mode, and a broker with one partition that responds at once.
+type connection struct {
+	shared   *produce.Shared
+	pipeline *produce.Pipeline
+	log      k.Log
+	limit    int
+	// configsDenied makes the pipeline learn the limit.
+	configsDenied bool
+}
+
+func connect(limit int) *connection {
+	shared := newShared(config.Config{Mode: config.Split})
+	return &connection{shared: shared, pipeline: newPipeline(shared, memory), limit: limit}
+}
+
+// run takes a request through the pipeline, with respond as the broker.
+func (c *connection) run(r *produce.Request, respond func(produce.Output) kmsg.Response) (o observe.Batch) {
+	for out := c.pipeline.Add(start, r); len(out.Sends) > 0 || c.pipeline.HasWork(); out = c.pipeline.Step(start) {
+		if len(out.Sends) > 0 {
+			frame := k.ResponseFrame(0, respond(out))
+			if c.pipeline.Written(); takeResponse(c.pipeline, frame, start) != nil || !c.pipeline.HasWork() {
+				break
+			}
+		}
+	}
+	c.pipeline.Finished()[0].Observe(&o, memory, start, func(*observe.Batch) {})
+	c.pipeline.Retire()
+	return o
+}
+
+func (c *connection) deliver(batch k.Batch) observe.Batch {
+	return c.run(decode(c.shared, requestFrame(k.Produce("events", batch), 0), memory, start), c.respond)
+}
+
+func (c *connection) respond(out produce.Output) kmsg.Response {
+	e := k.ParseExchange(slices.Concat(out.Frames...)[4:])
+	if e.Key == kmsg.Produce {
+		return k.RespondToEach(e.Produce(), func(_ kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) k.Response {
+			return c.log.Append(p.Records, c.limit)
+		})
+	}
+	resource := kmsg.DescribeConfigsResponseResource{ResourceName: "events", ErrorCode: kerr.TopicAuthorizationFailed.Code}
+	if !c.configsDenied {
+		resource.ErrorCode, resource.Configs = 0, []kmsg.DescribeConfigsResponseResourceConfig{
+			{Name: "max.message.bytes", Value: new(strconv.Itoa(c.limit))}, {Name: "message.timestamp.type", Value: new("CreateTime")},
+		}
+	}
+	return &kmsg.DescribeConfigsResponse{Version: e.Request.GetVersion(), Resources: []kmsg.DescribeConfigsResponseResource{resource}}
+}
+
+func TestBatchIsStoredWholeAndInOrderOrNotAtAll(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		batch, c := k.AnyBatch().Draw(t, "batch"), connect(rapid.IntRange(200, 20_000).Draw(t, "limit"))
+		want := k.Values(batch.Records)
+		if o := c.deliver(batch); o.Error != 0 {
+			if want = nil; c.limit > 1600 || o.Cause == "" {
+				t.Fatalf("every record fits, or no cause is given: %+v", o)
+			}
+		}
+		if !slices.EqualFunc(k.Values(c.log.Records), want, bytes.Equal) {
+			t.Fatalf("stored %d records, want %d", len(c.log.Records), len(want))
+		}
+	})
+}
+
+func TestUnknownLimitIsFoundFromRejections(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		batch, c := k.AnyBatch().Draw(t, "batch"), connect(rapid.IntRange(3000, 20_000).Draw(t, "limit"))
+		c.configsDenied = true
+		if o := c.deliver(batch); o.Error != 0 || !slices.EqualFunc(k.Values(c.log.Records), k.Values(batch.Records), bytes.Equal) {
+			t.Fatalf("stored %d of %d records: %+v", len(c.log.Records), len(batch.Records), o)
+		}
+	})
+}
+
+func TestUncompressedPiecesAreAsFewAsCanBe(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		batch, c := k.Uncompressed(k.AnyBatch().Draw(t, "batch").Records), connect(rapid.IntRange(1600, 20_000).Draw(t, "limit"))
+		fewest := 1
+		for from, to := 0, 1; to <= len(batch.Records); to++ {
+			if len(k.Uncompressed(batch.Records[from:to]).Encode()) > c.limit {
+				from, fewest = to-1, fewest+1
+			}
+		}
+		if c.deliver(batch); len(c.log.Sizes) != fewest {
+			t.Fatalf("%d pieces, want %d", len(c.log.Sizes), fewest)
+		}
+	})
+}
+
+func TestCompressedPiecesAreWellFilledAndAlwaysCutAlike(t *testing.T) {
+	const limit = 50_000
+	records := k.Noise(1, 3000, 600)
+	for i := range records { // stretches that compress well, badly and not at all
+		clear(records[i].Value[:[]int{0, 550, 300}[i/400%3]])
+	}
+	for codec := int8(k.Gzip); codec <= k.Zstd; codec++ {
+		batch, c, again := k.Batch{Magic: 2, Codec: codec, Records: records}, connect(limit), connect(limit)
+		c.deliver(batch)
+		again.deliver(batch)
+		k.Equal(t, "the same cuts", slices.Equal(c.log.Sizes, again.log.Sizes), true)
+		total, full := 0, c.log.Sizes[:len(c.log.Sizes)-1]
+		for _, size := range full {
+			total += size
+		}
+		fill := 100 * total / len(full) / limit
+		t.Logf("%s: %d%% full", k.Codecs[codec], fill)
+		k.Equal(t, "at least 80% full", fill >= 80, true)
+	}
+}
+
+func TestRecordIsJudgedOnceCompressed(t *testing.T) {
+	records, c := k.Noise(1, 100, 1000), connect(20_000)
+	records[50].Value = make([]byte, 200_000)
+	k.Equal(t, "error", c.deliver(k.Batch{Magic: 2, Codec: k.Zstd, Records: records}).Error, 0)
+	k.SameValues(t, k.Values(c.log.Records), k.Values(records))
+}
+
+// tenPieces delivers an idempotent batch of 40 records, and returns its error.
+func (c *connection) tenPieces(seed uint64, sequence int32) *kerr.Error {
+	return kerr.TypedErrorForCode(c.deliver(k.Batch{Magic: 2, Producer: &k.Producer{ID: 1, Sequence: sequence}, Records: k.Noise(seed, 40, 100)}).Error)
+}
+
+func TestRecordsOfADeletedTopicAreNotAcknowledgedFromTheLedger(t *testing.T) {
+	c := connect(500)
+	k.Equal(t, "error", c.tenPieces(1, 0), nil)
+	c.log = k.Log{}
+	k.Equal(t, "error", c.tenPieces(2, 40), nil)
+	k.Equal(t, "error of the retry", c.tenPieces(1, 0), kerr.OutOfOrderSequenceNumber)
+}
+
+func TestRangesAreComparedAcrossTheWrap(t *testing.T) {
+	c := connect(500)
+	k.Equal(t, "error", c.tenPieces(1, math.MaxInt32-39), nil)
+	c.log = k.Log{}
+	k.Equal(t, "error", c.tenPieces(2, 0), nil)
+	k.Equal(t, "error of the retry", c.tenPieces(1, math.MaxInt32-39), kerr.OutOfOrderSequenceNumber)
+}

@@ -1,0 +1,65 @@
+package produce
+
+import (
+	"time"
+
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/errcode"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// Observe describes each batch of a request that Finished or Close has returned. It fills in all of o but the client's
+// address, and calls report. It needs no pipeline, and opens an oversized batch to find its largest record.
+func (r *Request) Observe(o *observe.Batch, budget protocol.Room, now time.Time, report func(*observe.Batch)) {
+	for i := 0; r.produce != nil && i < len(r.produce.partitions); i++ {
+		b := &r.produce.partitions[i]
+		if len(b.brokerErrors) > 0 || b.size.Bytes > b.limit.Bytes {
+			b.measure(budget, now) // the response may have changed what is known of the limit
+		}
+		var result result
+		if b.delivery != nil {
+			result = b.delivery.result
+		}
+		*o = observe.Batch{
+			Time: now, ClientID: r.ClientID, Client: o.Client, Host: o.Host, Topic: b.topic.Name, Partition: b.name.index, Acks: b.of.request.Acks,
+			Outcome: outcomeOf(b, &result), Cause: b.cause, CompressedWith: result.codec,
+			Pieces: result.pieces, Interleaved: result.interleaved, Recovered: result.recovered,
+			Error: b.response.ErrorCode, NoResponse: b.state < done, BrokerErrors: b.brokerErrors,
+		}
+		if o.Describe(b.Batch, b.data, b.size, b.limit); b.conversion != nil {
+			o.Magic = b.conversion.magic
+		}
+		if e := result.largest; o.Outcome.Oversized() {
+			if shownToFit := result.cut && b.cause == ""; !shownToFit && !b.isOverBudget() {
+				e, b.openErr = split.Examine(b.data, b.limit, budget)
+			}
+			o.LargestIndex, o.LargestRecord, o.UnfitIndex, o.UnfitRecord = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes
+		}
+		o.OverDecompressionLimit = b.isOverBudget()
+		report(o)
+	}
+}
+
+func outcomeOf(b *partition, result *result) observe.Outcome {
+	switch code := b.response.ErrorCode; {
+	case b.outcome != "":
+		return b.outcome
+	case b.cause != "":
+		return observe.Unsplittable
+	case result.compressed:
+		return observe.Compressed
+	case result.cut:
+		return observe.Split
+	case b.policy.Mode == config.Split && errcode.TooLarge(code):
+		return observe.Unsplittable
+	case b.limit.Oversized(b.size.Bytes, code, b.state == done):
+		return observe.Flagged
+	case b.of.bridged:
+		return observe.Bridged
+	case b.of.regrouped:
+		return observe.Regrouped
+	}
+	return observe.Fit
+}

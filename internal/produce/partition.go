@@ -1,0 +1,321 @@
+package produce
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/errcode"
+	"github.com/batchfit/batchfit/internal/ledger"
+	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/split"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// partition is the batch that a request holds for one partition, and what has become of it.
+type partition struct {
+	ledger.PartitionBatch
+	of         *produceRequest
+	name       partitionName
+	data       []byte
+	conversion *conversion // nil unless the request is bridged
+	topic      *limits.Topic
+	policy     config.Policy
+
+	state state
+	// The header and size were measured under limit. OpenErr is why the batch could not be opened, if it had to be.
+	limit   limits.Limit
+	size    limits.Size
+	openErr error
+
+	// sent is the latest send, or in the state ready the next one. Response is the broker's to it, or in the state done
+	// the client's.
+	sent     send
+	response errcode.Response
+	delivery *delivery // nil unless the batch needs more than to be sent once
+	// behind is the partition's next batch, if that was forwarded before this one's response was dealt with. Replay is
+	// true if the batch before this one was rejected then, and has been stored since.
+	behind *partition
+	replay bool
+
+	// outcome is set only where the proxy decides it. Cause says why a batch was not split.
+	outcome      observe.Outcome
+	cause        string
+	brokerErrors []int16
+}
+
+// state is where a partition's batch stands. On the common path it goes from unchecked to awaited to done.
+type state uint8
+
+const (
+	unnamed   state = iota // its topic id has to be looked up; until then no rule applies and nothing is decided
+	unchecked              // its topic's configs may be due for a lookup
+	doubted                // a response contradicts those configs, so they are looked up again
+	pending                // its next send has to be chosen; it stays so while there is no memory to open it
+	ready                  // that send waits to leave
+	awaited                // it is in flight
+	responded              // the response has to be dealt with
+	done                   // the client's response is final
+	sentAcks0              // it was sent with acks=0, so no response comes
+)
+
+// send is a batch or piece as it goes to the broker, and the configs that it was measured under.
+type send struct {
+	split.Piece
+	isPiece bool
+	configs *limits.Configs
+}
+
+// topicName is a topic as a request names it: by name, or from v13 by id.
+type topicName struct {
+	topic   string
+	topicID [16]byte
+}
+
+type partitionName struct {
+	topicName
+	index int32
+}
+
+// fixedBytes bounds from above what a partition takes in a request besides its batch.
+func (n partitionName) fixedBytes() int {
+	const idCountIndexLengthAndTags = 32
+	return len(n.topic) + idCountIndexLengthAndTags
+}
+
+// decision is what to do with a batch.
+type decision uint8
+
+const (
+	lookUp    decision = iota // first look up its topic's name or configs
+	forward                   // send it whole, with other requests behind it
+	sendAlone                 // send it whole with nothing behind it, since it may be too large
+	cut                       // compress or split it
+	reject                    // respond with an error, without sending it
+)
+
+// decide is the one place that decides whether a batch goes whole.
+func (b *partition) decide(budget protocol.Room, now time.Time) decision {
+	b.measure(budget, now)
+	switch mode := b.policy.Mode; {
+	case b.state == unnamed, b.state <= doubted && b.topic.Due(now, b.maxConfigsAge()):
+		return lookUp
+	case b.conversion != nil && b.conversion.err != nil, mode == config.Reject && b.limit.Exceeds(b.size.Least):
+		return reject
+	case mode != config.Split:
+		return forward
+	case b.limit.Exceeds(b.size.Bytes), b.delivery != nil && b.delivery.wholeRejection != nil:
+		return cut
+	case b.limit.Admits(b.size):
+		return forward
+	}
+	return sendAlone
+}
+
+// findTopic applies the rules as soon as the topic's name is known. Until then the batch is treated as in flag mode.
+func (b *partition) findTopic(topics *limits.Table) {
+	named := true
+	if protocol.ProduceHasTopicIDs(b.of.request.Version) {
+		b.topic, named = topics.TopicByID(b.name.topicID)
+	} else {
+		b.topic = topics.Topic(b.name.topic)
+	}
+	b.Partition, b.policy = ledger.Partition{Topic: b.topic.Name, Index: b.name.index}, config.Policy{Mode: config.Flag}
+	if named {
+		b.state, b.policy = unchecked, b.of.config.PolicyFor(b.topic.Name, b.of.clientID)
+	}
+	if b.policy.Mode != config.Flag && b.of.repeatsPartition() {
+		b.policy.Mode = config.Flag
+	}
+}
+
+// measure brings the limit up to date. It measures again only if the size may differ, since that can decompress.
+func (b *partition) measure(budget protocol.Room, now time.Time) {
+	before, maxSent := b.limit, 0
+	if limit := int(b.of.config.MaxRequestSize); limit > 0 {
+		maxSent = max(limit-b.of.fixedBytes()-b.name.fixedBytes(), 1)
+	}
+	b.limit = b.topic.Limit(now).Capped(int(b.policy.Limit)).Within(maxSent, len(b.data))
+	if before.Source == "" || b.limit.Configs != before.Configs {
+		b.Batch, b.size, b.openErr = b.limit.Measure(b.data, budget)
+	}
+}
+
+// maxConfigsAge returns how old the topic's configs may be for deciding on the batch.
+func (b *partition) maxConfigsAge() time.Duration {
+	switch {
+	case b.state == doubted:
+		return 0
+	case b.limit.Exceeds(b.size.Bytes), b.of.request.Acks == 0 && b.policy.Mode != config.Split:
+		return limits.Recent
+	}
+	return limits.Routine
+}
+
+// configsChecked says that the topic's configs are as fresh as they can be had.
+func (b *partition) configsChecked(now time.Time) {
+	switch b.state {
+	case unchecked:
+		b.state = pending
+	case doubted:
+		if b.state = responded; errcode.TooLarge(b.response.ErrorCode) {
+			b.topic.Rejected(now, b.sent.Size, b.sent.configs)
+		}
+	}
+}
+
+func (b *partition) whole() send {
+	return send{Piece: split.Piece{To: b.Count, Data: b.data, Size: b.size}, configs: b.limit.Configs}
+}
+
+func (b *partition) isPiece() bool { return b.sent.isPiece }
+
+// take notes the broker's response to the latest send.
+func (b *partition) take(resp errcode.Response) {
+	if b.response, b.state = resp, responded; resp.ErrorCode == 0 {
+		b.topic.Accepted(b.sent.Size)
+	} else {
+		b.brokerErrors = append(b.brokerErrors, resp.ErrorCode)
+	}
+	if errcode.TooLarge(resp.ErrorCode) && b.sent.Size.Bytes < b.limit.Rejected || b.policy.Mode == config.Split && b.echoesOtherTimestamp() {
+		b.state = doubted
+	}
+}
+
+// echoesOtherTimestamp reports whether a success from a CreateTime topic has a log append time that is not the batch's
+// own. Either the broker took the batch for a duplicate, or the topic now uses LogAppendTime.
+func (b *partition) echoesOtherTimestamp() bool {
+	resp := &b.response
+	return b.Idempotent() && b.limit.Configs.KeepsTimestamps() && resp.ErrorCode == 0 && resp.LogAppendTime > 0 && resp.LogAppendTime != b.MaxTimestamp
+}
+
+// settle makes the response to a forwarded batch final, unless the request has to be held for it.
+func (b *partition) settle(session *ledger.Session) (final bool) {
+	switch code := b.response.ErrorCode; {
+	case b.state != responded:
+		return b.state != doubted
+	case b.policy.Mode != config.Split:
+	case errcode.TooLarge(code), errcode.OutOfOrder(code):
+		return false
+	case !session.RespondedWhole(&b.PartitionBatch, b.Whole(), &b.response, false):
+		b.of.changed = true
+	}
+	b.state = done
+	return true
+}
+
+// advance deals with a response and chooses the next send. It reports whether the state changed.
+func (b *partition) advance(p *Pipeline, now time.Time) bool {
+	before := b.state
+	if b.state == responded {
+		b.measure(p.budget, now)
+		b.handleResponse(p)
+	}
+	if b.state == pending {
+		b.chooseSend(p, now)
+	}
+	if b.state == done && before != done {
+		b.conclude(&p.shared.repeats)
+	}
+	return b.state != before
+}
+
+func (b *partition) handleResponse(p *Pipeline) {
+	switch code := b.response.ErrorCode; {
+	case b.delivery != nil:
+		b.delivery.takeResponse()
+	case b.policy.Mode != config.Split:
+		b.state = done
+	case errcode.OutOfOrder(code) && b.replay:
+		p.session.RespondedWhole(&b.PartitionBatch, b.Whole(), &b.response, false)
+		b.state, b.delivery = pending, newDelivery(b, p)
+	case errcode.TooLarge(code) && !b.Idempotent() && b.isOvertaken():
+		b.state, b.cause = done, overtakenCause
+	default: // an idempotent batch cannot be stored out of order, and if it is overtaken it may be stored already
+		b.delivery = newDelivery(b, p)
+		b.delivery.resume()
+	}
+}
+
+const overtakenCause = "a later batch of the partition was already stored, so sending this one again would reorder"
+
+// isOvertaken reports whether a later batch of the partition is, or may be, in the log.
+func (b *partition) isOvertaken() bool {
+	for later := b.behind; later != nil; later = later.behind {
+		if code := later.response.ErrorCode; errcode.Stored(code) || errcode.InDoubt(code) {
+			return true
+		}
+	}
+	return false
+}
+
+func (b *partition) chooseSend(p *Pipeline, now time.Time) {
+	switch decision := b.decide(p.budget, now); {
+	case decision == reject && b.conversion != nil && b.conversion.err != nil:
+		b.cause = b.conversion.err.Reason
+		b.respond(observe.Rejected, errcode.New(b.conversion.err.Code, b.cause))
+	case decision == reject:
+		b.respond(observe.Rejected, errcode.New(kerr.MessageTooLarge.Code, fmt.Sprintf("the batch has %d bytes, and the limit is %d (%s)", b.size.Bytes, b.limit.Bytes, b.limit.Source)))
+	case b.policy.Mode != config.Split:
+		b.state, b.sent = ready, b.whole()
+	case b.delivery == nil && p.shared.repeats.halfStoredTooOften(b):
+	default:
+		if b.delivery == nil {
+			b.delivery = newDelivery(b, p)
+		}
+		if b.delivery.cutter != nil || !p.budget.Full() {
+			b.delivery.next(decision == cut, now)
+		}
+	}
+}
+
+// respond gives the client an error in the broker's place.
+func (b *partition) respond(outcome observe.Outcome, resp errcode.Response) {
+	b.state, b.outcome, b.response = done, outcome, resp
+}
+
+// stop responds with REQUEST_TIMED_OUT, in place of sending what is ready.
+func (b *partition) stop(reason string, repeats *repeats) {
+	if b.delivery != nil {
+		b.delivery.withdraw(reason)
+	} else {
+		b.respond("", errcode.New(kerr.RequestTimedOut.Code, reason))
+	}
+	b.conclude(repeats)
+}
+
+// conclude runs when a batch that was held is done.
+func (b *partition) conclude(repeats *repeats) {
+	d, code := b.delivery, b.response.ErrorCode
+	if d == nil {
+		return
+	}
+	if d.wholeRejection != nil && d.pieces == 0 && (errcode.TooLarge(code) || errcode.OutOfOrder(code)) && b.isOvertaken() {
+		b.response, b.cause = *d.wholeRejection, overtakenCause
+	}
+	if b.behind != nil {
+		b.behind.replay = errcode.Stored(code)
+	}
+	repeats.delivered(b)
+}
+
+// interrupt ends the batch's delivery when its connection has ended.
+func (b *partition) interrupt(repeats *repeats) {
+	switch {
+	case b.state == done:
+	case b.delivery != nil:
+		b.response = errcode.Response{}
+		b.delivery.close()
+		repeats.delivered(b)
+	case !errcode.Stored(b.response.ErrorCode): // a success that is still doubted stays without a response
+		b.state = done
+	}
+}
+
+func (b *partition) isOverBudget() bool {
+	return errors.Is(b.openErr, protocol.ErrNoRoom) || b.conversion != nil && b.conversion.err != nil && errors.Is(b.conversion.err, protocol.ErrNoRoom)
+}

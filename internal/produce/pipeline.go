@@ -1,0 +1,259 @@
+// Package produce is everything that a Produce request goes through, as a state machine with no sockets, goroutines
+// or clock. The proxy and the simulation both drive it through Pipeline.
+package produce
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/ledger"
+	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// Shared is what the pipelines of all connections use together. It is safe for concurrent use.
+type Shared struct {
+	// Config holds the latest settings. A request keeps those that it was read under.
+	Config atomic.Pointer[config.Config]
+	Topics *limits.Table
+	Ledger *ledger.Ledger
+
+	repeats      repeats
+	transactions transactions
+}
+
+// Budget is the memory in which a pipeline decompresses batches.
+type Budget interface {
+	protocol.Room
+	// Full reports whether further batches should stay closed until the open ones are done.
+	Full() bool
+}
+
+// Pipeline holds one connection's requests, from when they are read until the client has their responses. Requests
+// of other APIs pass through it untouched, so that nothing overtakes a batch.
+//
+// Its events are Add, Written, Response, Timer, ClientGone, Retire and Close. After each, the caller takes the
+// Finished requests, and calls Step for as long as the pipeline HasWork. It is not safe for concurrent use.
+type Pipeline struct {
+	// Broker must be set before the first Produce request is added.
+	Broker limits.Broker
+
+	shared  *Shared
+	session *ledger.Session
+	budget  Budget
+
+	// requests are in the client's order. The first started of them have left the state queued, held of them are
+	// waiting or delivering, and the first responding were handed out by Finished.
+	requests                  []*Request
+	started, held, responding int
+	inFlight                  []inFlight
+	out                       Output
+	writing                   bool // out is being written
+
+	// latest holds each partition's last forwarded batch, while a request is held.
+	latest map[ledger.Partition]*partition
+	// cutAhead are the batches whose next piece can be cut while the broker stores the last.
+	cutAhead   []*partition
+	mutedUntil time.Time
+	client     clientState
+}
+
+type clientState uint8
+
+const (
+	connected clientState = iota
+	gone                  // it has closed its side; what it sent shortly before is still forwarded
+	abandoned             // and a request was left undelivered, so none behind it may be
+)
+
+// inFlight is a request that the broker has yet to respond to: the client's own, unless one of the last two is set.
+type inFlight struct {
+	request *Request
+	lookup  *lookup
+	batches []*partition
+}
+
+// Output is what to do after Add or Step. If it has Sends, the caller writes Frames and then calls Written.
+type Output struct {
+	Sends []Send
+	// Frames are the bytes of all the Sends, in order.
+	Frames [][]byte
+	// WakeAt, unless zero, is when to call Timer.
+	WakeAt time.Time
+}
+
+// Send describes one request to the broker. It has the correlation id of the client's request that it is For.
+type Send struct {
+	For     *Request
+	Key     kmsg.Key
+	Version int16
+	Bytes   int
+	Acks0   bool // the broker will not respond
+}
+
+// NewPipeline returns the pipeline of a new connection.
+func (s *Shared) NewPipeline(budget Budget) *Pipeline {
+	return &Pipeline{shared: s, session: s.Ledger.NewSession(), budget: budget}
+}
+
+// Add takes requests that have been read, and forwards those that need nothing else. This is the common path.
+func (p *Pipeline) Add(now time.Time, requests ...*Request) Output {
+	if p.requests = append(p.requests, requests...); p.writing {
+		return Output{}
+	}
+	p.forwardQueued(now)
+	return p.out
+}
+
+// Written says that the last Output has been written. If the write failed it is not called, and nothing more is sent.
+func (p *Pipeline) Written() {
+	for _, send := range p.out.Sends {
+		if send.Acks0 {
+			send.For.sentAcks0()
+			if send.For.state == forwarded {
+				p.move(send.For, finished)
+			}
+		}
+	}
+	clear(p.out.Sends)
+	clear(p.out.Frames)
+	p.out.Sends, p.out.Frames, p.writing = p.out.Sends[:0], p.out.Frames[:0], false
+}
+
+// Awaited returns the client's request to which the broker responds next, or nil if that response is for the pipeline
+// itself. First is true if the client has all earlier responses, so that this one can be streamed to it.
+func (p *Pipeline) Awaited() (r *Request, first bool) {
+	if sent := p.inFlight[0]; sent.lookup == nil && sent.batches == nil {
+		r = sent.request
+	}
+	return r, r == p.requests[0]
+}
+
+// Response takes the broker's next response. It needs the frame only for Produce and for its own requests, and may
+// point into it afterwards. An error means that the response is malformed.
+func (p *Pipeline) Response(frame []byte, now time.Time) error {
+	sent, r := p.inFlight[0], p.inFlight[0].request
+	var err error
+	switch {
+	case sent.lookup != nil:
+		err = sent.lookup.take(frame, now)
+	case r.Key == kmsg.Produce:
+		err = p.takeProduceResponse(sent, frame, now)
+	default:
+		p.move(r, finished)
+	}
+	if err == nil {
+		p.inFlight = slices.Delete(p.inFlight, 0, 1)
+	}
+	return err
+}
+
+func (p *Pipeline) takeProduceResponse(sent inFlight, frame []byte, now time.Time) error {
+	r := sent.request
+	if err := r.produce.takeResponse(frame); err != nil {
+		return err
+	}
+	if throttle := r.produce.response.ThrottleMillis; throttle > 0 && !p.Broker.DelaysResponses {
+		p.mutedUntil = now.Add(time.Duration(throttle) * time.Millisecond)
+	}
+	if sent.batches != nil {
+		if slices.ContainsFunc(sent.batches, func(b *partition) bool { return b.state == awaited }) {
+			return errors.New("a Produce response leaves out a partition")
+		}
+		r.transaction.sent()
+		return nil
+	}
+	next := finished
+	for i := range r.produce.partitions {
+		if !r.produce.partitions[i].settle(p.session) {
+			next = delivering
+		}
+	}
+	if p.move(r, next); p.held > 0 {
+		p.link(r)
+	}
+	return nil
+}
+
+// link points each partition's previous forwarded batch at the request's.
+func (p *Pipeline) link(r *Request) {
+	if p.latest == nil {
+		p.latest = map[ledger.Partition]*partition{}
+	}
+	for i := range r.produce.partitions {
+		b := &r.produce.partitions[i]
+		if before := p.latest[b.Partition]; before != nil {
+			before.behind = b
+		}
+		p.latest[b.Partition] = b
+	}
+}
+
+// Timer says that an Output's WakeAt has come.
+func (p *Pipeline) Timer() { p.out.WakeAt = time.Time{} }
+
+// ClientGone says that the client has closed the connection.
+func (p *Pipeline) ClientGone() {
+	if p.client == connected {
+		p.client = gone
+		p.Timer()
+	}
+}
+
+// Finished returns the requests whose responses are next in order. The caller observes them, writes those responses,
+// and calls Retire. Until it has, Finished returns no more.
+func (p *Pipeline) Finished() []*Request {
+	if p.responding > 0 {
+		return nil
+	}
+	for _, r := range p.requests {
+		if r.state < finished {
+			break
+		}
+		if r.state == finished && r.Key == kmsg.Produce {
+			r.review(p.session, &p.shared.repeats, p.mutedUntil)
+		}
+		p.responding++
+	}
+	return p.requests[:p.responding]
+}
+
+// Retire says that the client has been given the responses of the Finished requests.
+func (p *Pipeline) Retire() {
+	for _, r := range p.requests[:p.responding] {
+		r.transaction.leave()
+	}
+	p.requests = slices.Delete(p.requests, 0, p.responding)
+	p.started, p.responding = p.started-p.responding, 0
+}
+
+// Settled reports whether closing the connection would interrupt only requests of other APIs that are already sent.
+func (p *Pipeline) Settled() bool {
+	return !p.writing && !slices.ContainsFunc(p.requests, func(r *Request) bool { return r.Key == kmsg.Produce || r.state < forwarded })
+}
+
+// MutedUntil returns when the broker's latest quota throttle ends.
+func (p *Pipeline) MutedUntil() time.Time { return p.mutedUntil }
+
+// Close says that the connection has ended. It returns the requests that are still to be observed.
+func (p *Pipeline) Close(now time.Time) []*Request {
+	for _, sent := range p.inFlight {
+		if sent.lookup != nil {
+			sent.lookup.failed(now)
+		} else if sent.batches != nil {
+			sent.request.transaction.sent()
+		}
+	}
+	for _, r := range p.requests {
+		r.transaction.leave()
+		for i := 0; r.Key == kmsg.Produce && i < len(r.produce.partitions); i++ {
+			r.produce.partitions[i].interrupt(&p.shared.repeats)
+		}
+	}
+	return p.requests[p.responding:]
+}

@@ -1,0 +1,177 @@
+package produce
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/budget"
+	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/errcode"
+	"github.com/batchfit/batchfit/internal/ledger"
+	"github.com/batchfit/batchfit/internal/limits"
+)
+
+// leastDeliveryTimeout is Java's request.timeout.ms, and how long kafka-node waits.
+const leastDeliveryTimeout = 30 * time.Second
+
+// Request is one request of the client, of any API. A Produce request must go through DecodeProduce before it is
+// added to a pipeline, and an EndTxn through DecodeEndTxn.
+type Request struct {
+	Key           kmsg.Key
+	Version       int16
+	CorrelationID int32
+	ClientID      string
+	// ReadAt is set by those two.
+	ReadAt time.Time
+
+	// Frame is the request and Response the broker's response to it, if the caller keeps that. Both count in Memory.
+	Frame, Response *buffer.Buffer
+	Memory          budget.Holder
+	extraUsers      atomic.Int32
+
+	state       requestState
+	produce     *produceRequest // nil for other APIs
+	transaction member
+}
+
+type requestState uint8
+
+const (
+	queued     requestState = iota
+	waiting                 // held before anything of it was sent: for a lookup, or to have the connection to itself
+	forwarded               // in flight as the client wrote it
+	delivering              // held while its batches are sent in requests that the proxy makes
+	finished                // its response is ready
+	dropped                 // never sent, since its client had gone
+)
+
+func (s requestState) isHeld() bool { return s == waiting || s == delivering }
+
+// Retain keeps the request's buffers until a matching Release. A response can arrive before the write of its request
+// has returned.
+func (r *Request) Retain() { r.extraUsers.Add(1) }
+
+// Release frees the request's buffers, once it has been called one more time than Retain.
+func (r *Request) Release() {
+	if r.extraUsers.Add(-1) < 0 {
+		r.Frame.Release()
+		r.Response.Release()
+		r.Memory.Release()
+	}
+}
+
+// Acks0 reports whether it is a Produce request to which the client expects no response.
+func (r *Request) Acks0() bool { return r.produce != nil && r.produce.request.Acks == 0 }
+
+// HasResponse reports whether the client gets a response to a finished request.
+func (r *Request) HasResponse() bool { return r.state == finished && !r.Acks0() }
+
+// Timeout returns the timeout_ms of a Produce request, and 0 for other APIs.
+func (r *Request) Timeout() time.Duration {
+	if r.produce == nil {
+		return 0
+	}
+	return time.Duration(max(r.produce.request.TimeoutMillis, 1)) * time.Millisecond
+}
+
+// deliveryTimeout returns how long pieces are sent for. timeout_ms bounds only the broker's wait for replicas: a client
+// may wait far longer, and a delivery that stops half way doubles records at every retry. But before KIP-890, a piece
+// that comes after a transactional client has given up is committed with its next transaction.
+func (r *Request) deliveryTimeout() time.Duration {
+	if r.produce.request.TransactionID != nil && r.produce.request.TimeoutMillis > 0 {
+		return r.Timeout()
+	}
+	return max(r.Timeout(), leastDeliveryTimeout)
+}
+
+// deadline returns when the delivery stops, or zero. With acks=0 nobody would retry, so it never does.
+func (r *Request) deadline() time.Time {
+	start := r.produce.sentAt
+	if r.produce.request.TransactionID != nil {
+		start = r.ReadAt // the client's own timer has run at least since then
+	}
+	if r.Acks0() || start.IsZero() {
+		return time.Time{}
+	}
+	return start.Add(r.deliveryTimeout())
+}
+
+func (r *Request) sentVersion() int16 {
+	if r.produce != nil {
+		return r.produce.request.Version
+	}
+	return r.Version
+}
+
+func (r *Request) sentAcks0() {
+	for i := range r.produce.partitions {
+		if b := &r.produce.partitions[i]; b.state == awaited {
+			b.state = sentAcks0
+		}
+	}
+}
+
+// LostLeader reports whether a batch with acks=0 failed in a way that fresh metadata may fix. Closing the connection
+// is the only way to make such a client look for the new leader, and is what a broker does.
+func (r *Request) LostLeader() bool {
+	for i := 0; r.Acks0() && i < len(r.produce.partitions); i++ {
+		for _, code := range r.produce.partitions[i].brokerErrors {
+			if errcode.Retriable(code) && code != kerr.CorruptMessage.Code {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// review makes the last changes to the responses of a finished Produce request. It rewrites out-of-order errors behind
+// a batch that is to be retried, makes a repeated MESSAGE_TOO_LARGE final, and gives bridged clients errors they know.
+func (r *Request) review(session *ledger.Session, repeats *repeats, mutedUntil time.Time) {
+	p := r.produce
+	p.mutedUntil = mutedUntil
+	for i := range p.partitions {
+		b := &p.partitions[i]
+		if b.state != done {
+			continue
+		}
+		if b.policy.Mode == config.Split {
+			session.Review(&b.PartitionBatch, &b.response)
+		}
+		if b.response.ErrorCode == kerr.MessageTooLarge.Code && b.policy.Mode != config.Flag && !r.Acks0() {
+			repeats.tooLarge(b)
+		}
+		if p.bridged {
+			b.response.ErrorCode = legacyError(b.response.ErrorCode, r.Version)
+		}
+	}
+}
+
+// ProduceResponse returns the response to a finished Produce request. Changed is false if it is the broker's own.
+func (r *Request) ProduceResponse(now time.Time) (resp *kmsg.ProduceResponse, changed bool) {
+	p := r.produce
+	if !p.changed {
+		return &p.response, false
+	}
+	resp = &kmsg.ProduceResponse{Version: r.Version, ThrottleMillis: p.response.ThrottleMillis, Brokers: p.response.Brokers}
+	if r.Version >= limits.FirstWithEarlyThrottle {
+		resp.ThrottleMillis = int32(max(p.mutedUntil.Sub(now).Milliseconds(), 0))
+	}
+	var last *partition
+	for i := range p.partitions {
+		b := &p.partitions[i]
+		if b.state != done { // the broker left it out
+			continue
+		}
+		if last == nil || last.name.topicName != b.name.topicName {
+			resp.Topics = append(resp.Topics, kmsg.ProduceResponseTopic{Topic: b.name.topic, TopicID: b.name.topicID})
+		}
+		topic := &resp.Topics[len(resp.Topics)-1]
+		b.response.Partition, last = b.name.index, b
+		topic.Partitions = append(topic.Partitions, b.response)
+	}
+	return resp, true
+}

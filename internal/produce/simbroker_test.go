@@ -1,0 +1,178 @@
+package produce_test
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+)
+
+type simPartition struct {
+	topic string
+	index int32
+}
+
+// partitions are those that a client may write to. A topic's id starts with its name.
+var partitions = []simPartition{{"events", 0}, {"events", 1}, {"orders", 0}}
+
+func topicID(topic string) (id [16]byte) {
+	copy(id[:], topic)
+	return id
+}
+
+func topicName(name string, id [16]byte) string {
+	return name + string(bytes.TrimRight(id[:], "\x00"))
+}
+
+// partitionAt returns a partition's place in partitions.
+func partitionAt(name string, id [16]byte, index int32) int {
+	return slices.Index(partitions, simPartition{topicName(name, id), index})
+}
+
+// simBroker handles one request of a connection at a time, as Kafka does.
+type simBroker struct {
+	*world
+	logs []*simLog
+	// These wait for the next batch, and the next Produce request.
+	nextAppend   fault
+	nextThrottle time.Duration
+}
+
+type simLog struct {
+	k.Log
+	// deleted holds the records of the topic's earlier lives.
+	deleted [][]k.Record
+	// unsplit holds the first value of each batch that arrived whole, by its range.
+	unsplit map[batchRange][]string
+}
+
+type batchRange struct {
+	k.Producer
+	count int
+}
+
+// holds reports whether the records are in the log, in order, or were when the topic was deleted.
+func (l *simLog) holds(records []k.Record) bool {
+	for _, log := range append(l.deleted, l.Records) {
+		for _, r := range log {
+			if len(records) > 0 && bytes.Equal(r.Value, records[0].Value) {
+				records = records[1:]
+			}
+		}
+	}
+	return len(records) == 0
+}
+
+// mistook reports whether two unsplit batches shared a range, which misleads a broker without any proxy.
+func (l *simLog) mistook(b *k.Batch) bool {
+	return b.Producer != nil && len(l.unsplit[batchRange{*b.Producer, len(b.Records)}]) > 1
+}
+
+// handle returns the response to a request, or nil if there is none.
+func (b *simBroker) handle(c *simConn, sent simSend) kmsg.Response {
+	switch req := sent.Request.(type) {
+	case *kmsg.MetadataRequest:
+		resp := &kmsg.MetadataResponse{Version: req.Version}
+		for _, t := range req.Topics {
+			resp.Topics = append(resp.Topics, kmsg.MetadataResponseTopic{Topic: new(topicName("", t.TopicID)), TopicID: t.TopicID})
+		}
+		return resp
+	case *kmsg.DescribeConfigsRequest:
+		return b.describeConfigs(req, c.authorized)
+	case *kmsg.ProduceRequest:
+		return b.produce(c, sent, req)
+	case *kmsg.EndTxnRequest:
+		for _, r := range sent.of.ends {
+			r.ended = true
+		}
+	}
+	return sent.Request.ResponseKind()
+}
+
+func (b *simBroker) describeConfigs(req *kmsg.DescribeConfigsRequest, authorized bool) kmsg.Response {
+	resp := &kmsg.DescribeConfigsResponse{Version: req.Version}
+	timestamps := "CreateTime"
+	if b.appendTime != 0 {
+		timestamps = "LogAppendTime"
+	}
+	for _, asked := range req.Resources {
+		resource := kmsg.DescribeConfigsResponseResource{ResourceName: asked.ResourceName, Configs: []kmsg.DescribeConfigsResponseResourceConfig{
+			{Name: "max.message.bytes", Value: new(strconv.Itoa(b.limit))}, {Name: "message.timestamp.type", Value: &timestamps},
+		}}
+		if b.configsDenied || !authorized {
+			resource.ErrorCode, resource.Configs = kerr.TopicAuthorizationFailed.Code, nil
+		}
+		resp.Resources = append(resp.Resources, resource)
+	}
+	return resp
+}
+
+func (b *simBroker) produce(c *simConn, sent simSend, req *kmsg.ProduceRequest) kmsg.Response {
+	b.require(req.Version >= 3, "an old Produce version reached the broker")
+	b.require(b.maxRequestSize == 0 || len(sent.Frame)+4 <= b.maxRequestSize || b.mode != "split", "a request is over --max-request-size")
+	b.require(!sent.hasPiece || !sent.of.ended || c.closed, "a piece arrived after its transaction had ended")
+	if !c.authorized && b.IntN(2) == 0 { // as for a client that has not authenticated
+		c.close()
+		return nil
+	}
+	failed := false
+	resp := k.RespondToEach(req, func(t kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) k.Response {
+		at := partitionAt(t.Topic, t.TopicID, p.Partition)
+		entry := k.Rejection(kerr.TopicAuthorizationFailed)
+		if c.authorized {
+			entry = b.append(b.logs[at], p.Records, sent.of.batches[at])
+		}
+		b.note(func() string { return fmt.Sprint("        broker: ", c, " ", describe(at, p.Records, entry)) })
+		failed = failed || entry.ErrorCode != 0
+		return entry
+	})
+	if req.Acks == 0 {
+		if failed {
+			c.close()
+			c.toBroker = nil
+		}
+		return nil
+	}
+	if b.nextThrottle > 0 {
+		resp.ThrottleMillis, c.mutedUntil, b.nextThrottle = int32(b.nextThrottle.Milliseconds()), b.clock.Add(b.nextThrottle), 0
+	}
+	return resp
+}
+
+func (b *simBroker) append(log *simLog, data []byte, of *sentBatch) k.Response {
+	if b.client.reusesSequences && bytes.Equal(data, of.data) {
+		key := batchRange{*of.Producer, len(of.Records)}
+		log.unsplit[key] = slices.Compact(append(log.unsplit[key], string(of.Records[0].Value)))
+	}
+	f := b.nextAppend
+	if b.nextAppend = ""; f == "" || len(data) > b.limit {
+		return log.Append(data, b.limit)
+	}
+	switch f {
+	case errorAfterAppend:
+		if resp := log.Append(data, b.limit); resp.ErrorCode != 0 {
+			return resp
+		}
+		return k.Rejection([]*kerr.Error{kerr.RequestTimedOut, kerr.NotEnoughReplicasAfterAppend, kerr.NotLeaderForPartition}[b.IntN(3)])
+	case permanentError:
+		return k.Rejection(kerr.InvalidRecord)
+	default:
+		return k.Rejection([]*kerr.Error{kerr.NotEnoughReplicas, kerr.NotLeaderForPartition}[b.IntN(2)])
+	}
+}
+
+func describe(partition int, data []byte, resp k.Response) string {
+	b, _ := k.Decode(data)
+	message := ""
+	if resp.ErrorMessage != nil {
+		message = *resp.ErrorMessage
+	}
+	return fmt.Sprintf("partition %d, %v, %d records from %x in %d bytes: error %d, offset %d, time %d %s",
+		partition, b.Producer, len(b.Records), b.Records[0].Value[:3], len(data), resp.ErrorCode, resp.BaseOffset, resp.LogAppendTime, message)
+}

@@ -1,0 +1,297 @@
+package produce_test
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/produce"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// simProxy is one life of the proxy.
+type simProxy struct {
+	*world
+	shared *produce.Shared
+	// held is the decompression memory of all connections. With oneOpen, each can open only one batch at a time.
+	held    int
+	oneOpen bool
+}
+
+func newSimProxy(w *world) *simProxy {
+	cfg := config.Config{Mode: w.mode, Compress: w.compress, MaxRequestSize: config.Size(w.maxRequestSize), Bridge: true}
+	if w.IntN(2) == 0 { // the mode then applies only once a topic's name is known
+		cfg.Mode, cfg.Rules = config.Flag, []config.Rule{{Topic: "events", Mode: w.mode}, {Topic: "orders", Mode: w.mode}}
+	}
+	return &simProxy{world: w, shared: newShared(cfg), oneOpen: w.IntN(3) == 0}
+}
+
+// simConn is a connection. It stands for the sockets and goroutines around a pipeline, and decides nothing: each of its
+// steps is one event, or one thing that the pipeline asked for.
+type simConn struct {
+	*simProxy
+	number     int
+	authorized bool
+	pipeline   *produce.Pipeline
+	open       int // its share of held
+
+	toProxy   []*simRequest
+	toBroker  []simSend
+	responses []simResponse
+	toClient  [][]byte
+
+	// requests are those in the pipeline. Unwritten is the Output being written, until wrote, and finished are the
+	// requests being responded to.
+	requests  []*simRequest
+	unwritten produce.Output
+	sends     []simSend
+	wrote     bool
+	finished  []*produce.Request
+	wakeAt    time.Time
+
+	// mutedUntil is the broker's throttle, and toldMuted that which the pipeline has been told of.
+	mutedUntil, toldMuted                 time.Time
+	lastOther                             int32 // the latest request of another API that was sent
+	lookingUp, clientClosed, gone, closed bool
+}
+
+// simSend is a request to the broker, on behalf of one of the client's.
+type simSend struct {
+	*k.Exchange
+	of       *simRequest
+	hasPiece bool
+}
+
+type simResponse struct {
+	frame      []byte
+	mutedUntil time.Time
+}
+
+func (p *simProxy) connect(authorized bool) *simConn {
+	c := &simConn{simProxy: p, authorized: authorized, number: int(p.client.lastID)}
+	c.pipeline = newPipeline(p.shared, c)
+	p.conns = append(p.conns, c)
+	return c
+}
+
+func (c *simConn) String() string { return fmt.Sprint("connection ", c.number) }
+
+func (*simConn) MaxBytes() int { return 1 << 20 }
+func (c *simConn) Full() bool  { return c.oneOpen && c.open > 0 }
+func (c *simConn) Give(n int)  { c.open, c.held = c.open-n, c.held-n }
+
+func (c *simConn) Take(n int) error {
+	c.Give(-n)
+	return nil
+}
+
+func (c *simConn) isOver() bool { return c.closed && len(c.toBroker) == 0 }
+
+// steps appends what can happen next.
+func (c *simConn) steps(enabled []func()) []func() {
+	if len(c.toBroker) > 0 && !c.clock.Before(c.mutedUntil) {
+		enabled = append(enabled, c.reachBroker)
+	}
+	if c.closed {
+		return enabled
+	}
+	if len(c.toProxy) > 0 {
+		enabled = append(enabled, c.read)
+	} else if c.clientClosed && !c.gone {
+		enabled = append(enabled, c.seeClientGone)
+	}
+	if c.pipeline.HasWork() {
+		enabled = append(enabled, c.step)
+	}
+	if len(c.unwritten.Sends) > 0 {
+		enabled = append(enabled, c.write)
+	}
+	if len(c.responses) > 0 {
+		enabled = append(enabled, c.takeResponse)
+	}
+	if c.finished == nil {
+		c.finished = c.pipeline.Finished()
+	}
+	if len(c.finished) > 0 {
+		enabled = append(enabled, c.respond)
+	} else {
+		c.finished = nil
+	}
+	if !c.wakeAt.IsZero() && !c.clock.Before(c.wakeAt) {
+		enabled = append(enabled, c.fireTimer)
+	}
+	if c.gone && c.pipeline.Settled() {
+		enabled = append(enabled, c.close)
+	}
+	return enabled
+}
+
+func (c *simConn) read() {
+	n := 1 + c.IntN(len(c.toProxy))
+	var read []*produce.Request
+	for _, r := range c.toProxy[:n] {
+		r.readAt, c.requests, read = c.clock, append(c.requests, r), append(read, decode(c.shared, r.frame, c, c.clock))
+		if r.key == kmsg.EndTxn {
+			for _, other := range c.conns {
+				r.ends = append(r.ends, other.requests...)
+			}
+		}
+	}
+	c.toProxy = c.toProxy[n:]
+	c.take(c.pipeline.Add(c.clock, read...))
+}
+
+func (c *simConn) seeClientGone() {
+	c.gone = true
+	c.pipeline.ClientGone()
+}
+
+func (c *simConn) step() { c.take(c.pipeline.Step(c.clock)) }
+
+func (c *simConn) fireTimer() {
+	c.wakeAt = time.Time{}
+	c.pipeline.Timer()
+}
+
+// take checks an Output against the rules for what may be sent when.
+func (c *simConn) take(out produce.Output) {
+	if !out.WakeAt.IsZero() {
+		c.wakeAt = out.WakeAt
+	}
+	if len(out.Sends) == 0 {
+		return
+	}
+	c.require(len(c.unwritten.Sends) == 0, "two goroutines would write at once")
+	c.unwritten, c.sends = out, nil
+	stream := bytes.NewReader(slices.Concat(out.Frames...))
+	for _, send := range out.Sends {
+		send.For.Retain()
+		frame, err := k.ReadFrame(stream)
+		c.require(err == nil, "a frame is cut off")
+		sent := simSend{Exchange: k.ParseExchange(frame)}
+		c.require(sent.Request != nil && sent.Key == send.Key && sent.CorrelationID == send.For.CorrelationID, "a frame is not what its Send says")
+		sent.of = c.requests[slices.IndexFunc(c.requests, func(r *simRequest) bool { return r.id == sent.CorrelationID })]
+		if req := sent.Produce(); req != nil {
+			c.require((req.Acks == 0) == send.Acks0, "a Send is wrong about acks")
+			c.checkProduce(&sent, req)
+		} else if sent.of.key != kmsg.Produce {
+			c.lastOther = sent.CorrelationID
+		}
+		c.sends, c.lookingUp = append(c.sends, sent), sent.Key == kmsg.DescribeConfigs
+	}
+}
+
+func (c *simConn) checkProduce(sent *simSend, req *kmsg.ProduceRequest) {
+	r, client := sent.of, &c.client
+	for _, t := range req.Topics {
+		for _, p := range t.Partitions {
+			const countAt = 57
+			sent.hasPiece = sent.hasPiece || int(binary.BigEndian.Uint32(p.Records[countAt:])) != len(r.batches[partitionAt(t.Topic, t.TopicID, p.Partition)].Records)
+		}
+	}
+	if r.sentAt.IsZero() {
+		r.sentAt = c.clock
+		c.require(r.id > c.lastOther, "a request of another API overtook a batch")
+		c.require(!c.gone || client.acks == 0 || c.clock.Sub(r.readAt) <= time.Second, "a stale request was sent after its client had gone")
+	}
+	if !sent.hasPiece {
+		return
+	}
+	deadline := r.sentAt.Add(max(client.timeout, 30*time.Second))
+	if client.transactional {
+		deadline = r.readAt.Add(client.timeout)
+	}
+	c.require(c.mode == config.Split, "a batch was split in another mode")
+	c.require(!c.clock.Before(c.toldMuted), "a piece was sent to a muted broker")
+	c.require(client.acks == 0 || !c.gone, "a piece was sent after its client had gone")
+	c.require(client.acks == 0 || c.clock.Before(deadline), "a piece was sent after the delivery's timeout")
+}
+
+// write takes two steps, since a response can come before the write has returned.
+func (c *simConn) write() {
+	if c.wrote = !c.wrote; c.wrote {
+		var want []byte
+		for _, sent := range c.sends {
+			want = append(binary.BigEndian.AppendUint32(want, uint32(len(sent.Frame))), sent.Frame...)
+		}
+		c.require(bytes.Equal(slices.Concat(c.unwritten.Frames...), want), "a frame changed before it was written")
+		c.toBroker = append(c.toBroker, c.sends...)
+		return
+	}
+	for _, send := range c.unwritten.Sends {
+		send.For.Release()
+	}
+	c.unwritten = produce.Output{}
+	c.pipeline.Written()
+}
+
+func (c *simConn) reachBroker() {
+	sent := c.toBroker[0]
+	c.toBroker = c.toBroker[1:]
+	if resp := c.broker.handle(c, sent); resp != nil {
+		c.responses = append(c.responses, simResponse{k.ResponseFrame(sent.CorrelationID, resp), c.mutedUntil})
+	}
+}
+
+func (c *simConn) takeResponse() {
+	resp := c.responses[0]
+	c.responses, c.toldMuted = c.responses[1:], resp.mutedUntil
+	c.require(takeResponse(c.pipeline, resp.frame, c.clock) == nil, "a sound response is taken as malformed")
+}
+
+func (c *simConn) respond() {
+	lostLeader := false
+	for _, r := range c.finished {
+		if r.HasResponse() {
+			c.toClient = append(c.toClient, responseFrame(r, c.clock))
+		}
+		lostLeader = lostLeader || r.LostLeader()
+		c.observe(r)
+	}
+	c.finished = nil
+	if c.pipeline.Retire(); lostLeader {
+		c.close()
+	}
+}
+
+func (c *simConn) observe(r *produce.Request) {
+	of, observed := c.requests[0], 0
+	c.requests = c.requests[1:]
+	c.require(r.CorrelationID == of.id, "requests finish out of order")
+	r.Observe(new(observe.Batch), protocol.FixedRoom(1<<20), c.clock, func(o *observe.Batch) {
+		if observed++; o.Outcome == observe.Split {
+			c.split++
+		}
+		if o.Recovered {
+			c.recovered++
+		}
+		if at := slices.Index(partitions, simPartition{o.Topic, o.Partition}); at >= 0 && c.authorized {
+			c.client.checkObservation(at, of.batches[at], o)
+		} else {
+			c.require(o.NoResponse || !c.authorized, "a batch was decided under its topic's id")
+		}
+	})
+	c.require(observed == len(of.batches), "a batch is not observed exactly once")
+	r.Release()
+}
+
+// close breaks the connection. What the broker has been sent may still be stored.
+func (c *simConn) close() {
+	if c.closed {
+		return
+	}
+	c.closed, c.wakeAt = true, time.Time{}
+	for _, r := range slices.Concat(c.finished, c.pipeline.Close(c.clock)) {
+		c.observe(r)
+	}
+	if !c.gone {
+		c.toBroker = c.toBroker[:c.IntN(len(c.toBroker)+1)]
+	}
+}

@@ -1,0 +1,183 @@
+package produce
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// This file holds what a Pipeline sends, and when.
+
+const (
+	// staleAfter is how long a request may have been held and still be sent after its client has gone. Any later,
+	// the client may have sent it again elsewhere, or ended the transaction that it belongs to.
+	staleAfter = time.Second
+	// endTxnPoll is how often an EndTxn looks whether the sends of its producer's other connections have returned.
+	endTxnPoll = 5 * time.Millisecond
+)
+
+// HasWork reports whether Step can do something. A held request has the connection to itself: it goes on only when
+// nothing is in flight and the client has all earlier responses.
+func (p *Pipeline) HasWork() bool {
+	switch {
+	case p.writing:
+		return false
+	case p.held == 0:
+		return p.started < len(p.requests)
+	}
+	return len(p.cutAhead) > 0 || len(p.inFlight) == 0 && p.requests[0].state.isHeld() && p.out.WakeAt.IsZero()
+}
+
+// Step does the next piece of work. It may decompress, compress and wait for the Budget. A step that does so sends
+// nothing, so that the decision to send is always made with the current time and events.
+func (p *Pipeline) Step(now time.Time) Output {
+	switch {
+	case len(p.cutAhead) > 0:
+		for _, b := range p.cutAhead {
+			b.delivery.cutAhead()
+		}
+		p.cutAhead = nil
+	case p.held == 0:
+		p.forwardQueued(now)
+	default:
+		p.advance(p.requests[0], now)
+	}
+	return p.out
+}
+
+func (p *Pipeline) move(r *Request, to requestState) {
+	if r.state.isHeld() {
+		p.held--
+	}
+	if r.state = to; to.isHeld() {
+		p.held++
+	}
+	if p.held == 0 {
+		p.latest = nil
+	}
+}
+
+// forwardQueued forwards requests in order, until one has to be held.
+func (p *Pipeline) forwardQueued(now time.Time) {
+	for ; p.held == 0 && p.started < len(p.requests); p.started++ {
+		if r := p.requests[p.started]; !p.forward(r, now) {
+			p.move(r, waiting)
+		}
+	}
+}
+
+// forward sends a request as the client wrote it, with others in flight, if it may go so.
+func (p *Pipeline) forward(r *Request, now time.Time) bool {
+	acks0 := r.Key == kmsg.Produce && r.produce.brokerAcks() == 0
+	switch {
+	case p.isStale(r, now), r.Key == kmsg.EndTxn && !r.transaction.end():
+		return false
+	case r.Key != kmsg.Produce:
+	case r.transaction.ended(), !r.produce.isForwardable(p.budget, now):
+		return false
+	case acks0 && slices.ContainsFunc(p.inFlight, func(sent inFlight) bool { return sent.request.Key == kmsg.Produce }):
+		return false // it could overtake a batch that has to be sent again, and no response would show that
+	default:
+		r.produce.forward(r.Frame.B, p.session, now)
+	}
+	p.move(r, forwarded)
+	p.send(Send{r, r.Key, r.sentVersion(), len(r.Frame.B), acks0}, inFlight{request: r}, r.Frame.B)
+	return true
+}
+
+func (p *Pipeline) send(send Send, sent inFlight, frame ...[]byte) {
+	p.out.Sends, p.out.Frames, p.writing = append(p.out.Sends, send), append(p.out.Frames, frame...), true
+	if !send.Acks0 {
+		p.inFlight = append(p.inFlight, sent)
+	}
+}
+
+// isStale reports whether a request is dropped because nobody waits for its response and it could do harm.
+func (p *Pipeline) isStale(r *Request, now time.Time) bool {
+	if p.client == connected || r.Acks0() {
+		return false
+	}
+	return p.client == abandoned || (r.Key == kmsg.Produce || r.Key == kmsg.EndTxn) && now.Sub(r.ReadAt) > staleAfter
+}
+
+// advance takes the first request, which is held, one step further.
+func (p *Pipeline) advance(r *Request, now time.Time) {
+	if r.state == waiting && p.isStale(r, now) {
+		p.client = abandoned
+		p.move(r, dropped)
+		return
+	}
+	if l := newLookup(r.produce, p, now); l != nil {
+		frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(r.ClientID)).AppendRequest(nil, l.request, r.CorrelationID)
+		p.send(Send{r, kmsg.Key(l.request.Key()), l.request.GetVersion(), len(frame), false}, inFlight{request: r, lookup: l}, frame)
+		return
+	}
+	if r.state == waiting && p.forward(r, now) {
+		return
+	}
+	if r.Key == kmsg.EndTxn {
+		p.out.WakeAt = now.Add(endTxnPoll)
+		return
+	}
+	p.move(r, delivering)
+	r.produce.changed = true
+
+	var sendable []*partition
+	advanced := false
+	for i := range r.produce.partitions {
+		b := &r.produce.partitions[i]
+		if advanced = b.advance(p, now) || advanced; b.state == ready {
+			sendable = append(sendable, b)
+		}
+	}
+	switch {
+	case advanced: // that can also have freed the memory for which another partition waits
+	case len(sendable) == 0:
+		p.move(r, finished)
+	default:
+		p.sendReady(r, sendable, now)
+	}
+}
+
+// sendReady sends as many of the batches as fit in a request. Only one piece of a partition is in flight at a time,
+// since a rejected one would leave a hole before those behind it.
+func (p *Pipeline) sendReady(r *Request, batches []*partition, now time.Time) {
+	deadline, wakeAt := r.deadline(), p.mutedUntil
+	if !deadline.IsZero() && deadline.Before(wakeAt) {
+		wakeAt = deadline
+	}
+	// Whole batches that are sent for the first time are no more than the client itself sent.
+	asSent := r.produce.sentAt.IsZero() && !slices.ContainsFunc(batches, (*partition).isPiece) && !p.isStale(r, now)
+	acks0, reason := r.produce.brokerAcks() == 0, ""
+	switch {
+	case !asSent && p.client != connected && !r.Acks0():
+		p.client, reason = abandoned, "the client left"
+	case !asSent && !deadline.IsZero() && !now.Before(deadline):
+		reason = fmt.Sprintf("the delivery reached its timeout of %s", r.deliveryTimeout())
+	case !asSent && now.Before(wakeAt):
+		// A muted broker would store a piece later, even if the client has given up by then.
+		p.out.WakeAt = wakeAt
+		return
+	case !acks0 && !r.transaction.sending():
+		reason = "the producer ended its transaction"
+	}
+	if reason != "" {
+		for _, b := range batches {
+			b.stop(reason, &p.shared.repeats)
+		}
+		return
+	}
+
+	batches = r.produce.fitInRequest(batches)
+	req := r.produce.requestFor(batches, now)
+	if left := deadline.Sub(now).Milliseconds(); !asSent && !deadline.IsZero() {
+		req.TimeoutMillis = int32(min(int64(req.TimeoutMillis), max(left, 1)))
+	}
+	frame, bytes := protocol.ProduceFrame(r.produce.header, req)
+	p.send(Send{r, kmsg.Produce, req.Version, bytes, acks0}, inFlight{request: r, batches: batches}, frame...)
+	p.cutAhead = slices.DeleteFunc(slices.Clone(batches), func(b *partition) bool { return !b.isPiece() })
+}

@@ -1,0 +1,160 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// ErrAnotherCluster is wrapped by the error for a broker whose cluster id is not the first that the proxy saw.
+var ErrAnotherCluster = errors.New("the broker belongs to another cluster")
+
+// Cluster knows the cluster's id, its brokers' addresses, and which of them responds. It is safe for concurrent use.
+// Run must be running for a dial to return.
+type Cluster struct {
+	// OnAnotherCluster, if set before Run, is called whenever a broker is turned away.
+	OnAnotherCluster func(address, id, ownID string)
+
+	seeds  []string
+	dialer *broker.Dialer
+	log    zerolog.Logger
+	wake   chan struct{} // asks Run for a probe
+
+	mu sync.Mutex // guards the rest
+	// id is kept for the life of the process: offsets, producer ids and the ledger mean nothing in another cluster.
+	id         string
+	turnedAway map[string]turnedAway
+	brokers    map[int32]string
+	onBrokers  func(before, now map[int32]string)
+	// responding is the address that responded to the last probe; if none did, failure says why.
+	responding string
+	failure    error
+	// demandsSASL is true once the cluster is known to give Metadata only to clients that have authenticated.
+	demandsSASL bool
+	// nextProbe is closed at the end of the next probe to start.
+	nextProbe chan struct{}
+}
+
+type turnedAway struct {
+	at  time.Time
+	err error
+}
+
+// NewCluster returns a Cluster that knows only its seeds.
+func NewCluster(seeds []string, dialer *broker.Dialer, log zerolog.Logger) *Cluster {
+	return &Cluster{
+		seeds: seeds, dialer: dialer, log: log, wake: make(chan struct{}, 1),
+		turnedAway: map[string]turnedAway{}, brokers: map[int32]string{}, failure: errNotProbed, nextProbe: make(chan struct{}),
+	}
+}
+
+// Ready returns nil if a broker of the cluster responded to the last probe.
+func (c *Cluster) Ready() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.failure
+}
+
+// DemandsSASL reports whether the proxy can learn the brokers only through its clients' connections.
+func (c *Cluster) DemandsSASL() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.demandsSASL
+}
+
+// admit fails if a broker's cluster id is not the first that was seen. Event Hubs and Kafka 0.10.0 give no id, and a new
+// Redpanda cluster gives a placeholder; those prove nothing either way.
+func (c *Cluster) admit(address string, id *string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known := id != nil && *id != "" && *id != "redpanda.initializing"
+	if known && c.id == "" {
+		c.id = *id
+		c.log.Info().Str("cluster_id", observe.Text(c.id)).Str("broker", address).Msg("serving this cluster, and no other, until the proxy restarts")
+	}
+	if !known || *id == c.id {
+		delete(c.turnedAway, address)
+		return nil
+	}
+	other, own := observe.Text(*id), observe.Text(c.id)
+	err := fmt.Errorf("%w: its cluster id is %q, and the first one seen was %q", ErrAnotherCluster, other, own)
+	if _, before := c.turnedAway[address]; !before {
+		c.log.Error().Str("broker", address).Err(err).Msg("turning a broker away; correct --brokers or DNS, or restart the proxy to move to that cluster")
+	}
+	if c.turnedAway[address] = (turnedAway{time.Now(), err}); address == c.responding {
+		c.responding, c.failure = "", fmt.Errorf("%s: %w", address, err)
+	}
+	if c.OnAnotherCluster != nil {
+		c.OnAnotherCluster(address, other, own)
+	}
+	return err
+}
+
+// learn notes the broker addresses in a response, and returns them.
+func (c *Cluster) learn(resp kmsg.Response) []protocol.Address {
+	addresses := protocol.Addresses(resp)
+	if len(addresses) == 0 {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Only Metadata lists every broker, and so shows which have left.
+	brokers := make(map[int32]string, len(addresses))
+	if resp.Key() != kmsg.Metadata.Int16() {
+		maps.Copy(brokers, c.brokers)
+	}
+	for _, a := range addresses {
+		brokers[a.NodeID] = net.JoinHostPort(*a.Host, strconv.Itoa(int(*a.Port)))
+	}
+	if c.onBrokers != nil && !maps.Equal(brokers, c.brokers) {
+		c.onBrokers(c.brokers, brokers)
+	}
+	c.brokers = brokers
+	return addresses
+}
+
+// DialAny connects to a broker that responds.
+func (c *Cluster) DialAny(ctx context.Context) (*broker.Conn, error) {
+	return c.dial(ctx, func() (string, error) { return c.responding, c.failure })
+}
+
+// dial connects to the address that choose returns. If that fails, what is known may be out of date: it tries
+// once more after a probe. Choose runs under the lock.
+func (c *Cluster) dial(ctx context.Context, choose func() (string, error)) (*broker.Conn, error) {
+	for probed := false; ; probed = true {
+		c.mu.Lock()
+		address, err := choose()
+		nextProbe := c.nextProbe
+		c.mu.Unlock()
+		if err == nil {
+			var conn *broker.Conn
+			if conn, err = c.dialer.Dial(ctx, address); err == nil {
+				return conn, nil
+			}
+		}
+		if probed {
+			return nil, err
+		}
+		select {
+		case c.wake <- struct{}{}:
+		default:
+		}
+		select {
+		case <-nextProbe:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,4 @@
+package proxy
+
+// ListenOn is Listen on a given network.
+var ListenOn = listen

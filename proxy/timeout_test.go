@@ -1,0 +1,128 @@
+package proxy_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/proxytest"
+)
+
+func withTimeout(req *kmsg.ProduceRequest, timeout time.Duration) *kmsg.ProduceRequest {
+	req.TimeoutMillis = int32(timeout.Milliseconds())
+	return req
+}
+
+func transactional(batch k.Batch, sequence int32, timeout time.Duration) *kmsg.ProduceRequest {
+	batch.Producer = &k.Producer{ID: 7, Sequence: sequence, Transactional: true}
+	req := withTimeout(k.Produce(topic, batch), timeout)
+	req.TransactionID = new("txn")
+	return req
+}
+
+func endTxn(transactionalID string) *kmsg.EndTxnRequest {
+	return &kmsg.EndTxnRequest{Version: 3, TransactionalID: transactionalID, ProducerID: 7}
+}
+
+func TestShortTimeoutBoundsOnlyTheWaitForReplicas(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, _ *proxytest.Proxy, client *k.Client) {
+		broker.Script(func(e *k.Exchange) {
+			if e.Key == kmsg.Produce {
+				time.Sleep(2 * time.Second)
+			}
+		})
+		client.Send(withTimeout(k.Produce(topic, large(1)), 100*time.Millisecond))
+		k.WantCode(t, client.Response(), nil)
+		wantStored(t, broker, large(1))
+		for _, piece := range broker.Requests(kmsg.Produce) {
+			k.Equal(t, "timeout_ms of a piece", piece.Produce().TimeoutMillis, 100)
+		}
+	})
+}
+
+func TestPiecesStopAtTheDeliveryTimeout(t *testing.T) {
+	for name, c := range map[string]struct {
+		req  *kmsg.ProduceRequest
+		want time.Duration
+	}{
+		"a short timeout_ms": {withTimeout(k.Produce(topic, large(1)), 500*time.Millisecond), 30 * time.Second},
+		"none":               {withTimeout(k.Produce(topic, large(1)), 0), 30 * time.Second},
+		"a long one":         {withTimeout(k.Produce(topic, large(1)), 45*time.Second), 45 * time.Second},
+		"a transaction":      {transactional(large(1), 0, 500*time.Millisecond), 500 * time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+				broker.OnProduce(2, func(e *k.Exchange) { e.Responses().ThrottleMillis = 60_000 })
+				client.Send(c.req)
+				time.Sleep(c.want - time.Millisecond)
+				k.Equal(t, "failed too early", p.Metric("batchfit_failed_batches_total"), 0)
+				resp := k.Receive[*kmsg.ProduceResponse](client)
+				k.WantCode(t, resp.Topics[0].Partitions[0], kerr.RequestTimedOut)
+				k.Equal(t, "the rest of the throttle", time.Duration(resp.ThrottleMillis)*time.Millisecond, time.Minute-c.want)
+				k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 2)
+			})
+		})
+	}
+}
+
+func TestPiecesStopWhenTheClientLeavesDuringAThrottle(t *testing.T) {
+	broker, p, client := start(t)
+	broker.OnProduce(2, func(e *k.Exchange) { e.Responses().ThrottleMillis = 60_000 })
+	client.Send(k.Produce(topic, large(1)), k.Produce(topic, small(2)))
+	waitStored(t, broker, 18)
+	k.Must(t, client.Close())
+	p.WaitIdle()
+	k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 2)
+}
+
+func TestEndTxnStopsItsProducersPiecesAndWaitsForTheOneInFlight(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+		reached, open := gate(t, broker)
+		client.Send(transactional(large(1), 0, time.Minute), transactional(small(2), 45, time.Minute))
+		<-reached
+		coordinator := p.Dial()
+		k.Ask[*kmsg.EndTxnResponse](coordinator, endTxn("another"))
+		coordinator.Send(endTxn("txn"))
+		time.Sleep(10 * time.Second)
+		k.Equal(t, "EndTxn requests while the piece is in flight", len(broker.Requests(kmsg.EndTxn)), 1)
+
+		open()
+		k.Receive[*kmsg.EndTxnResponse](coordinator)
+		k.WantCode(t, client.Response(), kerr.RequestTimedOut)
+		k.WantCode(t, client.Response(), kerr.RequestTimedOut)
+		k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 2)
+
+		client.Send(transactional(large(3), 18, time.Minute))
+		k.WantCode(t, client.Response(), nil)
+	})
+}
+
+func TestEndTxnBehindABatchOnTheSameConnectionLetsItFinish(t *testing.T) {
+	broker, _, client := start(t)
+	client.Send(transactional(large(1), 0, time.Minute), endTxn("txn"), transactional(large(2), 45, time.Minute))
+	k.WantCode(t, client.Response(), nil)
+	k.Receive[*kmsg.EndTxnResponse](client)
+	k.WantCode(t, client.Response(), nil)
+	wantStored(t, broker, large(1), large(2))
+}
+
+func TestEndTxnThatWasHeldIsDroppedOnceItsClientHasGone(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+		reached, open := gate(t, broker)
+		client.Send(transactional(large(1), 0, time.Minute))
+		<-reached
+		coordinator := p.Dial()
+		coordinator.Send(endTxn("txn"))
+		time.Sleep(10 * time.Second)
+		k.Must(t, coordinator.Close())
+		synctest.Wait()
+		open()
+		k.WantCode(t, client.Response(), kerr.RequestTimedOut)
+		time.Sleep(time.Second)
+		k.Equal(t, "EndTxn requests", len(broker.Requests(kmsg.EndTxn)), 0)
+	})
+}
