@@ -201,7 +201,7 @@ func TestProxyShowsAClientCertificate(t *testing.T) {
 	}))
 }
 
-func TestCheckNamesWhatIsWrongWithASefixedCluster(t *testing.T) {
+func TestCheckNamesWhatIsWrongWithASecuredCluster(t *testing.T) {
 	s := secureKafka(t)
 	topic, ca := s.topic("max.message.bytes=50000"), "--broker-tls-ca="+s.ca.CertFile
 	authentication := func(secret string) []string {
@@ -212,8 +212,8 @@ func TestCheckNamesWhatIsWrongWithASefixedCluster(t *testing.T) {
 		succeeds bool
 		want     []string
 	}{
-		{[]string{s.Addr()}, true, []string{"19094 answers", "19095 answers", topic + " split 50000 topic"}},
-		{authentication(password), true, []string{"Sign-in with scram-sha-256 worked", topic + " split unknown to be learned (TOPIC_AUTHORIZATION_FAILED)"}},
+		{[]string{s.Addr()}, true, []string{"19094 responds", "19095 responds", topic + " split 50000 topic"}},
+		{authentication(password), true, []string{"Authentication with scram-sha-256 worked", topic + " split unknown to be learned (TOPIC_AUTHORIZATION_FAILED)"}},
 		{[]string{s.seed("SASL_PLAINTEXT")}, true, []string{"demands SASL"}},
 		{authentication("wrong"), false, []string{"SASL_AUTHENTICATION_FAILED"}},
 		{[]string{s.seed("SASL_SSL")}, false, []string{"the broker expects TLS"}},

@@ -28,7 +28,7 @@ type Metrics struct {
 	latency           prometheus.Histogram
 	connections       prometheus.Gauge
 	memory, producers prometheus.Gauge
-	accepted          prometheus.Counter
+	accepted, inDoubt prometheus.Counter
 	faults            *prometheus.CounterVec
 
 	maxLabels int
@@ -76,6 +76,10 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		memory:      prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_memory_bytes", Help: "Bytes that count against the memory budget."}),
 		producers:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_ledger_producers", Help: "Pairs of idempotent producer and partition whose retries are recognised."}),
 		accepted:    prometheus.NewCounter(prometheus.CounterOpts{Name: "batchfit_connections_accepted_total", Help: "Client connections accepted."}),
+		inDoubt: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "batchfit_acks0_records_in_doubt_total",
+			Help: "Records with acks=0 that a broker had not confirmed when it closed the connection: the most that were lost.",
+		}),
 
 		maxLabels: maxLabels,
 		topics:    map[string]*topicSeries{},
@@ -84,7 +88,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 	var err error
 	for _, c := range []prometheus.Collector{
 		m.batches, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, m.size, m.fill, m.limit,
-		m.latency, m.connections, m.memory, m.producers, m.accepted, m.faults,
+		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.faults,
 	} {
 		err = errors.Join(err, registry.Register(c))
 	}
@@ -129,6 +133,9 @@ func (m *Metrics) Disconnected() { m.connections.Dec() }
 
 // Fault counts a failed connection.
 func (m *Metrics) Fault(fault observe.Fault) { m.faults.WithLabelValues(string(fault)).Inc() }
+
+// Acks0InDoubt counts records with acks=0 that a closed connection may have lost.
+func (m *Metrics) Acks0InDoubt(records int) { m.inDoubt.Add(float64(records)) }
 
 // Usage notes how much of its bounded resources the proxy holds.
 func (m *Metrics) Usage(memoryBytes, producers int) {

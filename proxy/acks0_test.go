@@ -1,12 +1,16 @@
 package proxy_test
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/config"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 )
 
 func TestWithoutAcksEverythingIsStoredThoughTheClientClosesAtOnce(t *testing.T) {
@@ -79,4 +83,43 @@ func TestWithoutAcksAnyOtherRejectionIsLoggedAndLosesNoOtherBatch(t *testing.T) 
 	p.WantLog("acks=0 rejected by the broker, and lost", "INVALID_RECORD")
 	waitStored(t, broker, 5)
 	wantStored(t, broker, small(2))
+}
+
+func TestWithoutAcksABurstGoesAsItIsAndALossInItIsCountedAndReported(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+		for range 150 {
+			client.Send(withoutAcks(k.Produce(topic, small(1))))
+		}
+		k.Ask[*kmsg.HeartbeatResponse](client, new(kmsg.HeartbeatRequest)) // its response confirms them
+		for i, sent := range broker.Requests(kmsg.Produce) {
+			k.Equal(t, "the broker is asked for a response", sent.Produce().Acks == 1, i < 100)
+		}
+		setLimit(broker, 3000)
+		client.Send(withoutAcks(k.Produce(topic, small(2))), withoutAcks(k.Produce(topic, small(3))))
+		client.WantClosed()
+		k.Equal(t, "records in doubt", p.Metric("batchfit_acks0_records_in_doubt_total"), 10)
+		p.WantLog(`"fault":"broker_closed"`, "up to 10 records are lost")
+		k.Contains(t, findingOf(t, p, "unseen_loss").Evidence, "up to 10 records")
+
+		p.Dial().Send(withoutAcks(k.Produce(topic, small(4))))
+		waitStored(t, broker, 151*5)
+	})
+}
+
+func TestWithoutAcksALossIsReportedThoughTheClientHasClosed(t *testing.T) {
+	for lost, newLimit := range map[int]int{0: limit, 5: 3000} {
+		t.Run(fmt.Sprint(lost, " lost"), func(t *testing.T) {
+			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+				broker.OnProduce(1, func(*k.Exchange) {
+					time.Sleep(10 * time.Second)
+					setLimit(broker, newLimit)
+				})
+				client.Send(withoutAcks(k.Produce(topic, small(1))))
+				k.Must(t, client.Close())
+				p.WaitIdle()
+				k.Equal(t, "records in doubt", p.Metric("batchfit_acks0_records_in_doubt_total"), lost)
+				k.Equal(t, "records stored", len(broker.Stored(topic, 0).Records), 5-lost)
+			}, proxytest.Mode(config.Flag))
+		})
+	}
 }

@@ -20,7 +20,7 @@ func identity(t *testing.T, dir, name string, issuer *k.Identity) *k.Identity {
 	return id
 }
 
-func sefixed(client *k.Client, settings *tls.Config) *tls.Conn {
+func secured(client *k.Client, settings *tls.Config) *tls.Conn {
 	settings.ServerName = "127.0.0.1"
 	conn := tls.Client(client.Conn, settings)
 	client.Conn = conn
@@ -32,16 +32,16 @@ func TestListenerServesTLSAndPicksUpANewCertificate(t *testing.T) {
 	ca, nextCA := identity(t, dir, "ca", nil), identity(t, dir, "next-ca", nil)
 	server := identity(t, dir, "server", ca)
 	broker, p, first := start(t, func(c *config.Config) { c.TLSCert, c.TLSKey = server.CertFile, server.KeyFile })
-	sefixed(first, ca.Trust())
+	secured(first, ca.Trust())
 	k.WantCode(t, first.Produce(topic, large(1)), nil)
 	k.Equal(t, "records fetched", len(fetchThrough(broker, first, largeFetch(18)).Topics[1].Partitions[2].RecordBatches), 3<<20)
 
 	k.Must(t, os.WriteFile(server.KeyFile, []byte("half written"), 0o600))
-	k.Must(t, sefixed(p.Dial(), ca.Trust()).Handshake())
+	k.Must(t, secured(p.Dial(), ca.Trust()).Handshake())
 	p.WantLog("the earlier ones stay in use")
 
 	identity(t, dir, "server", nextCA)
-	k.Must(t, sefixed(p.Dial(), nextCA.Trust()).Handshake())
+	k.Must(t, secured(p.Dial(), nextCA.Trust()).Handshake())
 	k.WantCode(t, first.Produce(topic, small(2)), nil)
 
 	plain := p.Dial()
@@ -57,14 +57,14 @@ func TestClientWithoutACertificateNeverReachesTheBroker(t *testing.T) {
 	broker, p, stranger := start(t, func(c *config.Config) {
 		c.TLSCert, c.TLSKey, c.TLSClientCA = server.CertFile, server.KeyFile, ca.CertFile
 	})
-	sefixed(stranger, ca.Trust())
+	secured(stranger, ca.Trust())
 	stranger.Send(kmsg.NewPtrHeartbeatRequest())
 	stranger.WantClosed()
 	p.WantLog(`"fault":"tls_failed"`, "certificate")
 	k.Equal(t, "requests", len(broker.Requests(kmsg.Heartbeat)), 0)
 
 	client := p.Dial()
-	sefixed(client, ca.Trust(identity(t, dir, "client", ca).Certificate))
+	secured(client, ca.Trust(identity(t, dir, "client", ca).Certificate))
 	k.WantCode(t, client.Produce(topic, small(1)), nil)
 }
 

@@ -90,13 +90,13 @@ func (d *Dialer) Dial(ctx context.Context, address string) (*Conn, error) {
 func (d *Dialer) setUp(ctx context.Context, c *Conn) error {
 	if d.tls != nil {
 		host, _, _ := net.SplitHostPort(c.Address)
-		sefixed := tls.Client(c.Conn, d.tls.Client(host))
-		if err := sefixed.Handshake(); HungUp(err) {
+		secured := tls.Client(c.Conn, d.tls.Client(host))
+		if err := secured.Handshake(); HungUp(err) {
 			return fmt.Errorf("the proxy expects TLS, but the broker closed the connection on the handshake; is this a PLAINTEXT listener? (%w)", err)
 		} else if err != nil {
 			return fmt.Errorf("TLS handshake: %w", err)
 		}
-		c.Conn = sefixed
+		c.Conn = secured
 	}
 	if d.mechanism == nil {
 		return nil

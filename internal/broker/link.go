@@ -26,11 +26,17 @@ type Request struct {
 	Bytes         int
 	// Timeout is how long the broker may rightly take to respond, or 0 if there is no telling.
 	Timeout time.Duration
-	// Acks0 is true if it will not respond.
-	Acks0 bool
+	// Acks0 is true if it will not respond. Records are those in such a request.
+	Acks0   bool
+	Records int
 
-	reply chan *buffer.Buffer // takes the response to a request that the link made itself
+	reply       chan *buffer.Buffer // takes the response to a request that the link made itself
+	acks0Before Acks0
 }
+
+// Acks0 counts requests with acks=0. A broker handles requests in order and closes the connection to reject one of
+// these, so its response to any later request confirms them.
+type Acks0 struct{ Requests, Records int }
 
 // Link carries a client's requests over a Conn, several at a time. One goroutine at a time sends, with Send or Ask,
 // and another receives, with Next and then Read or Stream.
@@ -46,10 +52,11 @@ type Link struct {
 
 	mu       sync.Mutex // guards the rest
 	inFlight []Request
-	// lastAcks0 is the latest request with acks=0, which was sent at lastAcks0At.
-	lastAcks0   Request
-	lastAcks0At time.Time
-	mutedUntil  time.Time
+	// Of the requests with acks=0 that were sent, the first are confirmed. The latest was sent at lastAcks0At.
+	sent, confirmed Acks0
+	lastAcks0       Request
+	lastAcks0At     time.Time
+	mutedUntil      time.Time
 }
 
 // Link takes the connection over. The caller must end ctx when it closes the link.
@@ -76,8 +83,8 @@ func (l *Link) Send(requests []Request, frames ...[]byte) error {
 		l.waiting.Begin()
 	}
 	for _, r := range requests {
-		if r.Acks0 {
-			l.lastAcks0, l.lastAcks0At = r, time.Now()
+		if r.acks0Before = l.sent; r.Acks0 {
+			l.sent, l.lastAcks0, l.lastAcks0At = Acks0{l.sent.Requests + 1, l.sent.Records + r.Records}, r, time.Now()
 		} else {
 			l.inFlight = append(l.inFlight, r)
 		}
@@ -125,11 +132,11 @@ func (l *Link) Oldest() (r Request, ok bool) {
 	return l.inFlight[0], true
 }
 
-// LastAcks0 returns the latest request with acks=0, and when it was sent.
-func (l *Link) LastAcks0() (Request, time.Time) {
+// Unconfirmed counts the requests with acks=0 that are not confirmed, and returns the latest and when it was sent.
+func (l *Link) Unconfirmed() (all Acks0, latest Request, sentAt time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.lastAcks0, l.lastAcks0At
+	return Acks0{l.sent.Requests - l.confirmed.Requests, l.sent.Records - l.confirmed.Records}, l.lastAcks0, l.lastAcks0At
 }
 
 // Next waits for the next response to a request from Send. It returns that request, and the response's length.
@@ -187,6 +194,7 @@ func (l *Link) received(err error) error {
 	l.waiting.Begin()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.confirmed = l.inFlight[0].acks0Before
 	if l.inFlight = slices.Delete(l.inFlight, 0, 1); len(l.inFlight) == 0 {
 		select {
 		case l.drained <- struct{}{}:

@@ -106,7 +106,7 @@ func (s *stream) conclude(r *request, resp *kmsg.ProduceResponse) {
 		}
 		code, responded := codes[partition{name, b.topicID, b.Partition}]
 		if responded && code == 0 {
-			b.topic.Accepted(b.size)
+			b.topic.Accepted(s.start, b.size)
 		} else if errcode.TooLarge(code) && s.limit == 0 {
 			b.topic.Rejected(s.start, b.size, b.topic.Limit(s.start).Configs)
 		}

@@ -79,8 +79,8 @@ func TestRetransmittedAndReorderedSegmentsChangeNothing(t *testing.T) {
 
 func TestWhatACaptureLacksIsSaid(t *testing.T) {
 	all := conversation().segments
-	sefixed := newWire(50001)
-	sefixed.write(true, []byte("\x16\x03\x01\x02\x00\x01 and so on"))
+	secured := newWire(50001)
+	secured.write(true, []byte("\x16\x03\x01\x02\x00\x01 and so on"))
 	file, next := ethernet.file(t, all), format{link: layers.LinkTypeEthernet, next: true}.file(t, all)
 	for _, c := range []struct {
 		file         []byte
@@ -93,7 +93,7 @@ func TestWhatACaptureLacksIsSaid(t *testing.T) {
 		{next[:len(next)-2000], "5 batches, 115 records, map[fit:3 flagged:2]", "cut off"},
 		{format{link: layers.LinkTypeEthernet, snap: 256}.file(t, all), whole, "snap length of 256"},
 		{format{link: layers.LinkTypeEthernet, snap: 64}.file(t, all), "0 batches, 0 records", "snap length of 64"},
-		{ethernet.file(t, sefixed.segments), "0 batches, 0 records", "use TLS"},
+		{ethernet.file(t, secured.segments), "0 batches, 0 records", "use TLS"},
 		{format{link: layers.LinkTypeFDDI}.file(t, all), "0 batches, 0 records", "link type that is not supported"},
 	} {
 		_, counts, notes := read(t, c.file, 20_000)

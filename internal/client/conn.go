@@ -32,6 +32,8 @@ const (
 	handshakeTimeout = 10 * time.Second
 	// lingerTimeout is how long the broker may make no progress once the client's requests have ended.
 	lingerTimeout = 30 * time.Second
+	// rejectionDelay is how long after a request with acks=0 a closed connection is taken as its rejection.
+	rejectionDelay = 5 * time.Second
 )
 
 // Shared is what all connections use together.
@@ -135,8 +137,9 @@ func (c *Conn) guard(work func()) {
 	work()
 }
 
-// windDown finishes the requests that were read. Sockets are first closed for writing: closing one with bytes unread
-// resets it, and the peer then loses what it had not yet read.
+// windDown finishes the requests that were read, and waits until the broker has handled those with acks=0. The client's
+// socket is first closed for writing: closing one with bytes unread resets it, and the client then loses what it had not
+// yet read.
 func (c *Conn) windDown(d *driver) {
 	const lastResponses, lastRequests = time.Second, 250 * time.Millisecond
 	c.stopped.Store(true)
@@ -152,12 +155,9 @@ func (c *Conn) windDown(d *driver) {
 		_ = c.socket.SetReadDeadline(time.Now().Add(lastRequests))
 		_, _ = io.Copy(io.Discard, c.socket)
 	}
-	if _, at := d.link.LastAcks0(); time.Since(at) < lingerTimeout {
-		d.link.CloseWrite()
-		select {
-		case <-c.ctx.Done(): // the broker closes its side when it has read everything
-		case <-time.After(min(lingerTimeout, c.shared.Config.StallTimeout)):
-			c.report(observe.BrokerStalled, errors.New("the broker has not finished the last requests with acks=0"))
+	if acks0, _, _ := d.link.Unconfirmed(); acks0.Requests > 0 {
+		if d.link.Ask(kmsg.NewPtrApiVersionsRequest(), kmsg.NewPtrApiVersionsResponse()) != nil {
+			<-c.ctx.Done() // the receiver meets the same end, and reports it
 		}
 	}
 }
@@ -165,24 +165,29 @@ func (c *Conn) windDown(d *driver) {
 // brokerEnded closes the connection. It is a fault only if requests were lost: brokers close idle connections.
 func (c *Conn) brokerEnded(err error, d *driver) {
 	defer c.Close()
+	if c.ctx.Err() != nil {
+		return
+	}
 	lost, inFlight := d.link.Oldest()
-	if inFlight = inFlight && (!c.stopped.Load() || !d.isSettled()); !inFlight {
-		var at time.Time
-		lost, at = d.link.LastAcks0()
-		inFlight = !c.stopped.Load() && time.Since(at) < time.Second
+	acks0, latest, sentAt := d.link.Unconfirmed()
+	if acks0.Requests > 0 && (inFlight || time.Since(sentAt) < rejectionDelay) {
+		lost = latest
+		c.shared.Monitor.Acks0InDoubt(c.identity(), acks0.Records)
 	}
 	switch {
-	case c.ctx.Err() != nil:
 	case errors.Is(err, frame.ErrMalformed):
 		c.report(observe.BadResponse, fmt.Errorf("from the broker: %w", err))
-	case !inFlight, c.streaming.End(): // either side may have closed, and consumers do so in mid-response
+	case !lost.Acks0 && (!inFlight || c.stopped.Load() && d.isSettled()):
+	case c.streaming.End(): // either side may have closed, and consumers do so in mid-response
 	case d.explainClosing(lost):
 	case lost.Acks0:
-		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection, which is how it rejects a batch with acks=0; that batch and those behind it are lost: %w", err))
+		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection, which is how it rejects a batch with acks=0; up to %d records are lost: %w", acks0.Records, err))
 	default:
 		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection without responding to %s v%d: %w", lost.Key.Name(), lost.Version, err))
 	}
 }
+
+func (c *Conn) identity() observe.Client { return observe.Client{ID: *c.clientID.Load(), Host: c.host} }
 
 // Stop ends the connection once the requests already read are finished.
 func (c *Conn) Stop() {

@@ -136,7 +136,7 @@ func (d *driver) send(out produce.Output) {
 	d.sends = d.sends[:0]
 	for _, s := range out.Sends {
 		s.For.Retain()
-		d.sends = append(d.sends, broker.Request{Key: s.Key, Version: s.Version, CorrelationID: s.For.CorrelationID, Bytes: s.Bytes, Timeout: s.For.Timeout(), Acks0: s.Acks0})
+		d.sends = append(d.sends, broker.Request{Key: s.Key, Version: s.Version, CorrelationID: s.For.CorrelationID, Bytes: s.Bytes, Timeout: s.For.Timeout(), Acks0: s.Acks0, Records: s.Records})
 	}
 	err := d.link.Send(d.sends, out.Frames...)
 	for _, s := range out.Sends {
@@ -264,7 +264,7 @@ func (d *driver) explainClosing(lost broker.Request) bool {
 	}
 	closing := observe.Closing{Version: lost.Version, Bytes: lost.Bytes, OpenedAt: d.openedAt, ClosedAt: time.Now()}
 	d.locked(func(p *produce.Pipeline) { closing.RejectsOldProduce = p.Broker.RejectsOldProduce })
-	return d.shared.Monitor.ExplainClosing(closing, d.peer, observe.Client{ID: *d.clientID.Load(), Host: d.host})
+	return d.shared.Monitor.ExplainClosing(closing, d.peer, d.identity())
 }
 
 // close observes and frees what is left, once the connection is closed and the reader and the receiver have ended.

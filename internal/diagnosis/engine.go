@@ -79,6 +79,9 @@ type client struct {
 	idempotent, transactional bool
 	// rejectedRequests counts the connections closed, it seems, for a request of rejectedRequestBytes or more.
 	rejectedRequests, rejectedRequestBytes int
+	// acks0Closings counts the connections that a broker closed with acks0InDoubt records unconfirmed, lastly at acks0At.
+	acks0Closings, acks0InDoubt int
+	acks0At                     time.Time
 }
 
 type flowKey struct {
@@ -227,6 +230,15 @@ func (e *Engine) RequestsRejected(who observe.Client, times, bytes int, at time.
 	defer e.mu.Unlock()
 	if c := e.client(clientKey{who.ID, who.Host}, at); c != nil {
 		c.rejectedRequests, c.rejectedRequestBytes, c.seenAt = times, bytes, at
+	}
+}
+
+// Acks0InDoubt notes that a broker closed a client's connection before it had confirmed some records with acks=0.
+func (e *Engine) Acks0InDoubt(who observe.Client, records int, at time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if c := e.client(clientKey{who.ID, who.Host}, at); c != nil {
+		c.acks0Closings, c.acks0InDoubt, c.acks0At, c.seenAt = c.acks0Closings+1, c.acks0InDoubt+records, at, at
 	}
 }
 

@@ -215,6 +215,14 @@ func (c *client) findings(who identity) (found []Finding) {
 			Evidence: fmt.Sprintf("The broker closed %d connections, with no error, on Produce requests of %d bytes or more, the latest from %s.", c.rejectedRequests, c.rejectedRequestBytes, who),
 		})
 	}
+	if c.acks0Closings > 0 {
+		found = append(found, Finding{
+			Kind: "unseen_loss", Severity: isError, Title: "Records are likely lost unseen", LastSeen: c.acks0At,
+			Evidence: fmt.Sprintf("The broker closed %s of %s just after batches with acks=0, which is how it rejects one. It does not say which, and drops those behind it: up to %s not stored, and the client is never told.",
+				count(c.acks0Closings, "connection", "connections"), who, count(c.acks0InDoubt, "record is", "records are")),
+			Remedy: fmt.Sprintf("Set %s so that it sees its errors. The broker's log has the cause, under \"Closing connection due to error during produce request\".", who.acks),
+		})
+	}
 	var rejected []string
 	for _, key := range slices.Sorted(maps.Keys(c.apis)) {
 		if oldest := OldestOnKafka4[key]; c.apis[key] < oldest {

@@ -39,6 +39,8 @@ type Topic struct {
 	rejected   int
 	rejectedAt time.Time
 	likely     int
+	recent     int // the largest size stored since recentAt
+	recentAt   time.Time
 }
 
 func newTopic(name string) *Topic {
@@ -92,13 +94,20 @@ func (t *Topic) Due(now time.Time, maxAge time.Duration) bool {
 	return (t.configs == nil || now.Sub(t.readAt) >= maxAge) && !now.Before(t.askAfter)
 }
 
+// Proves reports whether a size that the Limit admits was seen to fit within the last Recent.
+func (t *Topic) Proves(now time.Time, size Size) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.configs != nil && now.Sub(t.readAt) < Recent || size.Bytes <= t.recent && now.Sub(t.recentAt) < Recent
+}
+
 // Read notes the configs that a broker returned.
 func (t *Topic) Read(now time.Time, configs Configs) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.configs == nil || *t.configs != configs {
 		t.configs = &configs
-		t.accepted, t.rejected = 0, Unbounded
+		t.accepted, t.recent, t.rejected = 0, 0, Unbounded
 	}
 	t.readAt, t.askAfter, t.pause = now, time.Time{}, 0
 }
@@ -131,7 +140,7 @@ func (t *Topic) Unreadable(now time.Time, denied bool, assumed int) {
 }
 
 // Accepted notes that the broker stored a batch.
-func (t *Topic) Accepted(size Size) {
+func (t *Topic) Accepted(now time.Time, size Size) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.configs != nil && size.Least > t.configs.Bytes && t.pause > 0 {
@@ -141,6 +150,9 @@ func (t *Topic) Accepted(size Size) {
 		t.rejected = Unbounded
 	}
 	t.accepted = max(t.accepted, size.Bytes)
+	if size.Bytes >= t.recent || now.Sub(t.recentAt) >= Recent {
+		t.recent, t.recentAt = size.Bytes, now
+	}
 }
 
 // Rejected notes that the broker rejected a batch as too large, which was measured under the given configs. The
@@ -159,7 +171,7 @@ func (t *Topic) Rejected(now time.Time, size Size, under *Configs) {
 		}
 	}
 	if size.Bytes <= t.accepted {
-		t.accepted = 0
+		t.accepted, t.recent = 0, 0
 	}
 	if size.Bytes < t.rejected {
 		t.rejected, t.rejectedAt = size.Bytes, now

@@ -26,7 +26,7 @@ func TestLimitComesFromTheBestSource(t *testing.T) {
 	topic.Unreadable(start, true, limits.DefaultBefore25)
 	k.Equal(t, "at first", reported(topic, start), "1000012 assumed")
 	topic.Rejected(start, exactly(50_000), nil)
-	topic.Accepted(exactly(45_000))
+	topic.Accepted(start, exactly(45_000))
 	k.Equal(t, "after a rejection", reported(topic, start), "45000 learned")
 	topic.Read(start, limits.Configs{Bytes: 48_000, Source: limits.SourceTopic})
 	k.Equal(t, "with configs", reported(topic, start), "48000 topic")

@@ -4,6 +4,7 @@ package monitor
 import (
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -49,6 +50,12 @@ func (m *Monitor) Batch(b *observe.Batch) {
 func (m *Monitor) Fault(fault observe.Fault, peer, clientID string, err error) {
 	m.Metrics.Fault(fault)
 	m.Events.Fault(fault, peer, clientID, err)
+}
+
+// Acks0InDoubt reports that a broker closed a connection before it had confirmed some records with acks=0.
+func (m *Monitor) Acks0InDoubt(who observe.Client, records int) {
+	m.Metrics.Acks0InDoubt(records)
+	m.Diagnosis.Acks0InDoubt(who, records, time.Now())
 }
 
 // ExplainClosing reports why a broker closed a connection on a Produce request, if there is a likely reason.

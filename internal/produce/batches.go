@@ -79,9 +79,9 @@ func (p *produceRequest) isForwardable(budget protocol.Room, now time.Time) bool
 	return !p.tooLong || p.repeatsPartition()
 }
 
-// brokerAcks returns the acks that the broker is sent. It rejects a batch with acks=0 by closing the connection,
-// which loses the requests behind it and does not say which batch it was. So split mode asks for a response.
-func (p *produceRequest) brokerAcks() int16 {
+// safeAcks returns the acks that split mode would like the broker to get. It rejects a batch with acks=0 by closing the
+// connection, which loses the requests behind it and does not say which batch it was.
+func (p *produceRequest) safeAcks() int16 {
 	for i := 0; p.request.Acks == 0 && i < len(p.partitions); i++ {
 		if p.partitions[i].policy.Mode == config.Split {
 			return 1
@@ -90,11 +90,8 @@ func (p *produceRequest) brokerAcks() int16 {
 	return p.request.Acks
 }
 
-// forward notes that the client's own request is sent, and sets its acks.
-func (p *produceRequest) forward(frame []byte, session *ledger.Session, now time.Time) {
-	if acks := p.brokerAcks(); acks != p.request.Acks {
-		protocol.SetAcks(frame, p.header, &p.request, acks)
-	}
+// forward notes that the client's own request is sent.
+func (p *produceRequest) forward(session *ledger.Session, now time.Time) {
 	p.sentAt = now
 	for i := range p.partitions {
 		b := &p.partitions[i]
@@ -133,7 +130,7 @@ func (p *produceRequest) requestFor(batches []*partition, now time.Time) *kmsg.P
 		p.sentAt = now
 	}
 	req := new(p.request)
-	req.Acks, req.Topics = p.brokerAcks(), nil
+	req.Acks, req.Topics = p.safeAcks(), nil
 	for i, b := range batches {
 		if b.state = awaited; i == 0 || b.name.topicName != batches[i-1].name.topicName {
 			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: b.name.topic, TopicID: b.name.topicID})
@@ -145,7 +142,7 @@ func (p *produceRequest) requestFor(batches []*partition, now time.Time) *kmsg.P
 }
 
 // takeResponse decodes a response, and gives each partition in flight its entry.
-func (p *produceRequest) takeResponse(frame []byte) error {
+func (p *produceRequest) takeResponse(frame []byte, now time.Time) error {
 	earlier := p.response.Brokers
 	p.response = kmsg.ProduceResponse{Version: p.request.Version}
 	if err := protocol.DecodeResponse(frame, &p.response); err != nil {
@@ -160,7 +157,7 @@ func (p *produceRequest) takeResponse(frame []byte) error {
 	for _, t := range p.response.Topics {
 		for i, entry := range t.Partitions {
 			if b := p.find(partitionName{topicName{t.Topic, t.TopicID}, entry.Partition}, position+i); b != nil && b.state == awaited {
-				b.take(entry)
+				b.take(entry, now)
 			}
 		}
 		position += len(t.Partitions)

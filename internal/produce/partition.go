@@ -110,7 +110,7 @@ func (b *partition) decide(budget protocol.Room, now time.Time) decision {
 		return forward
 	case b.limit.Exceeds(b.size.Bytes), b.delivery != nil && b.delivery.wholeRejection != nil:
 		return cut
-	case b.limit.Admits(b.size):
+	case b.limit.Admits(b.size) && (b.of.request.Acks != 0 || b.topic.Proves(now, b.size)):
 		return forward
 	}
 	return sendAlone
@@ -150,7 +150,7 @@ func (b *partition) maxConfigsAge() time.Duration {
 	switch {
 	case b.state == doubted:
 		return 0
-	case b.limit.Exceeds(b.size.Bytes), b.of.request.Acks == 0 && b.policy.Mode != config.Split:
+	case b.limit.Exceeds(b.size.Bytes), b.of.request.Acks == 0:
 		return limits.Recent
 	}
 	return limits.Routine
@@ -175,9 +175,9 @@ func (b *partition) whole() send {
 func (b *partition) isPiece() bool { return b.sent.isPiece }
 
 // take notes the broker's response to the latest send.
-func (b *partition) take(resp errcode.Response) {
+func (b *partition) take(resp errcode.Response, now time.Time) {
 	if b.response, b.state = resp, responded; resp.ErrorCode == 0 {
-		b.topic.Accepted(b.sent.Size)
+		b.topic.Accepted(now, b.sent.Size)
 	} else {
 		b.brokerErrors = append(b.brokerErrors, resp.ErrorCode)
 	}

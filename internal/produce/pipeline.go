@@ -61,6 +61,9 @@ type Pipeline struct {
 	cutAhead   []*partition
 	mutedUntil time.Time
 	client     clientState
+	// upgradesLeft is how many more acks=0 requests may be forwarded with acks=1 in the second from upgradesFrom.
+	upgradesLeft int
+	upgradesFrom time.Time
 }
 
 type clientState uint8
@@ -94,6 +97,7 @@ type Send struct {
 	Version int16
 	Bytes   int
 	Acks0   bool // the broker will not respond
+	Records int  // counted only then
 }
 
 // NewPipeline returns the pipeline of a new connection.
@@ -155,7 +159,7 @@ func (p *Pipeline) Response(frame []byte, now time.Time) error {
 
 func (p *Pipeline) takeProduceResponse(sent inFlight, frame []byte, now time.Time) error {
 	r := sent.request
-	if err := r.produce.takeResponse(frame); err != nil {
+	if err := r.produce.takeResponse(frame, now); err != nil {
 		return err
 	}
 	if throttle := r.produce.response.ThrottleMillis; throttle > 0 && !p.Broker.DelaysResponses {

@@ -107,6 +107,15 @@ func (r *Request) sentVersion() int16 {
 	return r.Version
 }
 
+func (r *Request) recordsAwaited() (records int) {
+	for i := range r.produce.partitions {
+		if b := &r.produce.partitions[i]; b.state == awaited {
+			records += b.Count
+		}
+	}
+	return records
+}
+
 func (r *Request) sentAcks0() {
 	for i := range r.produce.partitions {
 		if b := &r.produce.partitions[i]; b.state == awaited {

@@ -42,6 +42,10 @@ type simBroker struct {
 	// These wait for the next batch, and the next Produce request.
 	nextAppend   fault
 	nextThrottle time.Duration
+	// loweredAt is when the proxy could last have heard of a limit that has been lowered since.
+	loweredAt time.Time
+	// rejectedAcks0 is true once it has closed a connection on a batch with acks=0, which loses those behind it.
+	rejectedAcks0 bool
 }
 
 type simLog struct {
@@ -134,6 +138,8 @@ func (b *simBroker) produce(c *simConn, sent simSend, req *kmsg.ProduceRequest) 
 	})
 	if req.Acks == 0 {
 		if failed {
+			b.require(b.guarantee == honest || sent.at.Sub(b.loweredAt) < time.Second, "acks=0 was sent on stale knowledge")
+			b.rejectedAcks0 = true
 			c.close()
 			c.toBroker = nil
 		}

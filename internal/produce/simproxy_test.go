@@ -67,11 +67,13 @@ type simSend struct {
 	*k.Exchange
 	of       *simRequest
 	hasPiece bool
+	at       time.Time
 }
 
 type simResponse struct {
 	frame      []byte
 	mutedUntil time.Time
+	limit      int // the topic's, when the broker responded
 }
 
 func (p *simProxy) connect(authorized bool) *simConn {
@@ -175,11 +177,12 @@ func (c *simConn) take(out produce.Output) {
 		send.For.Retain()
 		frame, err := k.ReadFrame(stream)
 		c.require(err == nil, "a frame is cut off")
-		sent := simSend{Exchange: k.ParseExchange(frame)}
+		sent := simSend{Exchange: k.ParseExchange(frame), at: c.clock}
 		c.require(sent.Request != nil && sent.Key == send.Key && sent.CorrelationID == send.For.CorrelationID, "a frame is not what its Send says")
 		sent.of = c.requests[slices.IndexFunc(c.requests, func(r *simRequest) bool { return r.id == sent.CorrelationID })]
 		if req := sent.Produce(); req != nil {
 			c.require((req.Acks == 0) == send.Acks0, "a Send is wrong about acks")
+			sent.of.acks0 = send.Acks0
 			c.checkProduce(&sent, req)
 		} else if sent.of.key != kmsg.Produce {
 			c.lastOther = sent.CorrelationID
@@ -236,13 +239,15 @@ func (c *simConn) reachBroker() {
 	sent := c.toBroker[0]
 	c.toBroker = c.toBroker[1:]
 	if resp := c.broker.handle(c, sent); resp != nil {
-		c.responses = append(c.responses, simResponse{k.ResponseFrame(sent.CorrelationID, resp), c.mutedUntil})
+		c.responses = append(c.responses, simResponse{k.ResponseFrame(sent.CorrelationID, resp), c.mutedUntil, c.limit})
 	}
 }
 
 func (c *simConn) takeResponse() {
 	resp := c.responses[0]
-	c.responses, c.toldMuted = c.responses[1:], resp.mutedUntil
+	if c.responses, c.toldMuted = c.responses[1:], resp.mutedUntil; resp.limit > c.limit {
+		c.broker.loweredAt = c.clock
+	}
 	c.require(takeResponse(c.pipeline, resp.frame, c.clock) == nil, "a sound response is taken as malformed")
 }
 
@@ -273,7 +278,7 @@ func (c *simConn) observe(r *produce.Request) {
 			c.recovered++
 		}
 		if at := slices.Index(partitions, simPartition{o.Topic, o.Partition}); at >= 0 && c.authorized {
-			c.client.checkObservation(at, of.batches[at], o)
+			c.client.checkObservation(at, of.batches[at], o, of.acks0)
 		} else {
 			c.require(o.NoResponse || !c.authorized, "a batch was decided under its topic's id")
 		}

@@ -34,6 +34,7 @@ const (
 	longThrottle      fault = "a throttle of 40 s"        // it outlasts any delivery
 	slowLink          fault = "two seconds pass"          //
 	otherProducer     fault = "another producer writes"   //
+	burst             fault = "a burst of acks=0"         // it spends the connection's upgrades to acks=1
 	stranger          fault = "a stranger forges"         // a connection without ACLs sends the producer's id and sequence
 	limitRaised       fault = "the limit is raised"
 	limitLowered      fault = "the limit is lowered"
@@ -89,7 +90,7 @@ var profiles = []profile{
 		w.client.idempotent, w.client.acks = false, int16(w.IntN(3)-1)
 		w.mode = []config.Mode{config.Split, config.Split, config.Flag, config.Reject}[w.IntN(4)]
 	}},
-	{"acks=0", append([]fault{longThrottle}, harmlessFaults...), noRetry, func(w *world) { w.client.idempotent, w.client.acks = false, 0 }},
+	{"acks=0", append([]fault{longThrottle, burst, burst}, harmlessFaults...), noRetry, func(w *world) { w.client.idempotent, w.client.acks = false, 0 }},
 }
 
 func TestSimulatedFaultsNeverLoseOrDoubleARecord(t *testing.T) {
@@ -267,6 +268,8 @@ func (w *world) inject(f fault) {
 		w.broker.nextThrottle = 40 * time.Second
 	case slowLink:
 		w.clock = w.clock.Add(2 * time.Second)
+	case burst:
+		w.client.conn.pipeline.SpendUpgrades(w.IntN(3), w.clock)
 	case otherProducer:
 		w.broker.logs[w.IntN(len(w.broker.logs))].Append(k.Uncompressed([]k.Record{{}}).Encode(), math.MaxInt)
 	case stranger:
@@ -276,7 +279,7 @@ func (w *world) inject(f fault) {
 	case limitRaised:
 		w.limit += 1 + w.IntN([]int{60, 2000}[w.IntN(2)])
 	case limitLowered:
-		w.limit = min(w.limit, w.anyLimit())
+		w.limit, w.broker.loweredAt = min(w.limit, w.anyLimit()), w.clock
 	case proxyKilled:
 		if w.killsLeft--; w.killsLeft >= 0 {
 			for _, c := range w.conns {

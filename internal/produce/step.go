@@ -18,6 +18,9 @@ const (
 	staleAfter = time.Second
 	// endTxnPoll is how often an EndTxn looks whether the sends of its producer's other connections have returned.
 	endTxnPoll = 5 * time.Millisecond
+	// upgradesPerSecond is how many of a connection's acks=0 requests that seem to fit get a response from the broker.
+	// A response to every one would halve the throughput of a producer that sends thousands.
+	upgradesPerSecond = 100
 )
 
 // HasWork reports whether Step can do something. A held request has the connection to itself: it goes on only when
@@ -72,28 +75,49 @@ func (p *Pipeline) forwardQueued(now time.Time) {
 
 // forward sends a request as the client wrote it, with others in flight, if it may go so.
 func (p *Pipeline) forward(r *Request, now time.Time) bool {
-	acks0 := r.Key == kmsg.Produce && r.produce.brokerAcks() == 0
 	switch {
 	case p.isStale(r, now), r.Key == kmsg.EndTxn && !r.transaction.end():
 		return false
-	case r.Key != kmsg.Produce:
-	case r.transaction.ended(), !r.produce.isForwardable(p.budget, now):
+	case r.Key == kmsg.Produce && (r.transaction.ended() || !r.produce.isForwardable(p.budget, now)):
 		return false
-	case acks0 && slices.ContainsFunc(p.inFlight, func(sent inFlight) bool { return sent.request.Key == kmsg.Produce }):
+	}
+	acks0 := r.Acks0() && !p.upgrade(r, now)
+	if acks0 && slices.ContainsFunc(p.inFlight, func(sent inFlight) bool { return sent.request.Key == kmsg.Produce }) {
 		return false // it could overtake a batch that has to be sent again, and no response would show that
-	default:
-		r.produce.forward(r.Frame.B, p.session, now)
+	}
+	if r.Key == kmsg.Produce {
+		r.produce.forward(p.session, now)
 	}
 	p.move(r, forwarded)
-	p.send(Send{r, r.Key, r.sentVersion(), len(r.Frame.B), acks0}, inFlight{request: r}, r.Frame.B)
+	p.send(inFlight{request: r}, r.Key, r.sentVersion(), acks0, r.Frame.B)
 	return true
 }
 
-func (p *Pipeline) send(send Send, sent inFlight, frame ...[]byte) {
-	p.out.Sends, p.out.Frames, p.writing = append(p.out.Sends, send), append(p.out.Frames, frame...), true
-	if !send.Acks0 {
+// upgrade turns acks=0 into acks=1 in a request that is about to be forwarded, if split mode wants that and the
+// connection has not had its share.
+func (p *Pipeline) upgrade(r *Request, now time.Time) bool {
+	if now.Sub(p.upgradesFrom) >= time.Second {
+		p.upgradesLeft, p.upgradesFrom = upgradesPerSecond, now
+	}
+	if p.upgradesLeft == 0 || r.produce.safeAcks() == 0 {
+		return false
+	}
+	p.upgradesLeft--
+	protocol.SetAcks(r.Frame.B, r.produce.header, &r.produce.request, 1)
+	return true
+}
+
+func (p *Pipeline) send(sent inFlight, key kmsg.Key, version int16, acks0 bool, frame ...[]byte) {
+	send := Send{For: sent.request, Key: key, Version: version, Acks0: acks0}
+	for _, part := range frame {
+		send.Bytes += len(part)
+	}
+	if acks0 {
+		send.Records = sent.request.recordsAwaited()
+	} else {
 		p.inFlight = append(p.inFlight, sent)
 	}
+	p.out.Sends, p.out.Frames, p.writing = append(p.out.Sends, send), append(p.out.Frames, frame...), true
 }
 
 // isStale reports whether a request is dropped because nobody waits for its response and it could do harm.
@@ -113,7 +137,7 @@ func (p *Pipeline) advance(r *Request, now time.Time) {
 	}
 	if l := newLookup(r.produce, p, now); l != nil {
 		frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(r.ClientID)).AppendRequest(nil, l.request, r.CorrelationID)
-		p.send(Send{r, kmsg.Key(l.request.Key()), l.request.GetVersion(), len(frame), false}, inFlight{request: r, lookup: l}, frame)
+		p.send(inFlight{request: r, lookup: l}, kmsg.Key(l.request.Key()), l.request.GetVersion(), false, frame)
 		return
 	}
 	if r.state == waiting && p.forward(r, now) {
@@ -152,7 +176,7 @@ func (p *Pipeline) sendReady(r *Request, batches []*partition, now time.Time) {
 	}
 	// Whole batches that are sent for the first time are no more than the client itself sent.
 	asSent := r.produce.sentAt.IsZero() && !slices.ContainsFunc(batches, (*partition).isPiece) && !p.isStale(r, now)
-	acks0, reason := r.produce.brokerAcks() == 0, ""
+	acks0, reason := r.produce.safeAcks() == 0, ""
 	switch {
 	case !asSent && p.client != connected && !r.Acks0():
 		p.client, reason = abandoned, "the client left"
@@ -177,7 +201,7 @@ func (p *Pipeline) sendReady(r *Request, batches []*partition, now time.Time) {
 	if left := deadline.Sub(now).Milliseconds(); !asSent && !deadline.IsZero() {
 		req.TimeoutMillis = int32(min(int64(req.TimeoutMillis), max(left, 1)))
 	}
-	frame, bytes := protocol.ProduceFrame(r.produce.header, req)
-	p.send(Send{r, kmsg.Produce, req.Version, bytes, acks0}, inFlight{request: r, batches: batches}, frame...)
+	frame, _ := protocol.ProduceFrame(r.produce.header, req)
+	p.send(inFlight{request: r, batches: batches}, kmsg.Produce, req.Version, acks0, frame...)
 	p.cutAhead = slices.DeleteFunc(slices.Clone(batches), func(b *partition) bool { return !b.isPiece() })
 }

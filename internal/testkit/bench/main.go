@@ -19,6 +19,7 @@ var (
 	roundTime = flag.Duration("time", time.Second, "the length of a round")
 	only      = flag.String("only", "", "run only the works whose names match this regular expression")
 	product   = flag.String("batchfit", "", "a batchfit binary to measure, in place of building one")
+	other     = flag.String("against", "", "another batchfit binary, such as the last release, to measure in the same rounds")
 )
 
 func main() {
@@ -62,11 +63,11 @@ func run() error {
 	return nil
 }
 
-// compare runs a work over every path in interleaved rounds, so that the machine's moods touch all alike.
+// compare runs a work over every path in interleaved rounds, so that changes in the machine's speed affect all alike.
 func compare(w work, paths []*path) error {
 	frames, baseline := w.prepare()
 	if baseline != nil {
-		paths = paths[len(paths)-1:]
+		paths = paths[firstBatchfit:]
 	}
 	for _, p := range paths {
 		if err := p.start(); err != nil {

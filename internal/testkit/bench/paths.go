@@ -18,7 +18,9 @@ type path struct {
 	process       *realkafka.Process // nil for the direct one
 }
 
-// makePaths returns the direct path, HAProxy, HAProxy with splice, and batchfit.
+const firstBatchfit = 3
+
+// makePaths returns the direct path, HAProxy, HAProxy with splice, the other batchfit if there is one, and batchfit.
 func makePaths(dir, broker string) ([]*path, error) {
 	paths := []*path{{name: "direct", address: broker}}
 	add := func(name, address string, args ...string) {
@@ -41,8 +43,12 @@ func makePaths(dir, broker string) ([]*path, error) {
 			return nil, fmt.Errorf("building batchfit: %w\n%s", err, out)
 		}
 	}
-	address := realkafka.FreeAddress(97)
-	add("batchfit", address, *product, "serve", "--brokers", broker, "--listen", address, "--admin", realkafka.FreeAddress(0))
+	for _, variant := range [][2]string{{"other batchfit", *other}, {"batchfit", *product}} {
+		if variant[1] != "" {
+			address := realkafka.FreeAddress(97)
+			add(variant[0], address, variant[1], "serve", "--brokers", broker, "--listen", address, "--admin", realkafka.FreeAddress(0))
+		}
+	}
 	return paths, nil
 }
 
