@@ -49,8 +49,8 @@ func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
 	listenPort, _ := strconv.Atoi(port)
 	brokers := route.NewCluster(cfg.Seeds(), dialer, zerolog.Nop())
 	ports := route.NewPorts(brokers, listenPort, cfg.BrokerPorts)
-	if !brokers.Probe(ctx) {
-		return brokers.Ready()
+	if err := brokers.Probe(ctx); err != nil {
+		return err
 	}
 	for i, err := range verifyAll(ctx, brokers, cfg.Seeds()) {
 		if errors.Is(err, route.ErrAnotherCluster) { // a seed may be down, though

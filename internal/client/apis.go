@@ -25,13 +25,20 @@ type api struct {
 	stream func(*Conn, *produce.Request, *frame.Relay) error
 }
 
-func (a api) streams() bool { return a.response == nil || a.stream != nil }
+func (a *api) streams() bool { return a.response == nil || a.stream != nil }
 
 // apis is set by init, since the handlers refer to it.
-var apis map[kmsg.Key]api
+var apis [kmsg.MaxKey + 1]api
+
+func apiOf(key kmsg.Key) *api {
+	if key > kmsg.MaxKey { // a vendor's own
+		return new(api)
+	}
+	return &apis[key]
+}
 
 func init() {
-	apis = map[kmsg.Key]api{
+	apis = [len(apis)]api{
 		kmsg.Produce:          {request: decodeProduce, response: produceResponse},
 		kmsg.Fetch:            {response: rewriteAddresses, stream: streamFetch},
 		kmsg.Metadata:         {response: rewriteAddresses},

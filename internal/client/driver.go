@@ -135,17 +135,9 @@ func (d *driver) send(out produce.Output) {
 	}
 	d.sends = d.sends[:0]
 	for _, s := range out.Sends {
-		s.For.Retain()
-		d.sends = append(d.sends, broker.Request{Key: s.Key, Version: s.Version, CorrelationID: s.For.CorrelationID, Bytes: s.Bytes, Timeout: s.For.Timeout(), Acks0: s.Acks0, Records: s.Records})
+		d.sends = append(d.sends, broker.Request{Key: s.Key, Version: s.Version, CorrelationID: s.For.CorrelationID, Bytes: s.Bytes, Timeout: s.Timeout, Acks0: s.Acks0, Records: s.Records})
 	}
-	err := d.link.Send(d.sends, out.Frames...)
-	for _, s := range out.Sends {
-		if s.For.Key != kmsg.Produce { // its response may take minutes, and must not keep others waiting for memory
-			s.For.Memory.Release()
-		}
-		s.For.Release()
-	}
-	switch {
+	switch err := d.link.Send(d.sends, out.Frames...); {
 	case err == nil:
 		d.respond((*produce.Pipeline).Written)
 	case errors.Is(err, broker.ErrAuthentication):
@@ -179,7 +171,7 @@ func (d *driver) receiveOne() error {
 	var first bool
 	d.locked(func(p *produce.Pipeline) { r, first = p.Awaited() })
 	var response []byte
-	if length >= streamFrom && first && apis[r.Key].streams() {
+	if length >= streamFrom && first && apiOf(r.Key).streams() {
 		err = d.stream(r, length)
 	} else {
 		response, err = d.read(r, length)
@@ -201,7 +193,7 @@ func (d *driver) receiveOne() error {
 
 func (d *driver) stream(r *produce.Request, length int) error {
 	var edit func(*frame.Relay) error
-	if stream := apis[r.Key].stream; stream != nil {
+	if stream := apiOf(r.Key).stream; stream != nil {
 		edit = func(relay *frame.Relay) error { return stream(d.Conn, r, relay) }
 	}
 	d.streaming.Begin()
@@ -251,7 +243,6 @@ func (d *driver) respond(event func(*produce.Pipeline)) {
 		for _, r := range finished {
 			d.bytes.Add(-int64(len(r.Frame.B)))
 			d.requests.Add(-1)
-			r.Release()
 		}
 		event = (*produce.Pipeline).Retire
 	}

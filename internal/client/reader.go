@@ -159,7 +159,7 @@ func (r *reader) handle(request *produce.Request) error {
 	if newest := protocol.MaxVersion(header.Key); header.Version > newest && header.Key != kmsg.ApiVersions {
 		return fmt.Errorf("the client sent %s v%d without negotiating it; batchfit reads up to v%d", header.Key.Name(), header.Version, newest)
 	}
-	api := apis[header.Key]
+	api := apiOf(header.Key)
 	if !r.confirmed && !api.beforeAuthentication {
 		err = r.confirmBroker()
 	}

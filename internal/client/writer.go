@@ -57,7 +57,7 @@ func (w *writer) write(finished []*produce.Request) {
 
 // rewrite lets the API's handler replace the response. One that was streamed has been written already.
 func (w *writer) rewrite(r *produce.Request, now time.Time) error {
-	handle := apis[r.Key].response
+	handle := apiOf(r.Key).response
 	if handle == nil || r.Response == nil && r.Key != kmsg.Produce {
 		return nil
 	}

@@ -44,22 +44,19 @@ func (s *Shared) DecodeProduce(r *Request, header protocol.RequestHeader, budget
 		return err
 	}
 	r.produce, r.ReadAt, p.partitions = p, now, p.only[:0]
-	var conversions []conversion
-	if p.config.Bridge && header.Version < bridgeVersion {
-		conversions = bridge(r, budget)
-	}
-	p.tooLong = p.config.MaxRequestSize > 0 && len(r.Frame.B) > int(p.config.MaxRequestSize)
 	for _, t := range p.request.Topics {
 		p.partitions = slices.Grow(p.partitions, len(t.Partitions))
 		for _, entry := range t.Partitions {
 			p.partitions = append(p.partitions, partition{of: p, name: partitionName{topicName{t.Topic, t.TopicID}, entry.Partition}, data: entry.Records})
 		}
 	}
+	if p.config.Bridge && header.Version < bridgeVersion {
+		bridge(r, budget)
+	}
+	p.tooLong = p.config.MaxRequestSize > 0 && len(r.Frame.B) > int(p.config.MaxRequestSize)
 	for i := range p.partitions {
 		b := &p.partitions[i]
-		if b.ReadAt = now; p.bridged {
-			b.conversion = &conversions[i]
-		}
+		b.ReadAt = now
 		b.findTopic(s.Topics)
 		b.measure(budget, now)
 	}

@@ -17,18 +17,13 @@ import (
 type lookup struct {
 	request kmsg.Request
 	of      *produceRequest
-	topics  *limits.Table
-	broker  limits.Broker
 	due     map[string]*limits.Topic // those whose configs are asked for
 }
 
 // newLookup returns what has to be asked before a request can go on, or nil.
-func newLookup(of *produceRequest, p *Pipeline, now time.Time) *lookup {
+func newLookup(p *Pipeline, of *produceRequest, now time.Time) *lookup {
 	const firstMetadataByID = 12 // every broker with Produce v13 has it
-	if of == nil {
-		return nil
-	}
-	l := lookup{of: of, topics: p.shared.Topics, broker: p.Broker, due: map[string]*limits.Topic{}}
+	l := &lookup{of: of, due: map[string]*limits.Topic{}}
 	var ids []kmsg.MetadataRequestTopic
 	for i := range of.partitions {
 		switch b := &of.partitions[i]; {
@@ -42,63 +37,52 @@ func newLookup(of *produceRequest, p *Pipeline, now time.Time) *lookup {
 	switch {
 	case len(ids) > 0:
 		l.request, l.due = &kmsg.MetadataRequest{Version: firstMetadataByID, Topics: ids}, nil
-	case len(l.due) > 0 && l.broker.DescribeConfigs >= 0:
-		l.request = l.broker.ConfigsRequest(slices.Sorted(maps.Keys(l.due)))
+	case len(l.due) > 0 && p.Broker.DescribeConfigs >= 0:
+		l.request = p.Broker.ConfigsRequest(slices.Sorted(maps.Keys(l.due)))
 	default:
-		l.takeConfigs(nil, now)
+		l.takeConfigs(p.Broker, nil, now)
 		return nil
 	}
-	return new(l)
+	return l
 }
 
-func (l *lookup) take(frame []byte, now time.Time) error {
+func (l *lookup) take(p *Pipeline, frame []byte, now time.Time) error {
 	resp := l.request.ResponseKind()
 	if err := protocol.DecodeResponse(frame, resp); err != nil {
 		return err
 	}
 	switch resp := resp.(type) {
-	case *kmsg.MetadataResponse:
-		l.takeNames(resp)
 	case *kmsg.DescribeConfigsResponse:
-		l.takeConfigs(resp.Resources, now)
-	}
-	return nil
-}
-
-func (l *lookup) takeNames(resp *kmsg.MetadataResponse) {
-	l.topics.NameAll(resp)
-	for i := range l.of.partitions {
-		if b := &l.of.partitions[i]; b.state == unnamed {
-			if b.findTopic(l.topics); b.state == unnamed {
+		l.takeConfigs(p.Broker, resp.Resources, now)
+	case *kmsg.MetadataResponse:
+		p.shared.Topics.NameAll(resp)
+		for i := range l.of.partitions {
+			if b := &l.of.partitions[i]; b.state == unnamed && !b.findTopic(p.shared.Topics) {
 				b.state = pending // the broker does not know the id, and is left to say so
 			}
 		}
 	}
+	return nil
 }
 
-func (l *lookup) takeConfigs(resources []kmsg.DescribeConfigsResponseResource, now time.Time) {
+// takeConfigs backs off for the topics that got none. So it does when the connection ends first: a service that closes
+// it on DescribeConfigs must not be asked again as soon as the client is back.
+func (l *lookup) takeConfigs(broker limits.Broker, resources []kmsg.DescribeConfigsResponseResource, now time.Time) {
 	for _, resource := range resources {
 		topic := l.due[resource.ResourceName]
-		if topic == nil {
-			continue
-		}
 		delete(l.due, resource.ResourceName)
-		if configs, ok := l.broker.ParseConfigs(resource.Configs); ok && resource.ErrorCode == 0 {
+		switch configs, ok := broker.ParseConfigs(resource.Configs); {
+		case topic == nil:
+		case ok && resource.ErrorCode == 0:
 			topic.Read(now, configs)
-		} else {
-			topic.Unreadable(now, !errcode.Retriable(resource.ErrorCode), l.broker.DefaultLimit)
+		default:
+			topic.Unreadable(now, !errcode.Retriable(resource.ErrorCode), broker.DefaultLimit)
 		}
 	}
-	l.failed(now)
+	for _, topic := range l.due {
+		topic.Unreadable(now, broker.DescribeConfigs < 0, broker.DefaultLimit)
+	}
 	for i := range l.of.partitions {
 		l.of.partitions[i].configsChecked(now)
-	}
-}
-
-// failed backs off for the topics that got no configs. A service that closes the connection on DescribeConfigs must
-// not be asked again as soon as the client is back.
-func (l *lookup) failed(now time.Time) {
-	for _, topic := range l.due {
-		topic.Unreadable(now, l.broker.DescribeConfigs < 0, l.broker.DefaultLimit)
 	}
 }

@@ -1,6 +1,7 @@
 package produce
 
 import (
+	"errors"
 	"time"
 
 	"github.com/batchfit/batchfit/config"
@@ -28,16 +29,16 @@ func (r *Request) Observe(o *observe.Batch, budget protocol.Room, now time.Time,
 			Pieces: result.pieces, Interleaved: result.interleaved, Recovered: result.recovered,
 			Error: b.response.ErrorCode, NoResponse: b.state < done, BrokerErrors: b.brokerErrors,
 		}
-		if o.Describe(b.Batch, b.data, b.size, b.limit); b.conversion != nil {
-			o.Magic = b.conversion.magic
+		if o.Describe(b.Batch, b.data, b.size, b.limit); b.of.bridged {
+			o.Magic = b.sentMagic
 		}
 		if e := result.largest; o.Outcome.Oversized() {
-			if shownToFit := result.cut && b.cause == ""; !shownToFit && !b.isOverBudget() {
+			if shownToFit := result.cut && b.cause == ""; !shownToFit && !errors.Is(b.openErr, protocol.ErrNoRoom) {
 				e, b.openErr = split.Examine(b.data, b.limit, budget)
 			}
 			o.LargestIndex, o.LargestRecord, o.UnfitIndex, o.UnfitRecord = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes
 		}
-		o.OverDecompressionLimit = b.isOverBudget()
+		o.OverDecompressionLimit = errors.Is(b.openErr, protocol.ErrNoRoom)
 		report(o)
 	}
 }

@@ -1,7 +1,6 @@
 package produce
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -19,12 +18,12 @@ import (
 // partition is the batch that a request holds for one partition, and what has become of it.
 type partition struct {
 	ledger.PartitionBatch
-	of         *produceRequest
-	name       partitionName
-	data       []byte
-	conversion *conversion // nil unless the request is bridged
-	topic      *limits.Topic
-	policy     config.Policy
+	of        *produceRequest
+	name      partitionName
+	data      []byte
+	sentMagic int8 // the format in which a bridged batch came
+	topic     *limits.Topic
+	policy    config.Policy
 
 	state state
 	// The header and size were measured under limit. OpenErr is why the batch could not be opened, if it had to be.
@@ -104,7 +103,7 @@ func (b *partition) decide(budget protocol.Room, now time.Time) decision {
 	switch mode := b.policy.Mode; {
 	case b.state == unnamed, b.state <= doubted && b.topic.Due(now, b.maxConfigsAge()):
 		return lookUp
-	case b.conversion != nil && b.conversion.err != nil, mode == config.Reject && b.limit.Exceeds(b.size.Least):
+	case b.outcome == observe.Rejected, mode == config.Reject && b.limit.Exceeds(b.size.Least):
 		return reject
 	case mode != config.Split:
 		return forward
@@ -117,20 +116,20 @@ func (b *partition) decide(budget protocol.Room, now time.Time) decision {
 }
 
 // findTopic applies the rules as soon as the topic's name is known. Until then the batch is treated as in flag mode.
-func (b *partition) findTopic(topics *limits.Table) {
-	named := true
+func (b *partition) findTopic(topics *limits.Table) (named bool) {
 	if protocol.ProduceHasTopicIDs(b.of.request.Version) {
 		b.topic, named = topics.TopicByID(b.name.topicID)
 	} else {
-		b.topic = topics.Topic(b.name.topic)
+		b.topic, named = topics.Topic(b.name.topic), true
 	}
 	b.Partition, b.policy = ledger.Partition{Topic: b.topic.Name, Index: b.name.index}, config.Policy{Mode: config.Flag}
 	if named {
-		b.state, b.policy = unchecked, b.of.config.PolicyFor(b.topic.Name, b.of.clientID)
+		b.state, b.policy = max(b.state, unchecked), b.of.config.PolicyFor(b.topic.Name, b.of.clientID)
 	}
 	if b.policy.Mode != config.Flag && b.of.repeatsPartition() {
 		b.policy.Mode = config.Flag
 	}
+	return named
 }
 
 // measure brings the limit up to date. It measures again only if the size may differ, since that can decompress.
@@ -255,9 +254,6 @@ func (b *partition) isOvertaken() bool {
 
 func (b *partition) chooseSend(p *Pipeline, now time.Time) {
 	switch decision := b.decide(p.budget, now); {
-	case decision == reject && b.conversion != nil && b.conversion.err != nil:
-		b.cause = b.conversion.err.Reason
-		b.respond(observe.Rejected, errcode.New(b.conversion.err.Code, b.cause))
 	case decision == reject:
 		b.respond(observe.Rejected, errcode.New(kerr.MessageTooLarge.Code, fmt.Sprintf("the batch has %d bytes, and the limit is %d (%s)", b.size.Bytes, b.limit.Bytes, b.limit.Source)))
 	case b.policy.Mode != config.Split:
@@ -314,8 +310,4 @@ func (b *partition) interrupt(repeats *repeats) {
 	case !errcode.Stored(b.response.ErrorCode): // a success that is still doubted stays without a response
 		b.state = done
 	}
-}
-
-func (b *partition) isOverBudget() bool {
-	return errors.Is(b.openErr, protocol.ErrNoRoom) || b.conversion != nil && b.conversion.err != nil && errors.Is(b.conversion.err, protocol.ErrNoRoom)
 }

@@ -52,8 +52,7 @@ type Pipeline struct {
 	requests                  []*Request
 	started, held, responding int
 	inFlight                  []inFlight
-	out                       Output
-	writing                   bool // out is being written
+	out                       Output // has Sends until they are written
 
 	// latest holds each partition's last forwarded batch, while a request is held.
 	latest map[ledger.Partition]*partition
@@ -96,8 +95,9 @@ type Send struct {
 	Key     kmsg.Key
 	Version int16
 	Bytes   int
-	Acks0   bool // the broker will not respond
-	Records int  // counted only then
+	Timeout time.Duration // its timeout_ms
+	Acks0   bool          // the broker will not respond
+	Records int           // counted only then
 }
 
 // NewPipeline returns the pipeline of a new connection.
@@ -107,7 +107,7 @@ func (s *Shared) NewPipeline(budget Budget) *Pipeline {
 
 // Add takes requests that have been read, and forwards those that need nothing else. This is the common path.
 func (p *Pipeline) Add(now time.Time, requests ...*Request) Output {
-	if p.requests = append(p.requests, requests...); p.writing {
+	if p.requests = append(p.requests, requests...); p.isWriting() {
 		return Output{}
 	}
 	p.forwardQueued(now)
@@ -117,17 +117,18 @@ func (p *Pipeline) Add(now time.Time, requests ...*Request) Output {
 // Written says that the last Output has been written. If the write failed it is not called, and nothing more is sent.
 func (p *Pipeline) Written() {
 	for _, send := range p.out.Sends {
-		if send.Acks0 {
-			send.For.sentAcks0()
-			if send.For.state == forwarded {
-				p.move(send.For, finished)
-			}
+		if r := send.For; r.state == retired { // a response can come before the write of its request has returned
+			r.Release()
+		} else if r.Key != kmsg.Produce { // its response may take minutes, and must not keep others waiting for memory
+			r.Memory.Release()
 		}
 	}
 	clear(p.out.Sends)
 	clear(p.out.Frames)
-	p.out.Sends, p.out.Frames, p.writing = p.out.Sends[:0], p.out.Frames[:0], false
+	p.out.Sends, p.out.Frames = p.out.Sends[:0], p.out.Frames[:0]
 }
+
+func (p *Pipeline) isWriting() bool { return len(p.out.Sends) > 0 }
 
 // Awaited returns the client's request to which the broker responds next, or nil if that response is for the pipeline
 // itself. First is true if the client has all earlier responses, so that this one can be streamed to it.
@@ -145,7 +146,7 @@ func (p *Pipeline) Response(frame []byte, now time.Time) error {
 	var err error
 	switch {
 	case sent.lookup != nil:
-		err = sent.lookup.take(frame, now)
+		err = sent.lookup.take(p, frame, now)
 	case r.Key == kmsg.Produce:
 		err = p.takeProduceResponse(sent, frame, now)
 	default:
@@ -230,7 +231,10 @@ func (p *Pipeline) Finished() []*Request {
 // Retire says that the client has been given the responses of the Finished requests.
 func (p *Pipeline) Retire() {
 	for _, r := range p.requests[:p.responding] {
-		r.transaction.leave()
+		if r.transaction.leave(); !slices.ContainsFunc(p.out.Sends, func(send Send) bool { return send.For == r }) {
+			r.Release()
+		}
+		r.state = retired
 	}
 	p.requests = slices.Delete(p.requests, 0, p.responding)
 	p.started, p.responding = p.started-p.responding, 0
@@ -238,17 +242,19 @@ func (p *Pipeline) Retire() {
 
 // Settled reports whether closing the connection would interrupt only requests of other APIs that are already sent.
 func (p *Pipeline) Settled() bool {
-	return !p.writing && !slices.ContainsFunc(p.requests, func(r *Request) bool { return r.Key == kmsg.Produce || r.state < forwarded })
+	return !p.isWriting() && !slices.ContainsFunc(p.requests, func(r *Request) bool { return r.Key == kmsg.Produce || r.state < forwarded })
 }
 
 // MutedUntil returns when the broker's latest quota throttle ends.
 func (p *Pipeline) MutedUntil() time.Time { return p.mutedUntil }
 
-// Close says that the connection has ended. It returns the requests that are still to be observed.
+// Close says that the connection has ended. It returns the requests that are still to be observed and released.
+// No write may be under way.
 func (p *Pipeline) Close(now time.Time) []*Request {
+	p.Written()
 	for _, sent := range p.inFlight {
 		if sent.lookup != nil {
-			sent.lookup.failed(now)
+			sent.lookup.takeConfigs(p.Broker, nil, now)
 		} else if sent.batches != nil {
 			sent.request.transaction.sent()
 		}

@@ -1,7 +1,6 @@
 package produce
 
 import (
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -31,7 +30,6 @@ type Request struct {
 	// Frame is the request and Response the broker's response to it, if the caller keeps that. Both count in Memory.
 	Frame, Response *buffer.Buffer
 	Memory          budget.Holder
-	extraUsers      atomic.Int32
 
 	state       requestState
 	produce     *produceRequest // nil for other APIs
@@ -47,21 +45,16 @@ const (
 	delivering              // held while its batches are sent in requests that the proxy makes
 	finished                // its response is ready
 	dropped                 // never sent, since its client had gone
+	retired                 // the client has its response
 )
 
 func (s requestState) isHeld() bool { return s == waiting || s == delivering }
 
-// Retain keeps the request's buffers until a matching Release. A response can arrive before the write of its request
-// has returned.
-func (r *Request) Retain() { r.extraUsers.Add(1) }
-
-// Release frees the request's buffers, once it has been called one more time than Retain.
+// Release frees the request's buffers. The pipeline does that itself for the requests that it retires.
 func (r *Request) Release() {
-	if r.extraUsers.Add(-1) < 0 {
-		r.Frame.Release()
-		r.Response.Release()
-		r.Memory.Release()
-	}
+	r.Frame.Release()
+	r.Response.Release()
+	r.Memory.Release()
 }
 
 // Acks0 reports whether it is a Produce request to which the client expects no response.
@@ -70,8 +63,8 @@ func (r *Request) Acks0() bool { return r.produce != nil && r.produce.request.Ac
 // HasResponse reports whether the client gets a response to a finished request.
 func (r *Request) HasResponse() bool { return r.state == finished && !r.Acks0() }
 
-// Timeout returns the timeout_ms of a Produce request, and 0 for other APIs.
-func (r *Request) Timeout() time.Duration {
+// timeout returns the timeout_ms of a Produce request, and 0 for other APIs.
+func (r *Request) timeout() time.Duration {
 	if r.produce == nil {
 		return 0
 	}
@@ -83,9 +76,9 @@ func (r *Request) Timeout() time.Duration {
 // that comes after a transactional client has given up is committed with its next transaction.
 func (r *Request) deliveryTimeout() time.Duration {
 	if r.produce.request.TransactionID != nil && r.produce.request.TimeoutMillis > 0 {
-		return r.Timeout()
+		return r.timeout()
 	}
-	return max(r.Timeout(), leastDeliveryTimeout)
+	return max(r.timeout(), leastDeliveryTimeout)
 }
 
 // deadline returns when the delivery stops, or zero. With acks=0 nobody would retry, so it never does.
@@ -98,30 +91,6 @@ func (r *Request) deadline() time.Time {
 		return time.Time{}
 	}
 	return start.Add(r.deliveryTimeout())
-}
-
-func (r *Request) sentVersion() int16 {
-	if r.produce != nil {
-		return r.produce.request.Version
-	}
-	return r.Version
-}
-
-func (r *Request) recordsAwaited() (records int) {
-	for i := range r.produce.partitions {
-		if b := &r.produce.partitions[i]; b.state == awaited {
-			records += b.Count
-		}
-	}
-	return records
-}
-
-func (r *Request) sentAcks0() {
-	for i := range r.produce.partitions {
-		if b := &r.produce.partitions[i]; b.state == awaited {
-			b.state = sentAcks0
-		}
-	}
 }
 
 // LostLeader reports whether a batch with acks=0 failed in a way that fresh metadata may fix. Closing the connection

@@ -174,7 +174,6 @@ func (c *simConn) take(out produce.Output) {
 	c.unwritten, c.sends = out, nil
 	stream := bytes.NewReader(slices.Concat(out.Frames...))
 	for _, send := range out.Sends {
-		send.For.Retain()
 		frame, err := k.ReadFrame(stream)
 		c.require(err == nil, "a frame is cut off")
 		sent := simSend{Exchange: k.ParseExchange(frame), at: c.clock}
@@ -227,9 +226,6 @@ func (c *simConn) write() {
 		c.require(bytes.Equal(slices.Concat(c.unwritten.Frames...), want), "a frame changed before it was written")
 		c.toBroker = append(c.toBroker, c.sends...)
 		return
-	}
-	for _, send := range c.unwritten.Sends {
-		send.For.Release()
 	}
 	c.unwritten = produce.Output{}
 	c.pipeline.Written()
@@ -284,7 +280,6 @@ func (c *simConn) observe(r *produce.Request) {
 		}
 	})
 	c.require(observed == len(of.batches), "a batch is not observed exactly once")
-	r.Release()
 }
 
 // close breaks the connection. What the broker has been sent may still be stored.

@@ -27,7 +27,7 @@ const (
 // nothing is in flight and the client has all earlier responses.
 func (p *Pipeline) HasWork() bool {
 	switch {
-	case p.writing:
+	case p.isWriting():
 		return false
 	case p.held == 0:
 		return p.started < len(p.requests)
@@ -85,11 +85,14 @@ func (p *Pipeline) forward(r *Request, now time.Time) bool {
 	if acks0 && slices.ContainsFunc(p.inFlight, func(sent inFlight) bool { return sent.request.Key == kmsg.Produce }) {
 		return false // it could overtake a batch that has to be sent again, and no response would show that
 	}
-	if r.Key == kmsg.Produce {
+	version := r.Version
+	if p.move(r, forwarded); r.Key == kmsg.Produce {
+		version = r.produce.request.Version
 		r.produce.forward(p.session, now)
 	}
-	p.move(r, forwarded)
-	p.send(inFlight{request: r}, r.Key, r.sentVersion(), acks0, r.Frame.B)
+	if p.send(inFlight{request: r}, r.Key, version, acks0, r.Frame.B); acks0 {
+		p.move(r, finished)
+	}
 	return true
 }
 
@@ -108,16 +111,19 @@ func (p *Pipeline) upgrade(r *Request, now time.Time) bool {
 }
 
 func (p *Pipeline) send(sent inFlight, key kmsg.Key, version int16, acks0 bool, frame ...[]byte) {
-	send := Send{For: sent.request, Key: key, Version: version, Acks0: acks0}
+	r := sent.request
+	send := Send{For: r, Key: key, Version: version, Timeout: r.timeout(), Acks0: acks0}
 	for _, part := range frame {
 		send.Bytes += len(part)
 	}
-	if acks0 {
-		send.Records = sent.request.recordsAwaited()
-	} else {
+	for i := 0; acks0 && i < len(r.produce.partitions); i++ {
+		if b := &r.produce.partitions[i]; b.state == awaited {
+			b.state, send.Records = sentAcks0, send.Records+b.Count
+		}
+	}
+	if p.out.Sends, p.out.Frames = append(p.out.Sends, send), append(p.out.Frames, frame...); !acks0 {
 		p.inFlight = append(p.inFlight, sent)
 	}
-	p.out.Sends, p.out.Frames, p.writing = append(p.out.Sends, send), append(p.out.Frames, frame...), true
 }
 
 // isStale reports whether a request is dropped because nobody waits for its response and it could do harm.
@@ -135,16 +141,18 @@ func (p *Pipeline) advance(r *Request, now time.Time) {
 		p.move(r, dropped)
 		return
 	}
-	if l := newLookup(r.produce, p, now); l != nil {
+	if r.Key == kmsg.EndTxn {
+		if !p.forward(r, now) {
+			p.out.WakeAt = now.Add(endTxnPoll)
+		}
+		return
+	}
+	if l := newLookup(p, r.produce, now); l != nil {
 		frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(r.ClientID)).AppendRequest(nil, l.request, r.CorrelationID)
 		p.send(inFlight{request: r, lookup: l}, kmsg.Key(l.request.Key()), l.request.GetVersion(), false, frame)
 		return
 	}
 	if r.state == waiting && p.forward(r, now) {
-		return
-	}
-	if r.Key == kmsg.EndTxn {
-		p.out.WakeAt = now.Add(endTxnPoll)
 		return
 	}
 	p.move(r, delivering)

@@ -52,19 +52,12 @@ type turnedAway struct {
 	err error
 }
 
-// NewCluster returns a Cluster that knows only its seeds.
+// NewCluster returns a Cluster that knows only its seeds. NewPorts must be called before it is used.
 func NewCluster(seeds []string, dialer *broker.Dialer, log zerolog.Logger) *Cluster {
 	return &Cluster{
 		seeds: seeds, dialer: dialer, log: log, wake: make(chan struct{}, 1),
 		turnedAway: map[string]turnedAway{}, brokers: map[int32]string{}, failure: errNotProbed, nextProbe: make(chan struct{}),
 	}
-}
-
-// Ready returns nil if a broker of the cluster responded to the last probe.
-func (c *Cluster) Ready() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.failure
 }
 
 // DemandsSASL reports whether the proxy can learn the brokers only through its clients' connections.
@@ -118,7 +111,7 @@ func (c *Cluster) learn(resp kmsg.Response) []protocol.Address {
 	for _, a := range addresses {
 		brokers[a.NodeID] = net.JoinHostPort(*a.Host, strconv.Itoa(int(*a.Port)))
 	}
-	if c.onBrokers != nil && !maps.Equal(brokers, c.brokers) {
+	if !maps.Equal(brokers, c.brokers) {
 		c.onBrokers(c.brokers, brokers)
 	}
 	c.brokers = brokers

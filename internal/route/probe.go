@@ -35,7 +35,7 @@ var errNotProbed = errors.New("no broker has responded yet")
 func (c *Cluster) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		interval := probeInterval
-		if !c.Probe(ctx) && !errors.Is(c.Ready(), broker.ErrAuthentication) {
+		if err := c.Probe(ctx); err != nil && !errors.Is(err, broker.ErrAuthentication) {
 			interval = retryInterval
 		}
 		select {
@@ -50,8 +50,8 @@ func (c *Cluster) Run(ctx context.Context) {
 	}
 }
 
-// Probe asks the cluster once.
-func (c *Cluster) Probe(ctx context.Context) (responded bool) {
+// Probe asks the cluster once, and fails if none of its brokers responds.
+func (c *Cluster) Probe(ctx context.Context) error {
 	c.mu.Lock()
 	done := c.nextProbe
 	c.nextProbe = make(chan struct{})
@@ -68,7 +68,7 @@ func (c *Cluster) Probe(ctx context.Context) (responded bool) {
 
 	first := c.firstToRespond(ctx, candidates)
 	if ctx.Err() != nil {
-		return false
+		return ctx.Err()
 	}
 	if first.metadata != nil {
 		c.learn(first.metadata)
@@ -89,7 +89,7 @@ func (c *Cluster) Probe(ctx context.Context) (responded bool) {
 		c.demandsSASL = first.demandsSASL
 	}
 	c.responding, c.failure = first.address, first.err
-	return first.err == nil
+	return first.err
 }
 
 type probeResult struct {
