@@ -20,7 +20,7 @@ const (
 	Split Mode = "split"
 	// Flag reports it and forwards it unchanged.
 	Flag Mode = "flag"
-	// Reject answers MESSAGE_TOO_LARGE without sending it.
+	// Reject returns MESSAGE_TOO_LARGE without sending it.
 	Reject Mode = "reject"
 )
 
@@ -39,14 +39,14 @@ func (c Compression) Codec() protocol.Codec {
 
 // Config is the proxy's settings. Start from Default: the zero value is not valid.
 type Config struct {
-	Brokers        []string    `placeholder:"HOST:PORT" help:"Brokers to bootstrap from. Required; one that answers is enough."`
+	Brokers        []string    `placeholder:"HOST:PORT" help:"Brokers to bootstrap from. Required; one that responds is enough."`
 	Listen         string      `placeholder:"HOST:PORT" default:"127.0.0.1:19092" help:"Bootstrap address for clients (default ${default}). Port 0 picks a free range."`
 	Admin          string      `placeholder:"HOST:PORT" default:"127.0.0.1:19090" help:"Address of the live page, the report, /metrics and the probes (default ${default})."`
 	Mode           Mode        `placeholder:"split|flag|reject" default:"split" help:"What to do with an oversized batch (default ${default})."`
 	Limit          Size        `placeholder:"SIZE" help:"Hold batches to this size, even where a topic takes more. By default each topic's own limit is found."`
 	Compress       Compression `placeholder:"gzip|snappy|lz4|zstd" help:"In split mode, compress an oversized batch, and split it only if it still does not fit. Consumers must know the codec."`
 	MaxRequestSize Size        `placeholder:"SIZE" help:"Send no Produce request larger than this, for brokers that close the connection on one."`
-	Bridge         bool        `help:"Convert Produce v0 to v2, which Kafka 4 refuses, so that old producers can write to it."`
+	Bridge         bool        `help:"Convert Produce v0 to v2, which Kafka 4 rejects, so that old producers can write to it."`
 	BrokerPorts    int         `placeholder:"N" default:"97" help:"How many ports above --listen are opened for brokers (default ${default}). A prime keeps node ids apart best."`
 	AdvertiseHost  string      `placeholder:"HOST" help:"Host that clients are told to dial. By default, the one they reached the proxy at."`
 	Pprof          bool        `help:"Serve Go's profiles at /debug/pprof/ on the admin address."`

@@ -10,7 +10,7 @@ import (
 // PasswordVariable is the environment variable that can hold the SASL password. No flag can: others could read it.
 const PasswordVariable = "BATCHFIT_SASL_PASSWORD"
 
-// The SASL mechanisms with which the proxy can sign in.
+// The SASL mechanisms with which the proxy can authenticate.
 const (
 	Plain       = "plain"
 	ScramSHA256 = "scram-sha-256"
@@ -19,7 +19,7 @@ const (
 	AWSMSKIAM   = "aws-msk-iam"
 )
 
-// Security holds the settings for TLS, and for signing in on the clients' behalf.
+// Security holds the settings for TLS, and for authenticating on the clients' behalf.
 type Security struct {
 	BrokerTLS     bool   `name:"broker-tls" help:"Use TLS to the brokers. The next three flags imply it."`
 	BrokerTLSCA   string `name:"broker-tls-ca" placeholder:"FILE" help:"Trust these CAs for the brokers, in place of the system's."`
@@ -30,7 +30,7 @@ type Security struct {
 	TLSKey      string `name:"tls-key" placeholder:"FILE" help:"Its key."`
 	TLSClientCA string `name:"tls-client-ca" placeholder:"FILE" help:"Require client certificates from these CAs."`
 
-	SASLMechanism    string `name:"sasl-mechanism" placeholder:"NAME" help:"Sign in for clients that cannot: plain, scram-sha-256, scram-sha-512, oauthbearer or aws-msk-iam. Without it, the clients' own SASL passes through."`
+	SASLMechanism    string `name:"sasl-mechanism" placeholder:"NAME" help:"Authenticate for clients that cannot: plain, scram-sha-256, scram-sha-512, oauthbearer or aws-msk-iam. Without it, the clients' own SASL passes through."`
 	SASLUser         string `name:"sasl-user" placeholder:"NAME" help:"User for plain and scram."`
 	SASLPasswordFile string `name:"sasl-password-file" placeholder:"FILE" help:"File with that user's password. Or set BATCHFIT_SASL_PASSWORD."`
 	SASLTokenFile    string `name:"sasl-token-file" placeholder:"FILE" help:"File with the token for oauthbearer."`

@@ -159,7 +159,7 @@ func TestOtherRecordsUnderUsedSequenceNumbersAreNeverAcknowledged(t *testing.T) 
 	})
 }
 
-func TestTrueGapsFencedProducersAndNewTopicsAreNotRespondedFromMemory(t *testing.T) {
+func TestTrueGapsFencedProducersAndNewTopicsAreNotAcknowledgedFromTheLedger(t *testing.T) {
 	t.Parallel()
 	c := newKafka(t)
 	topic, producer, records := c.topic(tenRecords), c.newProducer(), k.Noise(1, 120, 1000)
@@ -200,7 +200,7 @@ var strictProducers = map[string]func(t *testing.T, bootstrap, topic string) *dr
 func TestRealProducersLoseAndDoubleNothingThroughAFaultAtAPiece(t *testing.T) {
 	t.Parallel()
 	faults := map[string]func(c cluster, topic string) k.Verdict{
-		"the answer is lost":   func(cluster, string) k.Verdict { return k.Cut },
+		"the response is lost": func(cluster, string) k.Verdict { return k.Cut },
 		"the client times out": func(cluster, string) k.Verdict { return k.Stall },
 		"the leader moves":     func(c cluster, topic string) k.Verdict { c.moveLeader(topic); return k.Pass },
 		"the limit is lowered": func(c cluster, topic string) k.Verdict { c.setLimit(topic, 5000); return k.Pass },

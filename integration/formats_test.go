@@ -206,7 +206,7 @@ func TestLimitIsFollowedWhenLoweredAndRaised(t *testing.T) {
 	})
 }
 
-func TestClientThatMayNotReadSettingsStillGetsThrough(t *testing.T) {
+func TestClientThatMayNotDescribeConfigsStillGetsThrough(t *testing.T) {
 	t.Parallel()
 	c := newKafka(t)
 	for _, limit := range []int{30_000, 1_048_588, 3_000_000} {
@@ -222,7 +222,7 @@ func TestClientThatMayNotReadSettingsStillGetsThrough(t *testing.T) {
 		}
 		c.wantStored(topic, k.Values(sent))
 		learned := p.Metric("batchfit_topic_limit_bytes", `source="learned"`)
-		t.Logf("limit %d: learned %d from %d refusals", limit, learned, p.Metric("batchfit_broker_errors_total"))
+		t.Logf("limit %d: learned %d from %d rejections", limit, learned, p.Metric("batchfit_broker_errors_total"))
 		k.Equal(t, "learned closely", learned <= limit && learned > limit*8/10, true)
 	}
 }

@@ -91,15 +91,15 @@ func (c cluster) ctx() context.Context {
 
 var topicsMade atomic.Int32
 
-// topic creates a topic with one partition and the given settings, each as name=value.
-func (c cluster) topic(settings ...string) string { return c.topicOf(1, settings...) }
+// topic creates a topic with one partition and the given configs, each as name=value.
+func (c cluster) topic(lines ...string) string { return c.topicOf(1, lines...) }
 
-func (c cluster) topicOf(partitions int32, settings ...string) string {
+func (c cluster) topicOf(partitions int32, lines ...string) string {
 	c.t.Helper()
 	name := fmt.Sprint("topic-", topicsMade.Add(1))
 	configs := map[string]*string{}
-	for _, setting := range settings {
-		key, value, _ := strings.Cut(setting, "=")
+	for _, line := range lines {
+		key, value, _ := strings.Cut(line, "=")
 		configs[key] = &value
 	}
 	_, err := c.Admin.CreateTopic(c.ctx(), partitions, int16(c.Brokers), configs, name)
@@ -111,7 +111,7 @@ func (c cluster) topicOf(partitions int32, settings ...string) string {
 	return name
 }
 
-// settle gives brokers the moment that they take to act on a new setting or ACL; nothing reports when they have.
+// settle gives brokers the moment that they take to act on a new config or ACL; nothing reports when they have.
 func settle() { time.Sleep(700 * time.Millisecond) }
 
 func (c cluster) setLimit(topic string, bytes int) {
@@ -122,7 +122,7 @@ func (c cluster) setLimit(topic string, bytes int) {
 	settle()
 }
 
-// denyConfigs takes the right to read a topic's settings away, and leaves all others.
+// denyConfigs denies DESCRIBE_CONFIGS on a topic, and allows every other operation.
 func (c cluster) denyConfigs(topic string) {
 	c.t.Helper()
 	for _, acl := range []*kadm.ACLBuilder{
@@ -179,7 +179,7 @@ func (c cluster) wantStored(topic string, want [][]byte) {
 	k.SameValues(c.t, valuesOf(c.read(topic, 0)), want)
 }
 
-// waitStored is wantStored for a producer that gets no answers.
+// waitStored is wantStored for a producer that gets no responses.
 func (c cluster) waitStored(topic string, want [][]byte) {
 	c.t.Helper()
 	k.Eventually(c.t, "the records are stored", func() bool { return c.end(topic, 0) >= int64(len(want)) })

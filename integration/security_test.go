@@ -79,7 +79,7 @@ var startSecure = sync.OnceValues(func() (s secure, err error) {
 			return s, err
 		}
 	}
-	// The user may write to the topics, and may read the settings of none.
+	// The user may write to the topics, and may describe the configs of none.
 	_, err = s.Admin.CreateACLs(context.Background(),
 		kadm.NewACLs().Allow("User:app").Operations(kadm.OpWrite, kadm.OpDescribe).Topics("topic-").ResourcePatternType(kadm.ACLPatternPrefixed))
 	settle()
@@ -127,7 +127,7 @@ func (s secure) produceFor(duration time.Duration, p *proxytest.Proxy, options .
 	k.Equal(s.t, "a secret is in the log", strings.Contains(p.Log(), password), false)
 }
 
-func TestClientsOwnAuthenticatePassesThrough(t *testing.T) {
+func TestClientsOwnAuthenticationPassesThrough(t *testing.T) {
 	t.Parallel()
 	for name, mechanism := range map[string]sasl.Mechanism{
 		"PLAIN": plain.Auth{User: "app", Pass: password}.AsMechanism(), "SCRAM": scram.Auth{User: "app", Pass: password}.AsSha512Mechanism(),
@@ -176,7 +176,7 @@ func TestJavaAuthenticatesAgainWithRequestsInFlightAndOutlivesARestart(t *testin
 	feed(2 * time.Second)
 	producer.call("flush", "count=successful-reauthentication-total").wantAcknowledged(len(sent))
 	s.wantStored(topic, sent)
-	k.Equal(t, "the producer signed in again", producer.printed("successful-reauthentication-total")[0] != "0", true)
+	k.Equal(t, "the producer re-authenticated", producer.printed("successful-reauthentication-total")[0] != "0", true)
 }
 
 func TestProxyAuthenticatesForAClientThatCannotAndRenewsItsSession(t *testing.T) {

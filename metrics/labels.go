@@ -13,7 +13,7 @@ const (
 	// otherLabel cannot be a topic's name: Kafka allows no brackets.
 	otherLabel = "(other)"
 
-	// When the cap is reached, series that have been idle for idleAfter make room. Without that, client ids
+	// When the cap is reached, series that have been idle for idleAfter are dropped. Without that, client ids
 	// that change at each restart would use it up for good.
 	idleAfter     = 15 * time.Minute
 	sweepInterval = time.Minute

@@ -51,7 +51,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		interleaved:  counter("batchfit_interleaved_batches_total", "Split batches with other records between their pieces, whose clients were told inexact offsets.", "topic"),
 		recovered:    counter("batchfit_recovered_batches_total", "Retried batches whose records, or the first of them, were found to be stored already and were not stored again.", "topic"),
 		failed:       counter("batchfit_failed_batches_total", "Batches that ended in an error, by the error that the client was given.", "topic", "error"),
-		brokerErrors: counter("batchfit_broker_errors_total", "Errors that brokers gave for batches and pieces, those that were mended included.", "topic", "error"),
+		brokerErrors: counter("batchfit_broker_errors_total", "Errors that brokers gave for batches and pieces, including those that the client never saw.", "topic", "error"),
 		faults:       counter("batchfit_connection_faults_total", "Connections that ended in a fault.", "fault"),
 		size: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "batchfit_batch_size_bytes",
@@ -69,7 +69,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		}, []string{"topic", "source"}),
 		latency: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name:    "batchfit_produce_duration_seconds",
-			Help:    "Time from reading a Produce request to having its answer. Requests with acks=0 are left out.",
+			Help:    "Time from reading a Produce request to having its response. Requests with acks=0 are left out.",
 			Buckets: []float64{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30},
 		}),
 		connections: prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_connections", Help: "Open client connections."}),

@@ -12,7 +12,7 @@ import (
 	"github.com/batchfit/batchfit/metrics"
 )
 
-func TestSeriesAreCappedAndIdleOnesMakeRoom(t *testing.T) {
+func TestSeriesAreCappedAndIdleOnesAreDropped(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	m, err := metrics.New(registry, 5)
 	k.Must(t, err)

@@ -58,7 +58,7 @@ func TestEveryBrokerAddressInKmsgIsFound(t *testing.T) {
 			resp.SetVersion(version)
 			if !protocol.CarriesAddresses(key, version) && planted > 0 {
 				// Tagged fields are encoded at every flexible version, but brokers send them only from their KIP on.
-				k.Equal(t, key.Name()+" has a plain address field", !resp.IsFlexible() && strings.Contains(string(resp.AppendTo(nil)), "real-broker"), false)
+				k.Equal(t, key.Name()+" has an unrewritten address field", !resp.IsFlexible() && strings.Contains(string(resp.AppendTo(nil)), "real-broker"), false)
 			}
 		}
 	}

@@ -17,14 +17,14 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// countingRoom checks that all that is taken is given back.
-type countingRoom struct{ held int }
+// countingBudget checks that all that is taken is given back.
+type countingBudget struct{ held int }
 
-func (*countingRoom) MaxBytes() int      { return 1 << 20 }
-func (r *countingRoom) Take(n int) error { r.held += n; return nil }
-func (r *countingRoom) Give(n int)       { r.held -= n }
+func (*countingBudget) MaxBytes() int      { return 1 << 20 }
+func (r *countingBudget) Take(n int) error { r.held += n; return nil }
+func (r *countingBudget) Give(n int)       { r.held -= n }
 
-// reseal mends the outer length and checksum, which the fuzzer would hardly ever get past.
+// reseal corrects the outer length and checksum, which the fuzzer would hardly ever get past.
 func reseal(data []byte) []byte {
 	data = slices.Clone(data)
 	switch {
@@ -46,9 +46,9 @@ func FuzzOpenRecords(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		room := new(countingRoom)
-		defer func() { k.Equal(t, "bytes still held", room.held, 0) }()
-		opened, err := protocol.OpenRecords(reseal(data), room)
+		budget := new(countingBudget)
+		defer func() { k.Equal(t, "bytes still held", budget.held, 0) }()
+		opened, err := protocol.OpenRecords(reseal(data), budget)
 		if err != nil {
 			_, named := errors.AsType[*protocol.BatchError](err)
 			k.Equal(t, "the error is a BatchError", named, true)

@@ -74,7 +74,7 @@ func (r *Records) inflateSnappyBlock(block []byte) error {
 	case n/maxRatio > len(block):
 		return snappy.ErrCorrupt
 	case n > r.maxBytes-len(dst.B):
-		return r.noRoom()
+		return r.overBudget()
 	}
 	if err := r.grow(n); err != nil {
 		return err
@@ -120,7 +120,7 @@ func (r *Records) inflateLZ4(src []byte) error {
 	return r.readAll(reader)
 }
 
-// inflateZstd starts again with more room when it runs out. Streaming would instead allocate whatever window the
+// inflateZstd starts again with a larger buffer when it runs out. Streaming would instead allocate whatever window the
 // frame claims.
 func (r *Records) inflateZstd(src []byte) (err error) {
 	decoder, ok := zstdReaders.Get().(*zstd.Decoder)
@@ -132,23 +132,23 @@ func (r *Records) inflateZstd(src []byte) (err error) {
 	defer zstdReaders.Put(decoder)
 
 	const usualRatio, believableRatio, maxBlockBytes = 8, 64, 128 << 10
-	room := usualRatio * len(src)
+	capacity := usualRatio * len(src)
 	if h := new(zstd.Header); h.Decode(src) == nil && h.HasFCS && h.FrameContentSize <= believableRatio*uint64(len(src)) {
-		room = int(h.FrameContentSize)
+		capacity = int(h.FrameContentSize)
 	}
-	for dst := r.inflated; ; room = 4 * cap(dst.B) {
-		if err := r.grow(min(room, r.maxBytes)); err != nil {
+	for dst := r.inflated; ; capacity = 4 * cap(dst.B) {
+		if err := r.grow(min(capacity, r.maxBytes)); err != nil {
 			return err
 		}
 		space := min(cap(dst.B), r.maxBytes)
 		out, err := decoder.DecodeAll(src, dst.B[:0:space])
-		// Out of room within a block, the decoder can blame the block.
+		// Out of space within a block, the decoder can blame the block.
 		if full := errors.Is(err, zstd.ErrDecoderSizeExceeded) || err != nil && len(out)+maxBlockBytes > space && space < r.maxBytes; !full {
 			dst.B = append(dst.B, out[:min(len(out), space)]...)
 			return err
 		}
 		if space == r.maxBytes {
-			return r.noRoom()
+			return r.overBudget()
 		}
 	}
 }
@@ -164,7 +164,7 @@ func (r *Records) readAll(src io.Reader) error {
 		}
 		n, err := src.Read(into)
 		if len(dst.B)+n > r.maxBytes {
-			return r.noRoom()
+			return r.overBudget()
 		}
 		dst.B = dst.B[:len(dst.B)+n]
 		switch {

@@ -116,11 +116,11 @@ func (r *Records) appendMessageSet(dst []byte, from, to int) []byte {
 		return r.appendMessages(dst, from, to)
 	}
 	size := int(r.index[to-1].end - r.index[from].start)
-	plain, packed := buffer.Get(size), buffer.Get(size)
-	defer plain.Release()
+	uncompressed, packed := buffer.Get(size), buffer.Get(size)
+	defer uncompressed.Release()
 	defer packed.Release()
-	plain.B = r.appendMessages(plain.B, from, to)
-	packed.B = compress(packed.B, plain.B, r.Codec, r.dialect)
+	uncompressed.B = r.appendMessages(uncompressed.B, from, to)
+	packed.B = compress(packed.B, uncompressed.B, r.Codec, r.dialect)
 
 	start, last, attributes := len(dst), int64(to-from-1), int8(r.header.Attributes)
 	if r.Magic == 0 {

@@ -19,7 +19,7 @@ func ProduceHasTopicIDs(version int16) bool { return version >= 13 }
 
 // DecodeProduce decodes the Produce request in frame, whose header is h. The strings and records of req point
 // into the frame. It returns the header's bytes, for AppendRequest. Before anything is allocated, admit is told
-// the number of entries, and may refuse them.
+// the number of entries, and may reject them.
 func DecodeProduce(frame []byte, h RequestHeader, req *kmsg.ProduceRequest, admit func(entries int) error) (header []byte, err error) {
 	req.Version = h.Version
 	body := skipTags(frame[h.end:], req.IsFlexible())

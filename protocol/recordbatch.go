@@ -125,10 +125,10 @@ func (r *Records) baseTimestamp(from int) int64 {
 // appendRecords appends a run, in any format, as the records of a magic 2 batch.
 func (r *Records) appendRecords(dst []byte, codec Codec, d dialect, from, to int) []byte {
 	if codec != None {
-		plain := buffer.Get(r.MaxEncodedSize(from, to))
-		defer plain.Release()
-		plain.B = r.appendRecords(plain.B, None, d, from, to)
-		return compress(dst, plain.B, codec, d)
+		uncompressed := buffer.Get(r.MaxEncodedSize(from, to))
+		defer uncompressed.Release()
+		uncompressed.B = r.appendRecords(uncompressed.B, None, d, from, to)
+		return compress(dst, uncompressed.B, codec, d)
 	}
 	for i := from; i < to; i++ {
 		e := &r.index[i]

@@ -25,7 +25,7 @@ type Records struct {
 	messages bool
 	header   kmsg.RecordBatch // of a message set, only Attributes is set: those of its wrapper
 
-	room            Room
+	budget          Room
 	maxBytes, taken int
 }
 
@@ -51,12 +51,12 @@ type Record struct {
 
 // OpenRecords checks a batch as a broker would (checksums, lengths, count, offsets, flags) and indexes its
 // records. Errors are of type *BatchError.
-func OpenRecords(data []byte, room Room) (*Records, error) {
+func OpenRecords(data []byte, budget Room) (*Records, error) {
 	batch, err := ParseBatch(data)
 	if err != nil {
 		return nil, err
 	}
-	r := &Records{Batch: batch, room: room, maxBytes: min(room.MaxBytes(), math.MaxInt32)} // entries hold 32-bit offsets
+	r := &Records{Batch: batch, budget: budget, maxBytes: min(budget.MaxBytes(), math.MaxInt32)} // entries hold 32-bit offsets
 	// Unless the batch shows another dialect, codecs are framed as the Java client of its time frames them.
 	r.messages, r.dialect = batch.Magic < 2, dialect{xerial: true, oldLZ4: batch.Magic == 0}
 	if batch.Magic == 2 {
@@ -104,7 +104,7 @@ func (r *Records) AppendBatch(dst []byte, from, to int) []byte {
 	return r.appendMessageSet(dst, from, to)
 }
 
-// MaxEncodedSize returns, without looking at each record, about the most room that AppendBatch needs for a run.
+// MaxEncodedSize returns, without looking at each record, about the most bytes that AppendBatch needs for a run.
 func (r *Records) MaxEncodedSize(from, to int) int {
 	const longestRecordHeader = 21
 	size := 2*BatchOverhead + int(r.index[to-1].end-r.index[from].start) + longestRecordHeader
@@ -118,7 +118,7 @@ func (r *Records) MaxEncodedSize(from, to int) int {
 func (r *Records) PlainSize(from, to int) int {
 	size := BatchOverhead
 	for i := from; i < to; i++ {
-		size += r.plainRecordSize(from, i)
+		size += r.uncompressedRecordSize(from, i)
 	}
 	return size
 }
@@ -128,7 +128,7 @@ func (r *Records) PlainSize(from, to int) int {
 func (r *Records) Reach(from, limit int) (to int) {
 	size := BatchOverhead
 	for to = from; to < len(r.index); to++ {
-		if size += r.plainRecordSize(from, to); size > limit {
+		if size += r.uncompressedRecordSize(from, to); size > limit {
 			break
 		}
 	}
@@ -146,7 +146,7 @@ func (r *Records) SizeWith(codec Codec, from, to int) int {
 	return BatchOverhead + len(packed.B)
 }
 
-func (r *Records) plainRecordSize(first, i int) int {
+func (r *Records) uncompressedRecordSize(first, i int) int {
 	length := r.recordLength(first, i)
 	return kbin.VarintLen(int32(length)) + length
 }

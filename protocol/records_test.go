@@ -45,8 +45,8 @@ func TestAnyRunOfRecordsIsAFaithfulBatch(t *testing.T) {
 		if !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
-		if plain := len(k.Uncompressed(want.Records).Encode()); records.PlainSize(from, to) != plain {
-			t.Fatalf("PlainSize is %d, want %d", records.PlainSize(from, to), plain)
+		if uncompressed := len(k.Uncompressed(want.Records).Encode()); records.PlainSize(from, to) != uncompressed {
+			t.Fatalf("PlainSize is %d, want %d", records.PlainSize(from, to), uncompressed)
 		}
 	})
 }
@@ -143,7 +143,7 @@ func TestDecompressionStopsAtItsBound(t *testing.T) {
 		bomb := k.Batch{Magic: 2, Codec: codec, Records: []k.Record{{Value: make([]byte, 1<<20)}}}
 		_, err := protocol.OpenRecords(bomb.Encode(), protocol.FixedRoom(1<<16))
 		rejection, ok := errors.AsType[*protocol.BatchError](err)
-		k.Equal(t, k.Codecs[codec]+" is refused for its size", ok && rejection.Code == kerr.MessageTooLarge.Code, true)
+		k.Equal(t, k.Codecs[codec]+" is rejected for its size", ok && rejection.Code == kerr.MessageTooLarge.Code, true)
 	}
 }
 

@@ -27,10 +27,10 @@ func MaxVersion(key kmsg.Key) int16 {
 	return math.MaxInt16
 }
 
-// DecodeAPIVersions decodes the answer to an ApiVersions request of the given version.
+// DecodeAPIVersions decodes the response to an ApiVersions request of the given version.
 func DecodeAPIVersions(frame []byte, version int16) (*kmsg.ApiVersionsResponse, error) {
 	resp := kmsg.NewPtrApiVersionsResponse()
-	// A broker that does not know the version answers in the layout of v0.
+	// A broker that does not know the version responds in the layout of v0.
 	if len(frame) < 10 || int16(binary.BigEndian.Uint16(frame[8:])) != kerr.UnsupportedVersion.Code {
 		resp.Version = version
 	}
@@ -38,7 +38,7 @@ func DecodeAPIVersions(frame []byte, version int16) (*kmsg.ApiVersionsResponse, 
 }
 
 // LowerVersions lowers each maximum in resp to MaxVersion and reports whether it changed anything. Minimums
-// stay: Kafka 4 advertises Produce v0, which it refuses, because older librdkafka stops compressing otherwise.
+// stay: Kafka 4 advertises Produce v0, which it rejects, because older librdkafka stops compressing otherwise.
 func LowerVersions(resp *kmsg.ApiVersionsResponse) (changed bool) {
 	for i := range resp.ApiKeys {
 		api := &resp.ApiKeys[i]
@@ -54,7 +54,7 @@ func LowerVersions(resp *kmsg.ApiVersionsResponse) (changed bool) {
 	return changed
 }
 
-// UnsupportedAPIVersions returns the answer to an ApiVersions request that is newer than MaxVersion. Like a
+// UnsupportedAPIVersions returns the response to an ApiVersions request that is newer than MaxVersion. Like a
 // broker's, it tells the client which version to try next.
 func UnsupportedAPIVersions() *kmsg.ApiVersionsResponse {
 	resp := kmsg.NewPtrApiVersionsResponse()

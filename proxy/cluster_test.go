@@ -165,7 +165,7 @@ func rawRequest(key, version int16, body string) []byte {
 	return kbin.AppendBytes(nil, append(kbin.AppendString(kbin.AppendInt32(frame, 42), "raw"), body...))
 }
 
-func TestAPIVersionsThatIsTooNewIsRespondedAsABrokerWould(t *testing.T) {
+func TestAPIVersionsThatIsTooNewGetsABrokersResponse(t *testing.T) {
 	_, _, client := start(t)
 	client.SendRaw(rawRequest(kmsg.ApiVersions.Int16(), 99, "from the future"))
 	resp := kmsg.NewPtrApiVersionsResponse()
@@ -176,7 +176,7 @@ func TestAPIVersionsThatIsTooNewIsRespondedAsABrokerWould(t *testing.T) {
 
 func TestVendorAPIsPass(t *testing.T) {
 	broker, _, client := start(t)
-	response := append(kbin.AppendInt32(nil, 42), "vendor answer"...)
+	response := append(kbin.AppendInt32(nil, 42), "vendor response"...)
 	broker.Script(func(e *k.Exchange) {
 		if e.Key == 10001 {
 			e.Raw = kbin.AppendBytes(nil, response)
@@ -184,6 +184,6 @@ func TestVendorAPIsPass(t *testing.T) {
 	})
 	request := rawRequest(10001, 3, "vendor request")
 	client.SendRaw(request)
-	k.Equal(t, "answer", string(client.ReceiveRaw()), string(response))
+	k.Equal(t, "response", string(client.ReceiveRaw()), string(response))
 	k.Equal(t, "the same request", bytes.Equal(broker.Requests(10001)[0].Frame, request[4:]), true)
 }

@@ -101,7 +101,7 @@ func TestCutOffFrameIsNeverForwarded(t *testing.T) {
 	wantStored(t, broker)
 }
 
-func TestBrokerThatResponsesGarbageIsGivenUp(t *testing.T) {
+func TestBrokerThatRespondsWithGarbageIsGivenUp(t *testing.T) {
 	broker, p, client := start(t)
 	broker.OnProduce(1, func(e *k.Exchange) { e.Raw = []byte("HTTP/1.1 400 Bad Request\r\n\r\n") })
 	client.Send(k.Produce(topic, small(1)))

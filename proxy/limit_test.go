@@ -41,7 +41,7 @@ func TestRejectionStandsIfSendingAgainWouldReorder(t *testing.T) {
 	broker, p, client := start(t)
 	k.WantCode(t, client.Produce(topic, small(1)), nil)
 	setLimit(broker, 3000)
-	// The refusal is held back until the request behind it has left the proxy, which the fault behind that shows.
+	// The rejection is held back until the request behind it has left the proxy, which the fault behind that shows.
 	reached, open := gate(t, broker)
 	tiny := k.Uncompressed(k.Noise(3, 1, 100))
 	client.Send(k.Produce(topic, small(2)), k.Produce(topic, tiny))
@@ -89,7 +89,7 @@ func TestLimitIsLearnedWhereConfigsMayNotBeRead(t *testing.T) {
 		t.Errorf("learned a limit of %d, want close under %d", learned, limit)
 	}
 	if rejections := p.Metric("batchfit_broker_errors_total"); rejections > 6 {
-		t.Errorf("it took %d refusals", rejections)
+		t.Errorf("it took %d rejections", rejections)
 	}
 }
 
@@ -140,7 +140,7 @@ func TestFlagModeReportsALossThatAClientWithoutAcksCannotSee(t *testing.T) {
 	p.WantLog(`"outcome":"flagged"`)
 }
 
-func TestRejectModeResponsesOversizedPartitionsItselfAndForwardsTheRest(t *testing.T) {
+func TestRejectModeRejectsOversizedPartitionsItselfAndForwardsTheRest(t *testing.T) {
 	broker, p, client := start(t, proxytest.Mode(config.Reject))
 	responses := k.Ask[*kmsg.ProduceResponse](client, k.Produce(topic, small(1), large(2))).Topics[0].Partitions
 	k.WantCode(t, responses[0], nil)

@@ -28,7 +28,7 @@ func TestRetryWithRenewedTimestampsIsRecognised(t *testing.T) {
 	wantStored(t, broker, batch)
 }
 
-func TestRetryOfAnUnsplitBatchThatPiecesPushedOutIsRespondedWithItsOffset(t *testing.T) {
+func TestRetryOfAnUnsplitBatchThatPiecesPushedOutIsAcknowledgedWithItsOffset(t *testing.T) {
 	broker, p, client := start(t)
 	batches := []k.Batch{idempotent(small(1), 0), idempotent(small(2), 5), idempotent(twelvePieces(3), 10)}
 	for _, batch := range batches {
@@ -55,7 +55,7 @@ func TestConnectionThatMayNotWriteCannotSpoilAProducersRetry(t *testing.T) {
 	client.Send(k.Produce(topic, batch))
 	client.WantClosed()
 
-	broker.Script(func(e *k.Exchange) { e.Hangup = e.Produce() != nil }) // as for a client that has not signed in
+	broker.Script(func(e *k.Exchange) { e.Hangup = e.Produce() != nil }) // as for a client that has not authenticated
 	for i := range int32(40) {
 		stranger := p.Dial()
 		stranger.Send(k.Produce(topic, idempotent(large(uint64(i)+2), 9*(i%12))))

@@ -44,9 +44,9 @@ func TestListenerServesTLSAndPicksUpANewCertificate(t *testing.T) {
 	k.Must(t, secured(p.Dial(), nextCA.Trust()).Handshake())
 	k.WantCode(t, first.Produce(topic, small(2)), nil)
 
-	plain := p.Dial()
-	plain.Send(kmsg.NewPtrApiVersionsRequest())
-	plain.WantClosed()
+	plaintext := p.Dial()
+	plaintext.Send(kmsg.NewPtrApiVersionsRequest())
+	plaintext.WantClosed()
 	p.WantLog(`"fault":"tls_failed"`, "this port expects TLS")
 }
 
@@ -92,8 +92,8 @@ func TestProxyAuthenticatesToMSKWithKeysFromTheEnvironment(t *testing.T) {
 	k.Contains(t, signed["x-amz-credential"], "MADEUPKEYID/", "/eu-west-1/kafka-cluster/")
 	k.Equal(t, "signature length", len(signed["x-amz-signature"]), 64)
 
-	authenticates := p.Dial()
-	authenticates.Send(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
-	authenticates.WantClosed()
+	withSASL := p.Dial()
+	withSASL.Send(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
+	withSASL.WantClosed()
 	p.WantLog("the proxy does that for it")
 }

@@ -56,7 +56,7 @@ func TestPartitionsOfOneRequestAdvanceSideBySideAndGetOneResponse(t *testing.T) 
 	broker, _, client := start(t)
 	batches := []k.Batch{large(1), small(2), large(3)}
 	resp := k.Ask[*kmsg.ProduceResponse](client, k.Produce(topic, batches...))
-	k.Equal(t, "partitions answered", len(resp.Topics[0].Partitions), 3)
+	k.Equal(t, "partitions in the response", len(resp.Topics[0].Partitions), 3)
 	for i, response := range resp.Topics[0].Partitions {
 		k.WantCode(t, response, nil)
 		k.Equal(t, "partition", response.Partition, int32(i))

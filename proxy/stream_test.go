@@ -13,7 +13,7 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// largeFetch returns an answer with partitions of very different sizes, and all that a partition can carry.
+// largeFetch returns a response with partitions of very different sizes, and all that a partition can carry.
 func largeFetch(version int16) *kmsg.FetchResponse {
 	topic := kmsg.FetchResponseTopic{Topic: topic}
 	for i, size := range []int{0, 10, 3 << 20, 5000, 40_000, 1, 300_000} {

@@ -16,7 +16,7 @@ type adminFlag struct {
 	Admin string `placeholder:"HOST:PORT" default:"127.0.0.1:19090" help:"The proxy's admin address (default ${default})."`
 }
 
-// get fails unless the answer is 200. It uses no HTTP proxy: the admin address is local, or in the cluster.
+// get fails unless the response is 200. It uses no HTTP proxy: the admin address is local, or in the cluster.
 func (f adminFlag) get(ctx context.Context, path string) (io.ReadCloser, error) {
 	address := strings.TrimSuffix(strings.TrimPrefix(f.Admin, "http://"), "/")
 	host, port, err := net.SplitHostPort(address)
@@ -33,12 +33,12 @@ func (f adminFlag) get(ctx context.Context, path string) (io.ReadCloser, error) 
 	transport := &http.Transport{DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext, ResponseHeaderTimeout: 10 * time.Second}
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
-		return nil, fmt.Errorf("no proxy answers at %s; is it running, with that --admin? (%w)", address, err)
+		return nil, fmt.Errorf("no proxy responds at %s; is it running, with that --admin? (%w)", address, err)
 	}
 	if resp.StatusCode != http.StatusOK {
 		defer resp.Body.Close()
 		reason, _ := io.ReadAll(io.LimitReader(resp.Body, 1000))
-		return nil, fmt.Errorf("%s answered %s: %q", address, resp.Status, strings.TrimSpace(string(reason)))
+		return nil, fmt.Errorf("%s returned %s: %q", address, resp.Status, strings.TrimSpace(string(reason)))
 	}
 	return resp.Body, nil
 }

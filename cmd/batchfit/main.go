@@ -1,5 +1,5 @@
 // Command batchfit is a Kafka proxy that measures each record batch, and splits, flags or rejects those that the
-// broker would refuse for their size.
+// broker would reject for their size.
 package main
 
 import (
@@ -24,14 +24,14 @@ const description = `A Kafka proxy that splits, flags or rejects record batches 
 
 Examples:
 
-  batchfit demo                            see the problem and the cure, with no cluster
+  batchfit demo                            see the problem and the fix, with no cluster
   batchfit serve --brokers kafka:9092      then point the producer at 127.0.0.1:19092
-  batchfit report                          what is wrong, and how to mend it
+  batchfit report                          what is wrong, and how to fix it
   batchfit inspect producer.pcap           the same from a packet capture`
 
 type commands struct {
 	Serve   serveCommand   `cmd:"" help:"Run the proxy."`
-	Report  reportCommand  `cmd:"" help:"Ask a running proxy what is wrong, and how to mend it."`
+	Report  reportCommand  `cmd:"" help:"Ask a running proxy what is wrong, and how to fix it."`
 	Tail    tailCommand    `cmd:"" help:"Print a line for each batch that passes a running proxy."`
 	Inspect inspectCommand `cmd:"" help:"Give the same report from a packet capture, with no proxy."`
 	Check   checkCommand   `cmd:"" help:"Check the settings, then try the cluster and list its brokers and limits."`

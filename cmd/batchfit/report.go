@@ -46,7 +46,7 @@ func (c *reportCommand) Run(ctx context.Context) error {
 	defer body.Close()
 	var report diagnosis.Report
 	if err := json.NewDecoder(body).Decode(&report); err != nil {
-		return fmt.Errorf("%s did not answer with a report; is it batchfit's admin address? (%w)", c.Admin, err)
+		return fmt.Errorf("%s did not respond with a report; is it batchfit's admin address? (%w)", c.Admin, err)
 	}
 	return c.print(&report)
 }

@@ -36,7 +36,7 @@ spec:
             failureThreshold: 30
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
-          # This makes the whole pod unready while no broker answers. Drop it if the application serves without Kafka.
+          # This makes the whole pod unready while no broker responds. Drop it if the application serves without Kafka.
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
           resources:

@@ -10,7 +10,7 @@ groups:
           ) > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.client_id }} sends batches that {{ $labels.topic }} cannot take"
+          summary: "{{ $labels.client_id }} sends batches that {{ $labels.topic }} cannot accept"
           description: Run "batchfit report" for the cause and the remedy.
       - alert: BatchfitBatchesSplit
         expr: sum by (topic, client_id) (rate(batchfit_batches_total{outcome=~"split|compressed"}[10m])) > 0
@@ -18,7 +18,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.client_id }} reaches {{ $labels.topic }} only through batchfit"
-          description: Run "batchfit report" for the client setting that mends it.
+          description: Run "batchfit report" for the client setting that fixes it.
       - alert: BatchfitConnectionsFail
         expr: sum by (fault) (rate(batchfit_connection_faults_total[5m])) > 0
         for: 10m

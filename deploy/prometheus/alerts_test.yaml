@@ -1,7 +1,7 @@
 rule_files: [alerts.yaml]
 evaluation_interval: 1m
 tests:
-  - name: one refused batch alerts, and the alert ends
+  - name: one rejected batch alerts, and the alert ends
     interval: 1m
     input_series:
       - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="fit"}', values: 0+100x60}
@@ -13,7 +13,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, topic: span, client_id: tracer}
             exp_annotations:
-              summary: tracer sends batches that span cannot take
+              summary: tracer sends batches that span cannot accept
               description: Run "batchfit report" for the cause and the remedy.
       - {eval_time: 45m, alertname: BatchfitBatchesRefused}
   - name: lasting splits and faults alert, and a passing fault does not
@@ -30,7 +30,7 @@ tests:
           - exp_labels: {severity: info, topic: span, client_id: tracer}
             exp_annotations:
               summary: tracer reaches span only through batchfit
-              description: Run "batchfit report" for the client setting that mends it.
+              description: Run "batchfit report" for the client setting that fixes it.
       - eval_time: 13m
         alertname: BatchfitConnectionsFail
         exp_alerts:

@@ -27,7 +27,7 @@ func Capacity(n int) int {
 	return n
 }
 
-// Get returns an empty buffer with room for at least n bytes.
+// Get returns an empty buffer with capacity for at least n bytes.
 func Get(n int) *Buffer {
 	class := classOf(n)
 	if class > largestClass {
@@ -39,7 +39,7 @@ func Get(n int) *Buffer {
 	return &Buffer{B: make([]byte, 0, 1<<class)}
 }
 
-// Grow makes room for n more bytes and keeps the contents.
+// Grow makes space for n more bytes and keeps the contents.
 func (b *Buffer) Grow(n int) {
 	if cap(b.B)-len(b.B) >= n {
 		return

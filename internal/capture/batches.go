@@ -15,7 +15,7 @@ import (
 
 const budget = protocol.FixedRoom(256 << 20)
 
-// batch is a batch whose outcome waits for the answer.
+// batch is a batch whose outcome waits for the response.
 type batch struct {
 	observe.Batch
 	topic   *limits.Topic
@@ -46,7 +46,7 @@ func (s *stream) produce(r *request, h protocol.RequestHeader, frame []byte, dam
 			b := batch{topic: topic, topicID: t.TopicID, size: size}
 			b.Batch = observe.Batch{Time: s.now, ClientID: s.talk.who.ID, Host: s.talk.who.Host, Topic: topic.Name, Partition: p.Partition, Acks: req.Acks}
 			b.Describe(header, p.Records, size, limit)
-			// The frame is gone by the time that the answer shows a batch to be oversized. So any that may be is examined.
+			// The frame is gone by the time that the response shows a batch to be oversized. So any that may be is examined.
 			if !limit.Admits(size) {
 				limit.Bytes = max(limit.Safe, size.Bytes/16)
 				e, err := split.Examine(p.Records, limit, budget)
@@ -74,7 +74,7 @@ func (s *stream) topic(t kmsg.ProduceRequestTopic) *limits.Topic {
 	return topic
 }
 
-// limitOf calls Kafka's default assumed unless the broker's answers come close to it.
+// limitOf marks Kafka's default as assumed unless the broker's responses come close to it.
 func (s *stream) limitOf(topic *limits.Topic) limits.Limit {
 	limit := topic.Limit(s.start)
 	if isDefault := limit.Bytes == limits.Default || limit.Bytes == limits.DefaultBefore25; limit.Configs == nil && isDefault && limit.Rejected-limit.Safe > limit.Bytes/8 {
@@ -83,7 +83,7 @@ func (s *stream) limitOf(topic *limits.Topic) limits.Limit {
 	return limit
 }
 
-// conclude observes the batches of a request. Resp is nil if no answer was seen.
+// conclude observes the batches of a request. Resp is nil if no response was seen.
 func (s *stream) conclude(r *request, resp *kmsg.ProduceResponse) {
 	type partition struct {
 		topic string

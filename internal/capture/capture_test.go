@@ -20,7 +20,7 @@ import (
 
 var ethernet = format{link: layers.LinkTypeEthernet}
 
-// conversation has four batches that fit and two that the broker refuses.
+// conversation has four batches that fit and two that the broker rejects.
 func conversation() *wire {
 	w := newWire(50000)
 	w.exchange(&kmsg.ApiVersionsRequest{Version: 3, ClientSoftwareName: "apache-kafka-java", ClientSoftwareVersion: "3.9.1"}, new(kmsg.ApiVersionsResponse))
@@ -128,7 +128,7 @@ func TestLimitComesFromTheCaptureOrIsMarkedAsAssumed(t *testing.T) {
 	w.produce(45, 0)
 	k.Equal(t, "with nothing to go by", limitOf(w), "1048588 assumed")
 	w.produce(50, kerr.MessageTooLarge.Code)
-	k.Equal(t, "after a refusal", limitOf(w), "45466 learned")
+	k.Equal(t, "after a rejection", limitOf(w), "45466 learned")
 	w.exchange(&kmsg.DescribeConfigsRequest{Version: 1}, &kmsg.DescribeConfigsResponse{Resources: []kmsg.DescribeConfigsResponseResource{{
 		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: "span",
 		Configs: []kmsg.DescribeConfigsResponseResourceConfig{{Name: "max.message.bytes", Value: new("48000"), Source: kmsg.ConfigSourceDynamicTopicConfig}},

@@ -27,7 +27,7 @@ const maxOtherRequest = 16 << 10
 // returns nothing.
 func (s *stream) seek(from *side, data []byte) []byte {
 	if s.client != nil && from != s.client {
-		// An answer has little to tell it by, so it is sought only at the start of a segment.
+		// A response is hard to recognise, so it is sought only at the start of a segment.
 		if len(data) >= 8 && s.talk.awaits(int32(binary.BigEndian.Uint32(data[4:]))) {
 			from.inStep = true
 			return data

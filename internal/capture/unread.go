@@ -40,7 +40,7 @@ func (u *unread) notes() (notes []string) {
 	cutOff := errors.Is(u.end, errCutOff) || errors.Is(u.end, io.ErrUnexpectedEOF)
 	note(cutOff, fmt.Sprintf("The capture is cut off after %d packets.", u.packets))
 	note(u.end != nil && !cutOff, fmt.Sprintf("Reading stopped after %d packets: %v.", u.packets, u.end))
-	note(u.kafkaConnections == 0, fmt.Sprintf("No plain Kafka requests were found in %d packets.", u.packets))
+	note(u.kafkaConnections == 0, fmt.Sprintf("No plaintext Kafka requests were found in %d packets.", u.packets))
 	note(u.tlsConnections > 0, fmt.Sprintf("Connections that use TLS, and cannot be read: %d. To see such traffic, put batchfit in its path with --mode flag.", u.tlsConnections))
 	note(u.snapped > 0, fmt.Sprintf("Packets cut short by a snap length of %d bytes: %d. Requests can be missing; capture with tcpdump -s 0.", u.snapLength, u.snapped))
 	note(u.foreignLinks > 0, fmt.Sprintf("Packets on a link type that is not supported (%d): %d.", u.link, u.foreignLinks))

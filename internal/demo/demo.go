@@ -1,4 +1,4 @@
-// Package demo shows the problem and its cure on an embedded cluster.
+// Package demo shows the problem and its fix on an embedded cluster.
 package demo
 
 import (
@@ -51,7 +51,7 @@ func Run(ctx context.Context, options Options) (err error) {
 		}
 	}
 	broker := cluster.ListenAddrs()[0]
-	// The cluster keeps its records in memory, so those of the traffic that goes on are answered but not kept.
+	// The cluster keeps its records in memory, so those of the traffic that goes on are acknowledged but not kept.
 	cluster.ControlKey(kmsg.Produce.Int16(), discardLive(cluster))
 
 	var logging atomic.Bool
@@ -105,7 +105,7 @@ func compare(ctx context.Context, out io.Writer, broker, proxyAddress string) er
 	fmt.Fprintln(table, "\tdirect\tthrough batchfit")
 	row := func(name string, direct, proxied int) { fmt.Fprintf(table, "%s\t%d\t%d\n", name, direct, proxied) }
 	row("records acknowledged", before.acknowledged, after.acknowledged)
-	row("refused as too large", before.tooLarge, after.tooLarge)
+	row("rejected as too large", before.tooLarge, after.tooLarge)
 	row("read back, in order", before.readBack, after.readBack)
 	row("batches stored", before.batches, after.batches)
 	if err := table.Flush(); err != nil {

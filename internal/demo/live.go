@@ -14,7 +14,7 @@ import (
 
 var liveTopics = []string{"orders", "span", "uploads"}
 
-// discardLive answers the batches for liveTopics as the cluster would, and stores nothing.
+// discardLive acknowledges the batches for liveTopics as the cluster would, and stores nothing.
 func discardLive(cluster *kfake.Cluster) func(kmsg.Request) (kmsg.Response, error, bool) {
 	live := map[[16]byte]bool{}
 	for _, topic := range liveTopics {

@@ -1,4 +1,4 @@
-// Package diagnosis turns observations into a report: what is wrong, the evidence, and how to mend it. The proxy
+// Package diagnosis turns observations into a report: what is wrong, the evidence, and how to fix it. The proxy
 // and the reader of packet captures both feed it, and every view shows its figures.
 package diagnosis
 
@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// These bound the memory, to about 20 MB. At a bound, what has been idle for idleAfter makes room; if nothing
+	// These bound the memory, to about 20 MB. At a bound, what has been idle for idleAfter is dropped; if nothing
 	// has, new traffic is counted only in the totals.
 	maxTopics, maxClients, maxFlows = 2000, 2000, 10_000
 	idleAfter                       = 15 * time.Minute

@@ -64,7 +64,7 @@ func safeCap(limit int) int {
 	return bytes / unit * unit
 }
 
-// isLoose reports whether a limit comes from a refusal, with nothing near it known to be taken.
+// isLoose reports whether a limit comes from a rejection, with nothing near it known to be accepted.
 func isLoose(b *observe.Batch) bool {
 	return b.LimitSource == limits.SourceLearned && b.Accepted < b.Limit/2
 }
@@ -76,7 +76,7 @@ func limitOf(b *observe.Batch) string {
 	source := map[limits.Source]string{
 		limits.SourceOperator: "set by --limit", limits.SourceRequest: "from --max-request-size", limits.SourceTopic: "the topic's max.message.bytes",
 		limits.SourceBroker: "broker default", limits.SourceSegment: "the topic's segment.bytes",
-		limits.SourceLearned: "estimated from the broker's answers", limits.SourceAssumed: "assumed, as Kafka's default",
+		limits.SourceLearned: "estimated from the broker's responses", limits.SourceAssumed: "assumed, as Kafka's default",
 	}
 	return fmt.Sprintf("%s, whose limit is %d bytes (%s)", observe.Printable(b.Topic), b.Limit, source[b.LimitSource])
 }
@@ -139,7 +139,7 @@ func (f *flow) storms() bool {
 
 func (f *flow) oversizedBatches(who identity) Finding {
 	b := new(*f.oversized.worst)
-	if t := f.topic; b.LimitSource == limits.SourceLearned && t.source == limits.SourceLearned { // later answers may have taught more
+	if t := f.topic; b.LimitSource == limits.SourceLearned && t.source == limits.SourceLearned { // later responses may have taught more
 		b.Limit, b.Accepted = t.limit, t.accepted
 	}
 	evidence := fmt.Sprintf("%s sends batches of up to %s to %s; %d of %d were over it.", who, size(b.Bytes), limitOf(b), f.oversized.batches, f.batches)
@@ -170,7 +170,7 @@ func (f *flow) oversizedBatches(who identity) Finding {
 }
 
 // smallerBatches says how the client gets its batches under the limit, but never by a cap that would make it
-// refuse records that fit.
+// reject records that fit.
 func (f *flow) smallerBatches(who identity, b *observe.Batch, largestRecord int) string {
 	bytes := safeCap(b.Limit)
 	if b.Bytes > b.SentBytes && b.Codec != protocol.None { // the client counts them compressed
@@ -180,7 +180,7 @@ func (f *flow) smallerBatches(who identity, b *observe.Batch, largestRecord int)
 	case who.batchCap == "":
 		return fmt.Sprintf("pass at most %s in each send() or sendBatch() for a partition, as it has no cap in bytes", count(max(safeCap(b.Limit*b.Records/b.Bytes), 1), "record", "records"))
 	case who.capsRecords && largestRecord+recordOverhead > bytes:
-		return fmt.Sprintf("leave %s as it is, since a lower one would make the client refuse records of %s that fit. Instead raise the topic's limit to %d",
+		return fmt.Sprintf("leave %s as it is, since a lower one would make the client reject records of %s that fit. Instead raise the topic's limit to %d",
 			who.batchCap, size(largestRecord), safeCap(b.Bytes*5/4))
 	case who.capsRecords && f.compresses:
 		return fmt.Sprintf("set %s to %d or less (unless a record is larger than that before compression)", who.batchCap, bytes)
@@ -189,12 +189,12 @@ func (f *flow) smallerBatches(who identity, b *observe.Batch, largestRecord int)
 }
 
 func (f *flow) retryStorm(who identity, topic string) Finding {
-	remedy := "Look up the error in batchfit_failed_batches_total, and mend its cause."
+	remedy := "Look up the error in batchfit_failed_batches_total, and fix its cause."
 	switch {
 	case f.unfit.batches+f.oversized.batches > 0 && who.loops():
-		remedy = "Java up to 4.1 resends a refused batch that is within batch.size, whatever its retries. Mend the size, upgrade to kafka-clients 4.2, or use --mode split."
+		remedy = "Java up to 4.1 resends a rejected batch that is within batch.size, whatever its retries. Fix the size, upgrade to kafka-clients 4.2, or use --mode split."
 	case f.unfit.batches+f.oversized.batches > 0:
-		remedy = "Retrying cannot cure a batch's size. Mend that, or use --mode split."
+		remedy = "Retrying cannot make a batch smaller. Fix its size, or use --mode split."
 	}
 	return Finding{
 		Kind: "retry_storm", Severity: isError, Title: "The same batches are sent again and again", Remedy: remedy,
@@ -237,10 +237,10 @@ func (c *client) findings(who identity) (found []Finding) {
 		"upgrade to a client for Kafka 2.1 or later")
 	options := []string{upgrade}
 	if version, produces := c.apis[kmsg.Produce]; produces && version < OldestOnKafka4[kmsg.Produce] {
-		evidence += " It also refuses the message formats of those Produce versions, magic 0 and 1."
+		evidence += " It also rejects the message formats of those Produce versions, magic 0 and 1."
 		options = append(options, "use --bridge, which carries producers only")
 	}
-	return append(found, Finding{Kind: "refused_by_kafka_4", Severity: isWarning, Title: "Kafka 4 refuses this client", Evidence: evidence, Remedy: sentence(options...), LastSeen: c.seenAt})
+	return append(found, Finding{Kind: "refused_by_kafka_4", Severity: isWarning, Title: "Kafka 4 rejects this client", Evidence: evidence, Remedy: sentence(options...), LastSeen: c.seenAt})
 }
 
 func (b *foreignBroker) finding() Finding {
@@ -252,7 +252,7 @@ func (b *foreignBroker) finding() Finding {
 	}
 }
 
-// sentence joins the ways to mend something.
+// sentence joins the ways to fix something.
 func sentence(options ...string) string {
 	text := options[0]
 	if last := len(options) - 1; last > 0 {

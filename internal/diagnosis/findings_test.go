@@ -49,7 +49,7 @@ func diagnose(t *testing.T, e *diagnosis.Engine, batches ...*observe.Batch) (kin
 	return strings.TrimSpace(kinds), strings.Join(strings.Fields(out.String()), " ")
 }
 
-func TestRetryStormOfOversizedBatchesIsMeasuredAndMendedInJavasTerms(t *testing.T) {
+func TestRetryStormOfOversizedBatchesIsMeasuredAndRemediedInJavasTerms(t *testing.T) {
 	e := diagnosis.New()
 	for range 13 {
 		e.Batch(oversized("producer-1", nil))
@@ -139,7 +139,7 @@ func TestPercentilesAreWithinASixteenth(t *testing.T) {
 	}
 }
 
-func TestStatisticsAreBoundedAndIdleOnesMakeRoom(t *testing.T) {
+func TestStatisticsAreBoundedAndIdleOnesAreDropped(t *testing.T) {
 	e := diagnosis.New()
 	for i := range 5000 {
 		b := fitting(fmt.Sprint("client-", i), 100)

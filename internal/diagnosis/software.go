@@ -17,7 +17,7 @@ type software struct {
 	reported, defaultID *regexp.Regexp
 	// batchCap is the setting that bounds a batch, if it has one.
 	batchCap string
-	// capsRecords is true if that setting also makes the client refuse a record that is larger uncompressed.
+	// capsRecords is true if that setting also makes the client reject a record that is larger uncompressed.
 	capsRecords bool
 	// defaultCap is its default, if that is close to Kafka's limit.
 	defaultCap int
@@ -104,7 +104,7 @@ func (who identity) loops() bool {
 	return who.software == java && (major < 4 || major == 4 && minor < 2)
 }
 
-// OldestOnKafka4 holds the oldest version that Kafka 4.4 takes of each client API that has lost some (KIP-896).
+// OldestOnKafka4 holds the oldest version that Kafka 4.4 accepts of each client API that has lost some (KIP-896).
 var OldestOnKafka4 = map[kmsg.Key]int16{
 	kmsg.Produce: 3, kmsg.Fetch: 4, kmsg.ListOffsets: 1, kmsg.OffsetCommit: 2, kmsg.OffsetFetch: 1,
 	kmsg.CreateTopics: 2, kmsg.DeleteTopics: 1, kmsg.OffsetForLeaderEpoch: 2,

@@ -17,12 +17,12 @@ func exactly(bytes int) Size { return Size{bytes, bytes, bytes} }
 // Measure describes the records of one partition in a request. It opens them only if the broker will store
 // something other than what was sent. Bytes that cannot be opened count at their length, and the error says
 // why; the broker is left to reject them.
-func (l Limit) Measure(data []byte, room protocol.Room) (protocol.Batch, Size, error) {
+func (l Limit) Measure(data []byte, budget protocol.Room) (protocol.Batch, Size, error) {
 	batch, err := protocol.ParseBatch(data)
 	if err != nil || l.storedAsSent(batch) {
 		return batch, exactly(len(data)), err
 	}
-	records, err := protocol.OpenRecords(data, room)
+	records, err := protocol.OpenRecords(data, budget)
 	if err != nil {
 		return batch, exactly(len(data)), err
 	}

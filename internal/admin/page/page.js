@@ -123,7 +123,7 @@ async function refresh() {
     if (getSelection().isCollapsed) render() // redrawing would drop text that is being copied
     Object.assign(byId('status'), { textContent: 'live', className: '' })
   } catch {
-    Object.assign(byId('status'), { textContent: 'the proxy does not answer', className: 'error' })
+    Object.assign(byId('status'), { textContent: 'the proxy does not respond', className: 'error' })
   }
   setTimeout(refresh, refreshMillis)
 }

@@ -40,7 +40,7 @@ func (p peer) next(most int) (length int, head []byte, err error) {
 	return length, head, err
 }
 
-// skipResponse reads an answer. The sink's only short ones are to Produce, and must be successes.
+// skipResponse reads a response. The sink's only short ones are to Produce, and must be successes.
 func (p peer) skipResponse() (length int, err error) {
 	length, head, err := p.next(256)
 	if err == nil && length == len(head) && !succeeded(head) {

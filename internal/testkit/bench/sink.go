@@ -17,7 +17,7 @@ import (
 
 const (
 	produceVersion = 9
-	// topicFormat gives names of one length, so that an answer is made by patching the name into it.
+	// topicFormat gives names of one length, so that a response is made by patching the name into it.
 	topicFormat = "topic-%05d"
 )
 
@@ -82,7 +82,7 @@ func serveSink(c peer, own *net.TCPAddr) {
 	}
 }
 
-// describe answers the proxy's own questions.
+// describe responds to the proxy's own requests.
 func describe(request kmsg.Request, own *net.TCPAddr) kmsg.Response {
 	switch req := request.(type) {
 	case *kmsg.MetadataRequest:

@@ -86,12 +86,12 @@ func compressedWork(codec int8) (frames [][]byte, baseline func()) {
 // codecRoundTrip returns the least that splitting must do, with every buffer and coder kept between calls.
 // Errors are dropped, as the data is the benchmark's own.
 func codecRoundTrip(codec int8, packed []byte) func() {
-	plain, out := bytes.NewBuffer(make([]byte, 0, 64<<20)), bytes.NewBuffer(make([]byte, 0, 64<<20))
+	uncompressed, out := bytes.NewBuffer(make([]byte, 0, 64<<20)), bytes.NewBuffer(make([]byte, 0, 64<<20))
 	stream := func(r io.Reader, w io.WriteCloser) {
-		plain.Reset()
+		uncompressed.Reset()
 		out.Reset()
-		_, _ = plain.ReadFrom(r)
-		_, _ = w.Write(plain.Bytes())
+		_, _ = uncompressed.ReadFrom(r)
+		_, _ = w.Write(uncompressed.Bytes())
 		_ = w.Close()
 	}
 	switch codec {
@@ -112,14 +112,14 @@ func codecRoundTrip(codec int8, packed []byte) func() {
 		}
 	case k.Snappy:
 		return func() {
-			text, _ := snappy.Decode(plain.AvailableBuffer(), packed)
+			text, _ := snappy.Decode(uncompressed.AvailableBuffer(), packed)
 			s2.EncodeSnappy(out.AvailableBuffer(), text)
 		}
 	}
 	r, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
 	w, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false))
 	return func() {
-		text, _ := r.DecodeAll(packed, plain.AvailableBuffer())
+		text, _ := r.DecodeAll(packed, uncompressed.AvailableBuffer())
 		w.EncodeAll(text, out.AvailableBuffer())
 	}
 }

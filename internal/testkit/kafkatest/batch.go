@@ -178,16 +178,16 @@ func Decode(data []byte) (Batch, error) {
 	if h.ProducerID >= 0 {
 		b.Producer = &Producer{h.ProducerID, h.ProducerEpoch, h.FirstSequence, h.Attributes&transactionalBit != 0}
 	}
-	plain, err := b.decompress(h.Records)
+	uncompressed, err := b.decompress(h.Records)
 	newest := int64(-1 << 63)
-	for len(plain) > 0 && err == nil {
-		length, n := kbin.Varint(plain)
+	for len(uncompressed) > 0 && err == nil {
+		length, n := kbin.Varint(uncompressed)
 		var r kmsg.Record
-		if n <= 0 || length < 0 || n+int(length) > len(plain) || r.ReadFrom(plain[:n+int(length)]) != nil || int(r.OffsetDelta) != len(b.Records) {
+		if n <= 0 || length < 0 || n+int(length) > len(uncompressed) || r.ReadFrom(uncompressed[:n+int(length)]) != nil || int(r.OffsetDelta) != len(b.Records) {
 			return b, fmt.Errorf("record %d is malformed", len(b.Records))
 		}
 		b.Records = append(b.Records, Record{r.Key, r.Value, r.Headers, h.FirstTimestamp + r.TimestampDelta64})
-		plain, newest = plain[n+int(length):], max(newest, h.FirstTimestamp+r.TimestampDelta64)
+		uncompressed, newest = uncompressed[n+int(length):], max(newest, h.FirstTimestamp+r.TimestampDelta64)
 	}
 	if err == nil && (len(b.Records) != int(h.NumRecords) || newest != h.MaxTimestamp) {
 		err = errors.New("the header's count or largest timestamp is wrong")
@@ -213,11 +213,11 @@ func decodeMessageSet(data []byte) (Batch, error) {
 			continue
 		}
 		b.Codec = codec
-		plain, err := b.decompress(r.Value)
+		uncompressed, err := b.decompress(r.Value)
 		if err != nil {
 			return b, err
 		}
-		inner, err := decodeMessageSet(plain)
+		inner, err := decodeMessageSet(uncompressed)
 		if err != nil {
 			return b, err
 		}

@@ -253,7 +253,7 @@ func (e *Exchange) Responses() *kmsg.ProduceResponse {
 	return resp
 }
 
-// Refuse answers every partition of a Produce request with an error, and stores nothing.
+// Reject responds to every partition of a Produce request with an error, and stores nothing.
 func (e *Exchange) Reject(err *kerr.Error) {
 	e.Response = RespondToEach(e.Produce(), func(kmsg.ProduceRequestTopic, kmsg.ProduceRequestTopicPartition) Response { return Rejection(err) })
 }

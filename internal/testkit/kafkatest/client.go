@@ -53,7 +53,7 @@ func DialOn(t testing.TB, network socket.Network, address string) *Client {
 	return &Client{Conn: conn, ID: "test-client", t: t}
 }
 
-// Send writes requests in one go, without waiting for their answers. It returns the bytes written.
+// Send writes requests in one go, without waiting for their responses. It returns the bytes written.
 func (c *Client) Send(requests ...kmsg.Request) []byte {
 	c.t.Helper()
 	var frames []byte
@@ -85,14 +85,14 @@ func (c *Client) ReceiveRaw() []byte {
 	return frame
 }
 
-// Receive reads the answer to the oldest request that awaits one.
+// Receive reads the response to the oldest request that awaits one.
 func (c *Client) Receive() kmsg.Response {
 	c.t.Helper()
 	sent := c.sent[0]
 	c.sent = c.sent[1:]
 	r := kbin.Reader{Src: c.ReceiveRaw()}
 	if id := r.Int32(); id != sent.id {
-		c.t.Fatalf("got the answer to request %d, want that to %d", id, sent.id)
+		c.t.Fatalf("got the response to request %d, want that to %d", id, sent.id)
 	}
 	resp := sent.req.ResponseKind()
 	if resp.IsFlexible() && resp.Key() != kmsg.ApiVersions.Int16() {
@@ -102,34 +102,34 @@ func (c *Client) Receive() kmsg.Response {
 	return resp
 }
 
-// Ask sends a request and returns its answer.
+// Ask sends a request and returns its response.
 func Ask[R kmsg.Response](c *Client, req kmsg.Request) R {
 	c.t.Helper()
 	c.Send(req)
 	return Receive[R](c)
 }
 
-// Receive is Client.Receive for an answer whose type is known.
+// Receive is Client.Receive for a response whose type is known.
 func Receive[R kmsg.Response](c *Client) R {
 	c.t.Helper()
 	resp, ok := c.Receive().(R)
 	if !ok {
-		c.t.Fatalf("the next answer is not a %T", resp)
+		c.t.Fatalf("the next response is not a %T", resp)
 	}
 	return resp
 }
 
-// Response reads the answer to a Produce request for one partition.
+// Response reads the response to a Produce request for one partition.
 func (c *Client) Response() Response {
 	c.t.Helper()
 	resp := Receive[*kmsg.ProduceResponse](c)
 	if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
-		c.t.Fatalf("want an answer for one partition, got %+v", resp.Topics)
+		c.t.Fatalf("want a response for one partition, got %+v", resp.Topics)
 	}
 	return resp.Topics[0].Partitions[0]
 }
 
-// Produce sends a batch to partition 0 with acks=all, and returns the answer.
+// Produce sends a batch to partition 0 with acks=all, and returns the response.
 func (c *Client) Produce(topic string, batch Batch) Response {
 	c.t.Helper()
 	c.Send(Produce(topic, batch))
@@ -166,7 +166,7 @@ func ReadFrame(r io.Reader) ([]byte, error) {
 	return frame, err
 }
 
-// WantCode fails the test unless an answer has the given error, or none if that is nil.
+// WantCode fails the test unless a response has the given error, or none if that is nil.
 func WantCode(t testing.TB, response Response, want *kerr.Error) {
 	t.Helper()
 	if got := kerr.TypedErrorForCode(response.ErrorCode); got != want {

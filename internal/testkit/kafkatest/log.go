@@ -31,7 +31,7 @@ type storedBatch struct {
 	offset, timestamp int64
 }
 
-// Rejection returns an answer with an error.
+// Rejection returns a response with an error.
 func Rejection(err *kerr.Error) Response {
 	a := kmsg.NewProduceResponseTopicPartition()
 	a.ErrorCode, a.BaseOffset = err.Code, -1

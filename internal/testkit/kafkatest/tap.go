@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Verdict is what a Tap does with the answer to a Produce request.
+// Verdict is what a Tap does with the response to a Produce request.
 type Verdict int
 
 // The verdicts.

@@ -30,7 +30,7 @@ type Options struct {
 	Listeners []string
 }
 
-// Broker is one broker's process. Its Address is its plain listener.
+// Broker is one broker's process. Its Address is its PLAINTEXT listener.
 type Broker struct {
 	Process
 	ID        int32

@@ -1,4 +1,4 @@
-# Clients bootstrap here. The replica that answers names itself as every broker, so a client stays with it, and its
+# Clients bootstrap here. The replica that responds names itself as every broker, so a client stays with it, and its
 # retries meet that replica's ledger. The affinity leads a client that bootstraps again to the same one.
 apiVersion: v1
 kind: Service

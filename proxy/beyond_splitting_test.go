@@ -143,7 +143,7 @@ func TestBatchWithoutIdempotenceThatKeepsTimingOutHalfStoredIsEnded(t *testing.T
 	k.Equal(t, "ended", p.Batches("ended"), 1)
 }
 
-func TestBridgeSendsRecordBatchesAndResponsesInTheClientsVersion(t *testing.T) {
+func TestBridgeSendsRecordBatchesAndRespondsInTheClientsVersion(t *testing.T) {
 	broker, p, client := start(t, bridging)
 	var sent []k.Batch
 	for version := range int16(3) {

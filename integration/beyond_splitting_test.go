@@ -74,8 +74,8 @@ func TestCompressionIsNotTriedWhereTheTopicForbidsIt(t *testing.T) {
 	c := newKafka(t)
 	client := proxytest.Start(t, c.Addr(), func(cfg *config.Config) { cfg.Compress = "zstd" }).Dial()
 	batch := k.Uncompressed(slices.Repeat([]k.Record{{Value: jsonOf(5000)}}, 20))
-	for _, setting := range []string{"compression.type=uncompressed", "max.decompressed.message.bytes=2000"} {
-		topic := c.topic(tenRecords, setting)
+	for _, topicConfig := range []string{"compression.type=uncompressed", "max.decompressed.message.bytes=2000"} {
+		topic := c.topic(tenRecords, topicConfig)
 		k.WantCode(t, c.produce(client, topic, batch), nil)
 		c.wantStored(topic, k.Values(batch.Records))
 	}

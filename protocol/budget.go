@@ -9,7 +9,7 @@ import (
 	"github.com/batchfit/batchfit/internal/buffer"
 )
 
-// Room is the memory in which batches are opened.
+// Room is a decompression budget: the memory in which batches are opened.
 type Room interface {
 	// MaxBytes bounds what one batch may decompress to, and the index of its records.
 	MaxBytes() int
@@ -33,12 +33,12 @@ func (FixedRoom) Give(int) {}
 // ErrNoRoom is wrapped by the error for a batch that is over a Room's MaxBytes.
 var ErrNoRoom = errors.New("too large when decompressed")
 
-func (r *Records) noRoom() error {
+func (r *Records) overBudget() error {
 	return &BatchError{Code: kerr.MessageTooLarge.Code, Reason: fmt.Sprintf("the batch takes more than %d bytes once decompressed", r.maxBytes), cause: ErrNoRoom}
 }
 
 func (r *Records) take(bytes int) error {
-	if err := r.room.Take(bytes); err != nil {
+	if err := r.budget.Take(bytes); err != nil {
 		return &BatchError{Code: kerr.RequestTimedOut.Code, Reason: "there was no memory to open the batch", cause: err}
 	}
 	r.taken += bytes
@@ -46,11 +46,11 @@ func (r *Records) take(bytes int) error {
 }
 
 func (r *Records) give(bytes int) {
-	r.room.Give(bytes)
+	r.budget.Give(bytes)
 	r.taken -= bytes
 }
 
-// grow makes room for n more decompressed bytes.
+// grow allocates for n more decompressed bytes.
 func (r *Records) grow(n int) error {
 	if r.inflated == nil {
 		r.inflated = new(buffer.Buffer)
@@ -66,11 +66,11 @@ func (r *Records) grow(n int) error {
 	return nil
 }
 
-// makeIndex makes room for an index of n records.
+// makeIndex allocates an index of n records.
 func (r *Records) makeIndex(n int) error {
 	const entryBytes = 32
 	if n > r.maxBytes/entryBytes {
-		return r.noRoom()
+		return r.overBudget()
 	}
 	if err := r.take(n * entryBytes); err != nil {
 		return err
