@@ -95,11 +95,12 @@ func TestWithoutAcksABurstGoesAsItIsAndALossInItIsCountedAndReported(t *testing.
 			k.Equal(t, "the broker is asked for a response", sent.Produce().Acks == 1, i < 100)
 		}
 		setLimit(broker, 3000)
+		broker.OnProduce(151, func(*k.Exchange) { time.Sleep(time.Millisecond) }) // until the next has been forwarded
 		client.Send(withoutAcks(k.Produce(topic, small(2))), withoutAcks(k.Produce(topic, small(3))))
 		client.WantClosed()
 		k.Equal(t, "records in doubt", p.Metric("batchfit_acks0_records_in_doubt_total"), 10)
-		p.WantLog(`"fault":"broker_closed"`, "up to 10 records are lost")
-		k.Contains(t, findingOf(t, p, "unseen_loss").Evidence, "up to 10 records")
+		p.WantLog(`"fault":"broker_closed"`, "10 records")
+		k.Contains(t, findingOf(t, p, "unseen_loss").Evidence, "10 records")
 
 		p.Dial().Send(withoutAcks(k.Produce(topic, small(4))))
 		waitStored(t, broker, 151*5)

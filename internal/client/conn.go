@@ -181,7 +181,7 @@ func (c *Conn) brokerEnded(err error, d *driver) {
 	case c.streaming.End(): // either side may have closed, and consumers do so in mid-response
 	case d.explainClosing(lost):
 	case lost.Acks0:
-		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection, which is how it rejects a batch with acks=0; up to %d records are lost: %w", acks0.Records, err))
+		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection, which is how it rejects a batch with acks=0; the %d records that it had not confirmed may be lost: %w", acks0.Records, err))
 	default:
 		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection without responding to %s v%d: %w", lost.Key.Name(), lost.Version, err))
 	}

@@ -218,7 +218,7 @@ func (c *client) findings(who identity) (found []Finding) {
 	if c.acks0Closings > 0 {
 		found = append(found, Finding{
 			Kind: "unseen_loss", Severity: isError, Title: "Records are likely lost unseen", LastSeen: c.acks0At,
-			Evidence: fmt.Sprintf("The broker closed %s of %s just after batches with acks=0, which is how it rejects one. It does not say which, and drops those behind it: up to %s not stored, and the client is never told.",
+			Evidence: fmt.Sprintf("The broker closed %s of %s just after batches with acks=0, which is how it rejects one. It does not say which, and drops all that the client sent behind it. %s in doubt, and the client is never told.",
 				count(c.acks0Closings, "connection", "connections"), who, count(c.acks0InDoubt, "record is", "records are")),
 			Remedy: fmt.Sprintf("Set %s so that it sees its errors. The broker's log has the cause, under \"Closing connection due to error during produce request\".", who.acks),
 		})

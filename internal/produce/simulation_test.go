@@ -94,11 +94,12 @@ var profiles = []profile{
 }
 
 func TestSimulatedFaultsNeverLoseOrDoubleARecord(t *testing.T) {
+	anyFailed := t.Failed
 	for i, p := range profiles {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()
 			var ran, split, recovered int
-			for seed := i; seed < max(*schedules, *onlySchedule+1); seed += len(profiles) {
+			for seed := i; seed < max(*schedules, *onlySchedule+1) && !anyFailed(); seed += len(profiles) {
 				if *onlySchedule >= 0 && seed != *onlySchedule {
 					continue
 				}
