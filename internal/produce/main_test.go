@@ -43,9 +43,10 @@ func decode(shared *produce.Shared, frame []byte, memory protocol.Room, now time
 	header, err := protocol.ParseRequestHeader(frame)
 	r := &produce.Request{Key: header.Key, Version: header.Version, CorrelationID: header.CorrelationID, Frame: buffer.Get(len(frame)), Memory: budget.New(0).Holder()}
 	r.Frame.B = append(r.Frame.B, frame...)
-	if r.Key == kmsg.Produce {
+	switch r.Key {
+	case kmsg.Produce:
 		err = shared.DecodeProduce(r, header, memory, func(int) error { return nil }, now)
-	} else if r.Key == kmsg.EndTxn {
+	case kmsg.EndTxn:
 		shared.DecodeEndTxn(r, header, now)
 	}
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 )
 
 func TestBatchThatFitsOnceCompressedIsCompressedOnce(t *testing.T) {
-	now, budget := time.Now(), protocol.FixedRoom(1<<30)
+	now, budget := time.UnixMilli(0), protocol.FixedRoom(1<<30)
 	data := k.Uncompressed([]k.Record{{Value: make([]byte, 50_000)}, {Value: make([]byte, 100)}}).Encode()
 	limit := limits.NewTable().Topic("events").Limit(now).Capped(10_000)
 	_, size, _ := limit.Measure(data, budget)
