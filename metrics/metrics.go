@@ -78,7 +78,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		accepted:    prometheus.NewCounter(prometheus.CounterOpts{Name: "batchfit_connections_accepted_total", Help: "Client connections accepted."}),
 		inDoubt: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "batchfit_acks0_records_in_doubt_total",
-			Help: "Records with acks=0 that a broker had not confirmed when it closed the connection, and that may be lost.",
+			Help: "Records with acks=0 that a broker had not confirmed when their connection ended, and that may be lost.",
 		}),
 
 		maxLabels: maxLabels,

@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -123,4 +124,63 @@ func TestWithoutAcksALossIsReportedThoughTheClientHasClosed(t *testing.T) {
 			}, proxytest.Mode(config.Flag))
 		})
 	}
+}
+
+func TestWithoutAcksOnlyUnconfirmedRecordsAreInDoubt(t *testing.T) {
+	for name, c := range map[string]struct {
+		script func(*testing.T, *k.Exchange)
+		want   int
+	}{
+		"the broker stores both, and later stops": {func(*testing.T, *k.Exchange) {}, 0},
+		"it is slow to reject the first":          {func(_ *testing.T, e *k.Exchange) { time.Sleep(time.Minute); e.Hangup = true }, 10},
+		"it hangs, and the proxy gives it up":     {func(t *testing.T, e *k.Exchange) { <-t.Context().Done(); e.Hangup = true }, 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+				denyConfigs(broker)
+				broker.OnProduce(1, func(e *k.Exchange) { c.script(t, e) })
+				client.Send(withoutAcks(k.Produce(topic, small(1))), withoutAcks(k.Produce(topic, small(2))))
+				time.Sleep(2 * stallTimeout)
+				broker.Close()
+				client.WantClosed()
+				p.WaitIdle()
+				k.Equal(t, "records in doubt", p.Metric("batchfit_acks0_records_in_doubt_total"), c.want)
+				k.Equal(t, "there is a finding", len(p.Report().Findings) > 0, c.want > 0)
+			}, proxytest.Mode(config.Flag))
+		})
+	}
+}
+
+// burst sends n tiny batches with acks=0, and returns them once they are stored.
+func burst(client *k.Client, n int) (sent []k.Batch) {
+	for i := range n {
+		sent = append(sent, k.Uncompressed(k.Noise(uint64(100+i), 1, 10)))
+		client.Send(withoutAcks(k.Produce(topic, sent[i])))
+	}
+	synctest.Wait()
+	return sent
+}
+
+func TestWithoutAcksABatchInABurstDoesNotOvertakeOneThatAwaitsItsResponse(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, _ *proxytest.Proxy, client *k.Client) {
+		sent, tiny := burst(client, 99), k.Uncompressed(k.Noise(2, 1, 10))
+		setLimit(broker, 3000)
+		broker.OnProduce(100, func(*k.Exchange) { time.Sleep(time.Millisecond) })
+		client.Send(withoutAcks(k.Produce(topic, small(1))), withoutAcks(k.Produce(topic, tiny)))
+		time.Sleep(time.Second)
+		wantStored(t, broker, append(sent, small(1), tiny)...)
+	})
+}
+
+func TestWithoutAcksOrConfigsASizeThatFittedLongAgoGetsAResponseEvenInABurst(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, _ *proxytest.Proxy, client *k.Client) {
+		denyConfigs(broker)
+		k.WantCode(t, client.Produce(topic, small(1)), nil)
+		setLimit(broker, 3000)
+		time.Sleep(2 * time.Second)
+		sent := append([]k.Batch{small(1)}, burst(client, 150)...)
+		client.Send(withoutAcks(k.Produce(topic, small(2))))
+		synctest.Wait()
+		wantStored(t, broker, append(sent, small(2))...)
+	})
 }

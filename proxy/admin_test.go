@@ -47,7 +47,8 @@ func TestAdminServerIsReadOnlyAndKeepsProfilesBehindAFlag(t *testing.T) {
 	k.Equal(t, "POST", resp.StatusCode, http.StatusMethodNotAllowed)
 }
 
-func TestImportingTheProxyAddsNothingToTheDefaultServeMux(t *testing.T) {
+// Only /debug/vars is there: Prometheus's client imports expvar.
+func TestProxyAddsNoRouteOfItsOwnToTheDefaultServeMux(t *testing.T) {
 	start(t, func(c *config.Config) { c.Pprof = true })
 	for _, path := range []string{"/", "/debug/pprof/", "/debug/pprof/profile", "/debug/requests", "/metrics"} {
 		_, pattern := http.DefaultServeMux.Handler(httptest.NewRequest(http.MethodGet, path, nil))

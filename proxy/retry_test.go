@@ -4,8 +4,10 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 )
 
 func twelvePieces(seed uint64) k.Batch { return k.Uncompressed(k.Noise(seed, 108, 1000)) }
@@ -75,5 +77,78 @@ func TestUnsplitBatchWithRenewedTimestampsIsAcknowledgedAtEveryRetry(t *testing.
 			batch.Records[i].Timestamp += 30_000
 		}
 	}
+	wantStored(t, broker, batch)
+}
+
+// halfStore leaves the first 18 records of a batch stored, and returns other records under the same sequence numbers. Their
+// fourth piece starts just where the broker expects the next.
+func halfStore(t *testing.T, broker *k.Broker, client *k.Client) (others k.Batch) {
+	t.Helper()
+	broker.OnProduce(3, func(e *k.Exchange) { e.Reject(kerr.InvalidRecord) })
+	k.WantCode(t, client.Produce(topic, idempotent(large(1), 0)), kerr.InvalidRecord)
+	return idempotent(k.Uncompressed(k.Noise(2, 36, 1500)), 0)
+}
+
+func TestNoPieceOfOtherRecordsIsAppendedBehindAHalfStoredBatch(t *testing.T) {
+	broker, _, client := start(t)
+	k.WantCode(t, client.Produce(topic, halfStore(t, broker, client)), kerr.OutOfOrderSequenceNumber)
+	k.Equal(t, "records", len(broker.Stored(topic, 0).Records), 18)
+}
+
+func TestPieceThatAnEarlierProbeAppendedProvesNothingOfThoseBeforeIt(t *testing.T) {
+	broker, _, client := start(t)
+	others, restarted := halfStore(t, broker, client), proxytest.Start(t, broker.Addr())
+	broker.OnProduce(3+4, loseResponse)
+	first := restarted.Dial()
+	first.Send(k.Produce(topic, others))
+	first.WantClosed()
+	k.Equal(t, "records", len(broker.Stored(topic, 0).Records), 24)
+	k.WantCode(t, restarted.Dial().Produce(topic, others), kerr.OutOfOrderSequenceNumber)
+}
+
+func TestPieceInDoubtThatHasGrownIsNotSentOverTheRequestLimit(t *testing.T) {
+	broker, p, client := start(t, requestLimit)
+	broker.OnProduce(2, loseResponse)
+	batch := idempotent(k.Uncompressed(k.Noise(1, 1500, 10)), 0)
+	client.Send(k.Produce(topic, batch))
+	client.WantClosed()
+	for i := range batch.Records {
+		batch.Records[i].Timestamp += int64(i) << 20 // each takes more bytes
+	}
+	k.WantCode(t, p.Dial().Produce(topic, batch), nil)
+	wantStored(t, broker, batch)
+	for _, sent := range broker.Requests(kmsg.Produce) {
+		k.Equal(t, "within the limit", len(sent.Frame)+4 <= 8000, true)
+	}
+}
+
+func TestRetryOnANewConnectionTakesTheDeliveryOver(t *testing.T) {
+	broker, p, old := start(t)
+	batch := idempotent(twelvePieces(1), 0)
+	// Each connection is held at a piece until the other has had its turn.
+	oldHeld, retryHeld, oldDone := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	wait := func(until chan struct{}) {
+		select {
+		case <-until:
+		case <-t.Context().Done():
+		}
+	}
+	broker.Script(func(e *k.Exchange) {
+		switch {
+		case e.Key == kmsg.Produce && e.Nth == 2:
+			close(oldHeld)
+			wait(retryHeld)
+		case e.Key == kmsg.Produce && e.Nth == 5:
+			close(retryHeld)
+			wait(oldDone)
+		}
+	})
+	old.Send(k.Produce(topic, batch))
+	<-oldHeld
+	retry := p.Dial()
+	retry.Send(k.Produce(topic, batch))
+	k.WantCode(t, old.Response(), kerr.RequestTimedOut)
+	close(oldDone)
+	k.WantCode(t, retry.Response(), nil)
 	wantStored(t, broker, batch)
 }

@@ -73,4 +73,5 @@ func TestNothingIsDecidedBeforeATopicsNameIsKnown(t *testing.T) {
 	}
 	wantStored(t, broker, large(1), large(2), large(3))
 	k.Equal(t, "split under the topic's name", p.Metric("batchfit_batches_total", `topic="events"`, `outcome="split"`), 4)
+	k.Equal(t, "lookups", lookups.Load(), 2)
 }

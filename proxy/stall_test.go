@@ -114,3 +114,14 @@ func TestClientThatReadsALargeResponseSlowlyButSteadilyIsNoStall(t *testing.T) {
 		})
 	}
 }
+
+func TestBrokerThatHangsIsGivenUpThoughTheClientKeepsSending(t *testing.T) {
+	broker, p, client := start(t, func(c *config.Config) { c.StallTimeout = time.Second }) // over TCP, whose buffers take the requests
+	broker.OnProduce(1, func(*k.Exchange) { <-t.Context().Done() })
+	frame := kmsg.NewRequestFormatter().AppendRequest(nil, withTimeout(k.Produce(topic, k.Uncompressed(k.Noise(1, 1, 10))), time.Millisecond), 1)
+	k.Eventually(t, "the broker is given up", func() bool {
+		_, _ = client.Write(frame)
+		time.Sleep(100 * time.Millisecond)
+		return p.Faults("broker_stalled") > 0
+	})
+}

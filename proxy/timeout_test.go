@@ -17,17 +17,6 @@ func withTimeout(req *kmsg.ProduceRequest, timeout time.Duration) *kmsg.ProduceR
 	return req
 }
 
-func transactional(batch k.Batch, sequence int32, timeout time.Duration) *kmsg.ProduceRequest {
-	batch.Producer = &k.Producer{ID: 7, Sequence: sequence, Transactional: true}
-	req := withTimeout(k.Produce(topic, batch), timeout)
-	req.TransactionID = new("txn")
-	return req
-}
-
-func endTxn(transactionalID string) *kmsg.EndTxnRequest {
-	return &kmsg.EndTxnRequest{Version: 3, TransactionalID: transactionalID, ProducerID: 7}
-}
-
 func TestShortTimeoutBoundsOnlyTheWaitForReplicas(t *testing.T) {
 	inBubble(t, func(t *testing.T, broker *k.Broker, _ *proxytest.Proxy, client *k.Client) {
 		broker.Script(func(e *k.Exchange) {
@@ -79,50 +68,47 @@ func TestPiecesStopWhenTheClientLeavesDuringAThrottle(t *testing.T) {
 	k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 2)
 }
 
-func TestEndTxnStopsItsProducersPiecesAndWaitsForTheOneInFlight(t *testing.T) {
-	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
-		reached, open := gate(t, broker)
-		client.Send(transactional(large(1), 0, time.Minute), transactional(small(2), 45, time.Minute))
-		<-reached
-		coordinator := p.Dial()
-		k.Ask[*kmsg.EndTxnResponse](coordinator, endTxn("another"))
-		coordinator.Send(endTxn("txn"))
-		time.Sleep(10 * time.Second)
-		k.Equal(t, "EndTxn requests while the piece is in flight", len(broker.Requests(kmsg.EndTxn)), 1)
-
-		open()
-		k.Receive[*kmsg.EndTxnResponse](coordinator)
-		k.WantCode(t, client.Response(), kerr.RequestTimedOut)
-		k.WantCode(t, client.Response(), kerr.RequestTimedOut)
-		k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 2)
-
-		client.Send(transactional(large(3), 18, time.Minute))
-		k.WantCode(t, client.Response(), nil)
+// slowFirstRequest delays the Metadata request with which the proxy checks the next connection's cluster id.
+func slowFirstRequest(broker *k.Broker, delay time.Duration) {
+	next := len(broker.Requests(kmsg.Metadata)) + 1
+	broker.Script(func(e *k.Exchange) {
+		if e.Key == kmsg.Metadata && e.Nth == next {
+			time.Sleep(delay)
+		}
 	})
 }
 
-func TestEndTxnBehindABatchOnTheSameConnectionLetsItFinish(t *testing.T) {
-	broker, _, client := start(t)
-	client.Send(transactional(large(1), 0, time.Minute), endTxn("txn"), transactional(large(2), 45, time.Minute))
-	k.WantCode(t, client.Response(), nil)
-	k.Receive[*kmsg.EndTxnResponse](client)
-	k.WantCode(t, client.Response(), nil)
-	wantStored(t, broker, large(1), large(2))
+func TestFirstRequestIsDroppedIfItsClientLeavesWhileTheBrokerIsSlow(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+		slowFirstRequest(broker, 10*time.Second)
+		client.Send(k.Produce(topic, small(1)))
+		k.Must(t, client.Close())
+		p.WaitIdle()
+		wantStored(t, broker)
+	})
 }
 
-func TestEndTxnThatWasHeldIsDroppedOnceItsClientHasGone(t *testing.T) {
+func TestReauthenticationWaitsForPiecesAndDoesNotHideThatTheClientLeft(t *testing.T) {
 	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
 		reached, open := gate(t, broker)
-		client.Send(transactional(large(1), 0, time.Minute))
+		client.Send(k.Produce(topic, large(1)), k.Produce(topic, small(2)), &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
 		<-reached
-		coordinator := p.Dial()
-		coordinator.Send(endTxn("txn"))
-		time.Sleep(10 * time.Second)
-		k.Must(t, coordinator.Close())
+		k.Must(t, client.Close())
 		synctest.Wait()
 		open()
-		k.WantCode(t, client.Response(), kerr.RequestTimedOut)
-		time.Sleep(time.Second)
-		k.Equal(t, "EndTxn requests", len(broker.Requests(kmsg.EndTxn)), 0)
+		p.WaitIdle()
+		k.Equal(t, "Produce requests", len(broker.Requests(kmsg.Produce)), 2)
 	})
+}
+
+func TestReauthenticationWaitsForABatchThatMayHaveToBeSentAgain(t *testing.T) {
+	broker, _, client := start(t)
+	k.WantCode(t, client.Produce(topic, small(1)), nil)
+	setLimit(broker, 3000)
+	broker.Script(func(e *k.Exchange) {
+		e.Hangup = e.Key == kmsg.SASLHandshake && len(broker.Stored(topic, 0).Records) < 10
+	})
+	client.Send(k.Produce(topic, small(2)), &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
+	k.WantCode(t, client.Response(), nil)
+	k.Receive[*kmsg.SASLHandshakeResponse](client)
 }

@@ -38,30 +38,35 @@ type Request struct {
 // these, so its response to any later request confirms them.
 type Acks0 struct{ Requests, Records int }
 
-// Link carries a client's requests over a Conn, several at a time. One goroutine at a time sends, with Send or Ask,
-// and another receives, with Next and then Read or Stream.
+// confirmAfter is how soon a request with acks=0 is followed by one that gets a response, if the client sends none.
+const confirmAfter = 500 * time.Millisecond
+
+// Link carries a client's requests over a Conn, several at a time. Any goroutine may send. One receives, with Next and
+// then Read or Stream.
 type Link struct {
 	*socket.Conn
-	conn   *Conn           // the sender's
 	frames *frame.Reader   // the receiver's
 	ctx    context.Context // ends when the link is closed
-	// drained tells the sender that nothing is in flight.
-	drained chan struct{}
 	// waiting runs from when the oldest request in flight became the oldest.
 	waiting socket.Wait
 
+	// sending is held to send, and guards the next three. Drained tells its holder that nothing is in flight.
+	sending, drained chan struct{}
+	conn             *Conn
+	// endsInAcks0 is true if the latest request had acks=0, and confirming while a timer runs to confirm it.
+	endsInAcks0, confirming bool
+
 	mu       sync.Mutex // guards the rest
 	inFlight []Request
-	// Of the requests with acks=0 that were sent, the first are confirmed. The latest was sent at lastAcks0At.
+	// Of the requests with acks=0 that were sent, the first are confirmed.
 	sent, confirmed Acks0
 	lastAcks0       Request
-	lastAcks0At     time.Time
 	mutedUntil      time.Time
 }
 
 // Link takes the connection over. The caller must end ctx when it closes the link.
 func (c *Conn) Link(ctx context.Context) *Link {
-	l := &Link{Conn: socket.New(c.Conn), conn: c, ctx: ctx, drained: make(chan struct{}, 1)}
+	l := &Link{Conn: socket.New(c.Conn), conn: c, ctx: ctx, sending: make(chan struct{}, 1), drained: make(chan struct{}, 1)}
 	l.frames = frame.NewReader(l.Conn, frame.AnyLength)
 	return l
 }
@@ -73,6 +78,11 @@ func (l *Link) Address() string { return l.conn.Address }
 // session only when a request comes after its end, so an idle connection needs no timer. After a failed write the
 // link stays open, so that the broker's last responses can still be read.
 func (l *Link) Send(requests []Request, frames ...[]byte) error {
+	defer l.takeTurn()()
+	return l.send(requests, frames...)
+}
+
+func (l *Link) send(requests []Request, frames ...[]byte) error {
 	if at := l.conn.renewAt; !at.IsZero() && time.Now().After(at) {
 		if err := l.renew(); err != nil {
 			return err
@@ -83,17 +93,54 @@ func (l *Link) Send(requests []Request, frames ...[]byte) error {
 		l.waiting.Begin()
 	}
 	for _, r := range requests {
-		if r.acks0Before = l.sent; r.Acks0 {
-			l.sent, l.lastAcks0, l.lastAcks0At = Acks0{l.sent.Requests + 1, l.sent.Records + r.Records}, r, time.Now()
+		if r.acks0Before, l.endsInAcks0 = l.sent, r.Acks0; r.Acks0 {
+			l.sent, l.lastAcks0 = Acks0{l.sent.Requests + 1, l.sent.Records + r.Records}, r
 		} else {
 			l.inFlight = append(l.inFlight, r)
 		}
 	}
 	l.mu.Unlock()
+	if l.endsInAcks0 && !l.confirming {
+		l.confirming = true
+		time.AfterFunc(confirmAfter, func() {
+			defer l.takeTurn()()
+			l.confirm()
+		})
+	}
 	return l.WriteAll(frames...)
 }
 
-func (l *Link) renew() error {
+// confirm sends ApiVersions if the latest request had acks=0, so that a response shows what became of it.
+func (l *Link) confirm() {
+	if l.confirming = false; l.endsInAcks0 && l.ctx.Err() == nil {
+		_, _ = l.sendOwn(kmsg.NewPtrApiVersionsRequest()) // the receiver meets any failure too
+	}
+}
+
+// AwaitAcks0 waits until the broker has handled the requests with acks=0, or the link is closed.
+func (l *Link) AwaitAcks0() {
+	defer l.takeTurn()()
+	l.mu.Lock()
+	unconfirmed := l.sent != l.confirmed
+	l.mu.Unlock()
+	if unconfirmed {
+		l.confirm()
+		_ = l.drain()
+	}
+}
+
+// takeTurn waits for the turn to send, and returns how to give it up.
+func (l *Link) takeTurn() (done func()) {
+	l.sending <- struct{}{}
+	return func() { <-l.sending }
+}
+
+func (l *Link) sendOwn(req kmsg.Request) (reply chan *buffer.Buffer, err error) {
+	request, reply := ownFrame(req), make(chan *buffer.Buffer, 1)
+	return reply, l.send([]Request{{Key: kmsg.Key(req.Key()), Version: req.GetVersion(), Timeout: time.Second, reply: reply}}, request)
+}
+
+func (l *Link) drain() error {
 	for _, busy := l.Oldest(); busy; _, busy = l.Oldest() {
 		select {
 		case <-l.drained:
@@ -101,16 +148,28 @@ func (l *Link) renew() error {
 			return l.ctx.Err()
 		}
 	}
+	return nil
+}
+
+func (l *Link) renew() error {
+	if err := l.drain(); err != nil {
+		return err
+	}
 	l.conn.renewAt = time.Time{}
 	ctx, cancel := context.WithTimeout(l.ctx, setupTimeout)
 	defer cancel()
-	return l.conn.authenticate(ctx, l.Ask)
+	return l.conn.authenticate(ctx, l.ask)
 }
 
 // Ask makes a request of the proxy's own, and waits for the response.
 func (l *Link) Ask(req kmsg.Request, resp kmsg.Response) error {
-	request, reply := ownFrame(req), make(chan *buffer.Buffer, 1)
-	if err := l.Send([]Request{{Key: kmsg.Key(req.Key()), Version: req.GetVersion(), Bytes: len(request), Timeout: time.Second, reply: reply}}, request); err != nil {
+	defer l.takeTurn()()
+	return l.ask(req, resp)
+}
+
+func (l *Link) ask(req kmsg.Request, resp kmsg.Response) error {
+	reply, err := l.sendOwn(req)
+	if err != nil {
 		return err
 	}
 	select {
@@ -132,11 +191,13 @@ func (l *Link) Oldest() (r Request, ok bool) {
 	return l.inFlight[0], true
 }
 
-// Unconfirmed counts the requests with acks=0 that are not confirmed, and returns the latest and when it was sent.
-func (l *Link) Unconfirmed() (all Acks0, latest Request, sentAt time.Time) {
+// TakeUnconfirmed is for a link that has ended. It counts the requests with acks=0 that are not confirmed and that it has
+// not counted before, and returns the latest.
+func (l *Link) TakeUnconfirmed() (all Acks0, latest Request) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Acks0{l.sent.Requests - l.confirmed.Requests, l.sent.Records - l.confirmed.Records}, l.lastAcks0, l.lastAcks0At
+	all, l.confirmed = Acks0{l.sent.Requests - l.confirmed.Requests, l.sent.Records - l.confirmed.Records}, l.sent
+	return all, l.lastAcks0
 }
 
 // Next waits for the next response to a request from Send. It returns that request, and the response's length.
@@ -165,7 +226,13 @@ func (l *Link) Next() (r Request, length int, err error) {
 }
 
 // HasResponse reports whether all of another response has arrived, so that Next and Read will not wait for it.
-func (l *Link) HasResponse() bool { return l.frames.HasFrame() }
+func (l *Link) HasResponse() bool {
+	if !l.frames.HasFrame() {
+		return false
+	}
+	r, _ := l.Oldest()
+	return r.reply == nil
+}
 
 // Read returns the response that Next found. Reserve is as for frame.Reader.Read.
 func (l *Link) Read(length int, reserve func(bytes int) error) (*buffer.Buffer, error) {
@@ -211,8 +278,8 @@ func (l *Link) Muted(until time.Time) {
 	l.mutedUntil = until
 }
 
-// Stalled is called at every socket.TickInterval. It fails if the broker has made no progress for the timeout beyond a
-// request's own. If the client's requests have ended, it has no more than the timeout, whatever the request.
+// Stalled is called at every socket.TickInterval. It fails if the broker has read nothing for the timeout, or has not
+// responded within it beyond a request's own. If the client's requests have ended, it has no more than the timeout, whatever the request.
 func (l *Link) Stalled(timeout time.Duration, ending bool) error {
 	l.mu.Lock()
 	muted := time.Now().Before(l.mutedUntil)
@@ -227,7 +294,7 @@ func (l *Link) Stalled(timeout time.Duration, ending bool) error {
 	if muted {
 		l.waiting.Begin()
 	}
-	if waited := l.waiting.Tick(l.Conn); ending && waited >= timeout || oldest.Timeout > 0 && waited >= oldest.Timeout+timeout {
+	if waited := l.waiting.Tick(nil); ending && waited >= timeout || oldest.Timeout > 0 && waited >= oldest.Timeout+timeout {
 		return fmt.Errorf("the broker has not responded to %s for %s", oldest.Key.Name(), waited)
 	}
 	return nil

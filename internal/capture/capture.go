@@ -43,6 +43,9 @@ type reader struct {
 	closings       observe.Closings
 	// closedOn is the latest client on whose request a broker closed the connection.
 	closedOn observe.Client
+	// largestResponded is the largest Produce request that got a response. Unlike a proxy, a capture is too short to
+	// see a broker's limit lowered.
+	largestResponded int
 	unread
 }
 

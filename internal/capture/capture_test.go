@@ -150,6 +150,19 @@ func TestBrokerThatClosesOnLargeRequestsIsFound(t *testing.T) {
 	k.Equal(t, "kind", report.Findings[0].Kind, "request_too_large")
 }
 
+func TestClosingsOnRequestsSmallerThanOneThatWasAcceptedAreNotBlamedOnSize(t *testing.T) {
+	var segments []segment
+	for port, records := range []int{500, 1, 1} {
+		w := newWire(50000 + layers.TCPPort(port))
+		w.produce(records, 0)
+		w.write(true, w.frame(k.Produce("span", k.Uncompressed(k.Noise(1, 20, 1000)))))
+		w.add(false, layers.TCP{RST: true}, nil)
+		segments = append(segments, w.segments...)
+	}
+	report, _, _ := read(t, ethernet.file(t, segments), 0)
+	k.Equal(t, "findings", len(report.Findings), 0)
+}
+
 func FuzzCapture(f *testing.F) {
 	w := newWire(50000)
 	w.exchange(&kmsg.MetadataRequest{Version: 12}, new(kmsg.MetadataResponse))

@@ -115,6 +115,7 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 	decodes := func() bool { return r.version <= resp.MaxVersion() && protocol.DecodeResponse(frame, resp) == nil }
 	switch resp := resp.(type) {
 	case *kmsg.ProduceResponse:
+		s.largestResponded = max(s.largestResponded, r.bytes)
 		if s.closings.Responded(r.bytes); !decodes() {
 			resp = nil
 		}
@@ -154,7 +155,7 @@ func (s *stream) brokerClosed() {
 	default:
 		return
 	}
-	if s.closings.Explain(closing) == observe.RequestTooLarge {
+	if closing.Bytes > s.largestResponded && s.closings.Explain(closing) == observe.RequestTooLarge {
 		s.closedOn = c.who
 	}
 }

@@ -3,10 +3,12 @@ package client
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
@@ -41,15 +43,15 @@ func init() {
 	apis = [len(apis)]api{
 		kmsg.Produce:          {request: decodeProduce, response: produceResponse},
 		kmsg.Fetch:            {response: rewriteAddresses, stream: streamFetch},
-		kmsg.Metadata:         {response: rewriteAddresses},
-		kmsg.FindCoordinator:  {response: rewriteAddresses},
-		kmsg.DescribeCluster:  {response: rewriteAddresses},
-		kmsg.ShareFetch:       {response: rewriteAddresses},
-		kmsg.ShareAcknowledge: {response: rewriteAddresses},
 		kmsg.EndTxn:           {request: decodeEndTxn},
 		kmsg.ApiVersions:      {beforeAuthentication: true, request: noteSoftware, response: lowerVersions},
 		kmsg.SASLHandshake:    {beforeAuthentication: true, request: beginSASL},
 		kmsg.SASLAuthenticate: {beforeAuthentication: true},
+	}
+	for key := range apis { // Metadata, FindCoordinator and the rest
+		if apis[key].response == nil && protocol.CarriesAddresses(kmsg.Key(key), math.MaxInt16) {
+			apis[key].response = rewriteAddresses
+		}
 	}
 }
 
@@ -115,13 +117,10 @@ func noteSoftware(r *reader, request *produce.Request, header protocol.RequestHe
 	if header.Version >= 3 {
 		r.who.Software, r.who.SoftwareVersion = protocol.ClientSoftware(request.Frame.B, header)
 	}
-	if header.Version <= protocol.MaxVersion(kmsg.ApiVersions) {
-		return nil
+	if header.Version > protocol.MaxVersion(kmsg.ApiVersions) {
+		request.Response = &buffer.Buffer{B: protocol.AppendResponse(nil, header.CorrelationID, protocol.UnsupportedAPIVersions())}
 	}
-	if r.drain() != nil || r.socket.WriteAll(protocol.AppendResponse(nil, header.CorrelationID, protocol.UnsupportedAPIVersions())) != nil {
-		return errClosed
-	}
-	return errResponded
+	return nil
 }
 
 func lowerVersions(c *Conn, r *produce.Request, _ time.Time) (kmsg.Response, error) {
@@ -139,8 +138,7 @@ func lowerVersions(c *Conn, r *produce.Request, _ time.Time) (kmsg.Response, err
 	return nil, nil
 }
 
-// beginSASL waits for all earlier requests, since the proxy may send more on their behalf, and a broker accepts none
-// in the middle of an authentication. After v0, tokens have no Kafka header, and only the mechanism tells how many come.
+// beginSASL takes a SaslHandshake. After v0, tokens have no Kafka header, and only the mechanism tells how many come.
 func beginSASL(r *reader, request *produce.Request, header protocol.RequestHeader) error {
 	if r.shared.Config.Mechanism() != "" {
 		return errors.New("the client tries to authenticate with SASL, but the proxy does that for it; turn SASL off in the client, or drop --sasl-mechanism")
@@ -151,5 +149,5 @@ func beginSASL(r *reader, request *produce.Request, header protocol.RequestHeade
 			return fmt.Errorf("the SASL mechanism %q cannot pass with SaslHandshake v0", observe.Text(mechanism))
 		}
 	}
-	return r.drain()
+	return nil
 }

@@ -32,8 +32,6 @@ const (
 	handshakeTimeout = 10 * time.Second
 	// lingerTimeout is how long the broker may make no progress once the client's requests have ended.
 	lingerTimeout = 30 * time.Second
-	// rejectionDelay is how long after a request with acks=0 a closed connection is taken as its rejection.
-	rejectionDelay = 5 * time.Second
 )
 
 // Shared is what all connections use together.
@@ -61,7 +59,7 @@ type Conn struct {
 	cancel context.CancelFunc
 	// clientID is that of the latest request.
 	clientID atomic.Pointer[string]
-	// versions is the broker's response to the client's ApiVersions, until the reader takes it.
+	// versions is the broker's response to the client's ApiVersions, until the broker is identified.
 	versions atomic.Pointer[kmsg.ApiVersionsResponse]
 	// stopped is true once no more requests are read, and gone once the client has closed its side.
 	stopped, gone atomic.Bool
@@ -107,6 +105,7 @@ func (c *Conn) Serve() {
 	c.Close()
 	receiver.Wait()
 	c.guard(d.close)
+	c.reportUnconfirmed(link) // those that were sent after the receiver had ended
 }
 
 // handshake completes the client's TLS handshake, before any of the proxy's credentials are used for it.
@@ -155,26 +154,21 @@ func (c *Conn) windDown(d *driver) {
 		_ = c.socket.SetReadDeadline(time.Now().Add(lastRequests))
 		_, _ = io.Copy(io.Discard, c.socket)
 	}
-	if acks0, _, _ := d.link.Unconfirmed(); acks0.Requests > 0 {
-		if d.link.Ask(kmsg.NewPtrApiVersionsRequest(), kmsg.NewPtrApiVersionsResponse()) != nil {
-			<-c.ctx.Done() // the receiver meets the same end, and reports it
-		}
-	}
+	d.link.AwaitAcks0()
 }
 
 // brokerEnded closes the connection. It is a fault only if requests were lost: brokers close idle connections.
 func (c *Conn) brokerEnded(err error, d *driver) {
 	defer c.Close()
-	if c.ctx.Err() != nil {
-		return
-	}
+	d.responding.Lock() // another goroutine may be writing the broker's last response
+	defer d.responding.Unlock()
 	lost, inFlight := d.link.Oldest()
-	acks0, latest, sentAt := d.link.Unconfirmed()
-	if acks0.Requests > 0 && (inFlight || time.Since(sentAt) < rejectionDelay) {
+	acks0, latest := c.reportUnconfirmed(d.link)
+	if acks0.Requests > 0 {
 		lost = latest
-		c.shared.Monitor.Acks0InDoubt(c.identity(), acks0.Records)
 	}
 	switch {
+	case c.ctx.Err() != nil:
 	case errors.Is(err, frame.ErrMalformed):
 		c.report(observe.BadResponse, fmt.Errorf("from the broker: %w", err))
 	case !lost.Acks0 && (!inFlight || c.stopped.Load() && d.isSettled()):
@@ -185,6 +179,13 @@ func (c *Conn) brokerEnded(err error, d *driver) {
 	default:
 		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection without responding to %s v%d: %w", lost.Key.Name(), lost.Version, err))
 	}
+}
+
+func (c *Conn) reportUnconfirmed(link *broker.Link) (acks0 broker.Acks0, latest broker.Request) {
+	if acks0, latest = link.TakeUnconfirmed(); acks0.Requests > 0 {
+		c.shared.Monitor.Acks0InDoubt(c.identity(), acks0.Records)
+	}
+	return acks0, latest
 }
 
 func (c *Conn) identity() observe.Client { return observe.Client{ID: *c.clientID.Load(), Host: c.host} }

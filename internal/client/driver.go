@@ -11,8 +11,11 @@ import (
 
 	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/frame"
+	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
+	"github.com/batchfit/batchfit/internal/route"
+	"github.com/batchfit/batchfit/protocol"
 )
 
 // streamFrom is the length from which a response is passed on as it arrives, if its API allows.
@@ -33,6 +36,8 @@ type driver struct {
 	requests, bytes atomic.Int64
 	progress        chan struct{}
 	workers         sync.WaitGroup
+	// responding is read-locked in respond, so that closing can wait for a response that is being written.
+	responding sync.RWMutex
 
 	sends  []broker.Request // the sending goroutine's
 	writer writer           // the responding goroutine's
@@ -74,9 +79,39 @@ func (d *driver) work() {
 				d.setTimer(out.WakeAt)
 			}
 		})
-		if working {
+		if out.Identify {
+			d.identify()
+		} else if working {
 			d.send(out)
 		}
+	}
+}
+
+// identify asks the broker which cluster it belongs to and which rules it applies.
+func (d *driver) identify() {
+	var metadata kmsg.MetadataResponse
+	var err error
+	versions := d.versions.Swap(nil)
+	if versions == nil { // some clients never ask, and KafkaJS asks one broker only
+		versions = kmsg.NewPtrApiVersionsResponse()
+		err = d.link.Ask(kmsg.NewPtrApiVersionsRequest(), versions)
+	}
+	if err == nil {
+		err = d.link.Ask(protocol.BrokersRequest(versions), &metadata)
+	}
+	if err == nil {
+		err = d.route.Confirm(d.link.Address(), &metadata)
+	}
+	switch {
+	case err == nil:
+		d.locked(func(p *produce.Pipeline) { p.Identified(limits.BrokerOf(versions, metadata.ClusterID)) })
+	case errors.Is(err, route.ErrWrongBroker):
+		d.shared.Monitor.Log.Debug().Str("client", d.peer).Err(err).Msg("closing a connection")
+		d.Close()
+	case errors.Is(err, frame.ErrMalformed):
+		d.failWith(observe.BadResponse, err)
+	default:
+		d.failWith(observe.BrokerClosed, err)
 	}
 }
 
@@ -93,13 +128,8 @@ func (d *driver) clientGone() {
 	d.locked(func(*produce.Pipeline) {})
 }
 
-func (d *driver) hold(r *produce.Request) {
-	d.requests.Add(1)
-	d.bytes.Add(int64(len(r.Frame.B)))
-}
-
 func (d *driver) hasSpace() bool {
-	return d.requests.Load() < maxRequestsHeld && d.bytes.Load() < maxBytesHeld
+	return d.requests.Load() < maxUnfinishedRequests && d.bytes.Load() < maxUnfinishedBytes
 }
 
 func (d *driver) isEmpty() bool { return d.requests.Load() == 0 }
@@ -224,6 +254,8 @@ func (d *driver) read(r *produce.Request, length int) ([]byte, error) {
 
 // respond gives the pipeline an event, unless that is nil, and writes the responses that are then finished.
 func (d *driver) respond(event func(*produce.Pipeline)) {
+	d.responding.RLock()
+	defer d.responding.RUnlock()
 	for {
 		var finished []*produce.Request
 		d.locked(func(p *produce.Pipeline) {
@@ -254,7 +286,7 @@ func (d *driver) explainClosing(lost broker.Request) bool {
 		return false
 	}
 	closing := observe.Closing{Version: lost.Version, Bytes: lost.Bytes, OpenedAt: d.openedAt, ClosedAt: time.Now()}
-	d.locked(func(p *produce.Pipeline) { closing.RejectsOldProduce = p.Broker.RejectsOldProduce })
+	d.locked(func(p *produce.Pipeline) { closing.RejectsOldProduce = p.RejectsOldProduce() })
 	return d.shared.Monitor.ExplainClosing(closing, d.peer, d.identity())
 }
 

@@ -10,28 +10,19 @@ import (
 
 	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/frame"
-	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
-	"github.com/batchfit/batchfit/internal/route"
 	"github.com/batchfit/batchfit/protocol"
 )
 
 const (
 	// Reading pauses while a connection holds this much. That covers the five batches that a producer keeps in flight,
 	// so that its closing is seen behind them.
-	maxBytesHeld    = 64 << 20
-	maxRequestsHeld = 1024
+	maxUnfinishedBytes    = 64 << 20
+	maxUnfinishedRequests = 1024
 	// smallRequest is how much a connection with at most one other request may read though the memory budget is spent,
 	// so that heartbeats and Metadata get through.
 	smallRequest = 16 << 10
-)
-
-var (
-	// errResponded is returned by a handler that has responded to the request itself.
-	errResponded = errors.New("the proxy has responded")
-	// errClosed ends work on a connection whose end has been reported already.
-	errClosed = errors.New("the connection is closed")
 )
 
 // reader reads the client's requests. All its fields belong to its goroutine.
@@ -42,13 +33,11 @@ type reader struct {
 	budget decompression
 	// batch holds requests that arrived together. They are forwarded together, since a write costs far more than the
 	// bytes in it, and before the reader waits for anything.
-	batch []*produce.Request
-	// confirmed is true once the broker is known to be the right one.
-	confirmed  bool
+	batch      []*produce.Request
 	bareTokens int // how many SASL tokens without a Kafka header come next
 
-	// who has told the diagnosis of the versions in told, each plus one, and last did so at toldAt.
-	who    observe.Client
+	who observe.Client
+	// told holds, for each API, one more than the version that the diagnosis was last told of, and 0 for none.
 	told   [kmsg.MaxKey + 1]uint8
 	toldAt time.Time
 }
@@ -70,13 +59,13 @@ func (r *reader) run() {
 			return
 		}
 		request := &produce.Request{Memory: r.shared.Frames.Holder()}
-		err := r.read(request)
-		if err == nil {
-			r.driver.hold(request)
-			r.batch = append(r.batch, request)
-		} else if request.Release(); !errors.Is(err, errResponded) {
+		if r.read(request) != nil {
+			request.Release()
 			return
 		}
+		r.driver.requests.Add(1)
+		r.driver.bytes.Add(int64(len(request.Frame.B)))
+		r.batch = append(r.batch, request)
 	}
 }
 
@@ -88,14 +77,6 @@ func (r *reader) flush() {
 	}
 }
 
-// drain waits until the client has the responses to all earlier requests.
-func (r *reader) drain() error {
-	if r.flush(); !r.driver.waitUntil(r.ctx, r.driver.isEmpty) {
-		return errClosed
-	}
-	return nil
-}
-
 func (r *reader) read(request *produce.Request) (err error) {
 	if r.frames.Buffered() {
 		r.reading.Begin()
@@ -104,7 +85,7 @@ func (r *reader) read(request *produce.Request) (err error) {
 	request.Frame, err = r.frames.Read(func(bytes int) error { return r.reserve(request, bytes) })
 	if r.reading.End(); err != nil {
 		r.readFailed(err)
-	} else if err = r.handle(request); err != nil && !errors.Is(err, errResponded) && !errors.Is(err, errClosed) {
+	} else if err = r.handle(request); err != nil {
 		r.report(observe.BadRequest, err)
 	}
 	return err
@@ -144,7 +125,7 @@ func (r *reader) reserve(request *produce.Request, bytes int) error {
 // handle reads a request's header, and gives it to its API's handler.
 func (r *reader) handle(request *produce.Request) error {
 	if r.bareTokens > 0 {
-		r.bareTokens, request.Key, request.Version = r.bareTokens-1, kmsg.SASLAuthenticate, broker.BareToken
+		r.bareTokens, request.Key, request.Version, request.BeforeAuthentication = r.bareTokens-1, kmsg.SASLAuthenticate, broker.BareToken, true
 		return nil
 	}
 	header, err := protocol.ParseRequestHeader(request.Frame.B)
@@ -160,49 +141,11 @@ func (r *reader) handle(request *produce.Request) error {
 		return fmt.Errorf("the client sent %s v%d without negotiating it; batchfit reads up to v%d", header.Key.Name(), header.Version, newest)
 	}
 	api := apiOf(header.Key)
-	if !r.confirmed && !api.beforeAuthentication {
-		err = r.confirmBroker()
-	}
-	if err == nil && api.request != nil {
+	if request.BeforeAuthentication = api.beforeAuthentication; api.request != nil {
 		err = api.request(r, request, header)
 	}
 	r.tellDiagnosis(request)
 	return err
-}
-
-// confirmBroker asks the broker which cluster it belongs to and which rules it applies. That waits until the client has
-// authenticated, which it has when it sends any other request.
-func (r *reader) confirmBroker() error {
-	if err := r.drain(); err != nil {
-		return err
-	}
-	var metadata kmsg.MetadataResponse
-	var err error
-	link, versions := r.driver.link, r.versions.Swap(nil)
-	if versions == nil { // some clients never ask, and KafkaJS asks one broker only
-		versions = kmsg.NewPtrApiVersionsResponse()
-		err = link.Ask(kmsg.NewPtrApiVersionsRequest(), versions)
-	}
-	if err == nil {
-		err = link.Ask(protocol.BrokersRequest(versions), &metadata)
-	}
-	if err == nil {
-		err = r.route.Confirm(link.Address(), &metadata)
-	}
-	switch {
-	case err == nil:
-		r.confirmed = true
-		r.driver.locked(func(p *produce.Pipeline) { p.Broker = limits.BrokerOf(versions, metadata.ClusterID) })
-		return nil
-	case errors.Is(err, route.ErrWrongBroker):
-		r.shared.Monitor.Log.Debug().Str("client", r.peer).Err(err).Msg("closing a connection")
-		r.Close()
-	case errors.Is(err, frame.ErrMalformed):
-		r.failWith(observe.BadResponse, err)
-	default:
-		r.failWith(observe.BrokerClosed, err)
-	}
-	return errClosed
 }
 
 // tellDiagnosis notes each API version that the client uses, once.

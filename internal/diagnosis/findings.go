@@ -217,10 +217,10 @@ func (c *client) findings(who identity) (found []Finding) {
 	}
 	if c.acks0Closings > 0 {
 		found = append(found, Finding{
-			Kind: "unseen_loss", Severity: isError, Title: "Records are likely lost unseen", LastSeen: c.acks0At,
-			Evidence: fmt.Sprintf("The broker closed %s of %s just after batches with acks=0, which is how it rejects one. It does not say which, and drops all that the client sent behind it. %s in doubt, and the client is never told.",
+			Kind: "unseen_loss", Severity: isError, Title: "Records may be lost unseen", LastSeen: c.acks0At,
+			Evidence: fmt.Sprintf("%s of %s ended before the broker had confirmed the last batches with acks=0. A broker rejects such a batch by closing, and drops all behind it; a broker that stops looks the same. %s in doubt, and the client is never told.",
 				count(c.acks0Closings, "connection", "connections"), who, count(c.acks0InDoubt, "record is", "records are")),
-			Remedy: fmt.Sprintf("Set %s so that it sees its errors. The broker's log has the cause, under \"Closing connection due to error during produce request\".", who.acks),
+			Remedy: fmt.Sprintf("Set %s so that it sees its errors. If a batch was rejected, the broker's log has the cause, under \"Closing connection due to error during produce request\".", who.acks),
 		})
 	}
 	var rejected []string

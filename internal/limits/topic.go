@@ -94,8 +94,8 @@ func (t *Topic) Due(now time.Time, maxAge time.Duration) bool {
 	return (t.configs == nil || now.Sub(t.readAt) >= maxAge) && !now.Before(t.askAfter)
 }
 
-// Proves reports whether a size that the Limit admits was seen to fit within the last Recent.
-func (t *Topic) Proves(now time.Time, size Size) bool {
+// FitsRecently reports whether a size that the Limit admits was seen to fit within the last Recent.
+func (t *Topic) FitsRecently(now time.Time, size Size) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.configs != nil && now.Sub(t.readAt) < Recent || size.Bytes <= t.recent && now.Sub(t.recentAt) < Recent

@@ -61,7 +61,7 @@ func (s *Shared) DecodeProduce(r *Request, header protocol.RequestHeader, budget
 		b.measure(budget, now)
 	}
 	if id := p.request.TransactionID; id != nil && len(p.partitions) > 0 {
-		r.transaction = s.transactions.join(*id, p.partitions[0].ProducerID)
+		r.transaction = s.transactions.join(transactionKey{*id, p.partitions[0].ProducerID, p.partitions[0].ProducerEpoch})
 	}
 	return nil
 }
@@ -76,9 +76,9 @@ func (p *produceRequest) isForwardable(budget protocol.Room, now time.Time) bool
 	return !p.tooLong || p.repeatsPartition()
 }
 
-// safeAcks returns the acks that split mode would like the broker to get. It rejects a batch with acks=0 by closing the
+// brokerAcks returns the acks that split mode would like the broker to get. It rejects a batch with acks=0 by closing the
 // connection, which loses the requests behind it and does not say which batch it was.
-func (p *produceRequest) safeAcks() int16 {
+func (p *produceRequest) brokerAcks() int16 {
 	for i := 0; p.request.Acks == 0 && i < len(p.partitions); i++ {
 		if p.partitions[i].policy.Mode == config.Split {
 			return 1
@@ -127,7 +127,7 @@ func (p *produceRequest) requestFor(batches []*partition, now time.Time) *kmsg.P
 		p.sentAt = now
 	}
 	req := new(p.request)
-	req.Acks, req.Topics = p.safeAcks(), nil
+	req.Acks, req.Topics = p.brokerAcks(), nil
 	for i, b := range batches {
 		if b.state = awaited; i == 0 || b.name.topicName != batches[i-1].name.topicName {
 			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: b.name.topic, TopicID: b.name.topicID})

@@ -36,7 +36,9 @@ type connection struct {
 
 func connect(limit int) *connection {
 	shared := newShared(config.Config{Mode: config.Split})
-	return &connection{shared: shared, pipeline: newPipeline(shared, memory), limit: limit}
+	c := &connection{shared: shared, pipeline: shared.NewPipeline(memory), limit: limit}
+	c.pipeline.Identified(kafka)
+	return c
 }
 
 // run takes a request through the pipeline, with respond as the broker.

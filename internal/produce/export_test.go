@@ -2,5 +2,5 @@ package produce
 
 import "time"
 
-// SpendUpgrades leaves only some upgrades to acks=1 for the next second, as a burst of requests would.
-func (p *Pipeline) SpendUpgrades(left int, now time.Time) { p.upgradesLeft, p.upgradesFrom = left, now }
+// SpendAcks leaves only some acks=0 requests to be sent with acks=1 for the next second, as a burst of requests would.
+func (p *Pipeline) SpendAcks(left int, now time.Time) { p.acksLeft, p.acksFrom = left, now }

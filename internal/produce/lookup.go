@@ -26,8 +26,12 @@ func newLookup(p *Pipeline, of *produceRequest, now time.Time) *lookup {
 	l := &lookup{of: of, due: map[string]*limits.Topic{}}
 	var ids []kmsg.MetadataRequestTopic
 	for i := range of.partitions {
-		switch b := &of.partitions[i]; {
-		case b.state > doubted, b.decide(p.budget, now) != lookUp:
+		b := &of.partitions[i]
+		if b.state == unnamed { // an earlier request may have looked it up
+			b.findTopic(p.shared.Topics)
+		}
+		switch {
+		case b.state > rechecking, b.decide(p.budget, now) != lookUp:
 		case b.state != unnamed:
 			l.due[b.topic.Name] = b.topic
 		case len(ids) == 0 || ids[len(ids)-1].TopicID != b.name.topicID:
@@ -37,10 +41,10 @@ func newLookup(p *Pipeline, of *produceRequest, now time.Time) *lookup {
 	switch {
 	case len(ids) > 0:
 		l.request, l.due = &kmsg.MetadataRequest{Version: firstMetadataByID, Topics: ids}, nil
-	case len(l.due) > 0 && p.Broker.DescribeConfigs >= 0:
-		l.request = p.Broker.ConfigsRequest(slices.Sorted(maps.Keys(l.due)))
+	case len(l.due) > 0 && p.broker.DescribeConfigs >= 0:
+		l.request = p.broker.ConfigsRequest(slices.Sorted(maps.Keys(l.due)))
 	default:
-		l.takeConfigs(p.Broker, nil, now)
+		l.takeConfigs(*p.broker, nil, now)
 		return nil
 	}
 	return l
@@ -53,7 +57,7 @@ func (l *lookup) take(p *Pipeline, frame []byte, now time.Time) error {
 	}
 	switch resp := resp.(type) {
 	case *kmsg.DescribeConfigsResponse:
-		l.takeConfigs(p.Broker, resp.Resources, now)
+		l.takeConfigs(*p.broker, resp.Resources, now)
 	case *kmsg.MetadataResponse:
 		p.shared.Topics.NameAll(resp)
 		for i := range l.of.partitions {

@@ -29,11 +29,7 @@ func newShared(cfg config.Config) *produce.Shared {
 	return shared
 }
 
-func newPipeline(shared *produce.Shared, memory produce.Budget) *produce.Pipeline {
-	p := shared.NewPipeline(memory)
-	p.Broker = limits.Broker{DescribeConfigs: 1, DefaultLimit: limits.Default}
-	return p
-}
+var kafka = limits.Broker{DescribeConfigs: 1, DefaultLimit: limits.Default}
 
 func requestFrame(req kmsg.Request, correlationID int32) []byte {
 	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("test")).AppendRequest(nil, req, correlationID)

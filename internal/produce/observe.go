@@ -4,6 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/observe"
@@ -14,7 +16,7 @@ import (
 // Observe describes each batch of a request that Finished or Close has returned. It fills in all of o but the client's
 // address, and calls report. It needs no pipeline, and opens an oversized batch to find its largest record.
 func (r *Request) Observe(o *observe.Batch, budget protocol.Room, now time.Time, report func(*observe.Batch)) {
-	for i := 0; r.produce != nil && i < len(r.produce.partitions); i++ {
+	for i := 0; r.Key == kmsg.Produce && i < len(r.produce.partitions); i++ {
 		b := &r.produce.partitions[i]
 		if len(b.brokerErrors) > 0 || b.size.Bytes > b.limit.Bytes {
 			b.measure(budget, now) // the response may have changed what is known of the limit

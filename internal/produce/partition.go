@@ -51,15 +51,15 @@ type partition struct {
 type state uint8
 
 const (
-	unnamed   state = iota // its topic id has to be looked up; until then no rule applies and nothing is decided
-	unchecked              // its topic's configs may be due for a lookup
-	doubted                // a response contradicts those configs, so they are looked up again
-	pending                // its next send has to be chosen; it stays so while there is no memory to open it
-	ready                  // that send waits to leave
-	awaited                // it is in flight
-	responded              // the response has to be dealt with
-	done                   // the client's response is final
-	sentAcks0              // it was sent with acks=0, so no response comes
+	unnamed    state = iota // its topic id has to be looked up; until then no rule applies and nothing is decided
+	unchecked               // its topic's configs may be due for a lookup
+	rechecking              // a response contradicts those configs, so they are looked up again
+	pending                 // its next send has to be chosen; it stays so while there is no memory to open it
+	ready                   // that send waits to leave
+	awaited                 // it is in flight
+	responded               // the response has to be dealt with
+	done                    // the client's response is final
+	sentAcks0               // it was sent with acks=0, so no response comes
 )
 
 // send is a batch or piece as it goes to the broker, and the configs that it was measured under.
@@ -93,7 +93,7 @@ const (
 	lookUp    decision = iota // first look up its topic's name or configs
 	forward                   // send it whole, with other requests behind it
 	sendAlone                 // send it whole with nothing behind it, since it may be too large
-	cut                       // compress or split it
+	shrink                    // compress or split it
 	reject                    // respond with an error, without sending it
 )
 
@@ -101,15 +101,15 @@ const (
 func (b *partition) decide(budget protocol.Room, now time.Time) decision {
 	b.measure(budget, now)
 	switch mode := b.policy.Mode; {
-	case b.state == unnamed, b.state <= doubted && b.topic.Due(now, b.maxConfigsAge()):
+	case b.state == unnamed, b.state <= rechecking && b.topic.Due(now, b.maxConfigsAge()):
 		return lookUp
 	case b.outcome == observe.Rejected, mode == config.Reject && b.limit.Exceeds(b.size.Least):
 		return reject
 	case mode != config.Split:
 		return forward
 	case b.limit.Exceeds(b.size.Bytes), b.delivery != nil && b.delivery.wholeRejection != nil:
-		return cut
-	case b.limit.Admits(b.size) && (b.of.request.Acks != 0 || b.topic.Proves(now, b.size)):
+		return shrink
+	case b.limit.Admits(b.size) && (b.of.request.Acks != 0 || b.topic.FitsRecently(now, b.size)):
 		return forward
 	}
 	return sendAlone
@@ -147,7 +147,7 @@ func (b *partition) measure(budget protocol.Room, now time.Time) {
 // maxConfigsAge returns how old the topic's configs may be for deciding on the batch.
 func (b *partition) maxConfigsAge() time.Duration {
 	switch {
-	case b.state == doubted:
+	case b.state == rechecking:
 		return 0
 	case b.limit.Exceeds(b.size.Bytes), b.of.request.Acks == 0:
 		return limits.Recent
@@ -160,7 +160,7 @@ func (b *partition) configsChecked(now time.Time) {
 	switch b.state {
 	case unchecked:
 		b.state = pending
-	case doubted:
+	case rechecking:
 		if b.state = responded; errcode.TooLarge(b.response.ErrorCode) {
 			b.topic.Rejected(now, b.sent.Size, b.sent.configs)
 		}
@@ -181,22 +181,22 @@ func (b *partition) take(resp errcode.Response, now time.Time) {
 		b.brokerErrors = append(b.brokerErrors, resp.ErrorCode)
 	}
 	if errcode.TooLarge(resp.ErrorCode) && b.sent.Size.Bytes < b.limit.Rejected || b.policy.Mode == config.Split && b.echoesOtherTimestamp() {
-		b.state = doubted
+		b.state = rechecking
 	}
 }
 
-// echoesOtherTimestamp reports whether a success from a CreateTime topic has a log append time that is not the batch's
-// own. Either the broker took the batch for a duplicate, or the topic now uses LogAppendTime.
+// echoesOtherTimestamp reports whether the broker may have taken the batch for a duplicate of other records. On a
+// CreateTime topic only a duplicate gets a log append time: the stored batch's timestamp. Or the topic has changed.
 func (b *partition) echoesOtherTimestamp() bool {
 	resp := &b.response
 	return b.Idempotent() && b.limit.Configs.KeepsTimestamps() && resp.ErrorCode == 0 && resp.LogAppendTime > 0 && resp.LogAppendTime != b.MaxTimestamp
 }
 
-// settle makes the response to a forwarded batch final, unless the request has to be held for it.
-func (b *partition) settle(session *ledger.Session) (final bool) {
+// finishForwarded makes the response to a forwarded batch final, unless the request has to be held for it.
+func (b *partition) finishForwarded(session *ledger.Session) (final bool) {
 	switch code := b.response.ErrorCode; {
 	case b.state != responded:
-		return b.state != doubted
+		return b.state != rechecking
 	case b.policy.Mode != config.Split:
 	case errcode.TooLarge(code), errcode.OutOfOrder(code):
 		return false
@@ -264,7 +264,7 @@ func (b *partition) chooseSend(p *Pipeline, now time.Time) {
 			b.delivery = newDelivery(b, p)
 		}
 		if b.delivery.cutter != nil || !p.budget.Full() {
-			b.delivery.next(decision == cut, now)
+			b.delivery.next(decision == shrink, now)
 		}
 	}
 }
@@ -307,7 +307,7 @@ func (b *partition) interrupt(repeats *repeats) {
 		b.response = errcode.Response{}
 		b.delivery.close()
 		repeats.delivered(b)
-	case !errcode.Stored(b.response.ErrorCode): // a success that is still doubted stays without a response
+	case !errcode.Stored(b.response.ErrorCode): // a success that has yet to be checked stays without a response
 		b.state = done
 	}
 }

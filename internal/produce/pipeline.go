@@ -37,15 +37,13 @@ type Budget interface {
 // Pipeline holds one connection's requests, from when they are read until the client has their responses. Requests
 // of other APIs pass through it untouched, so that nothing overtakes a batch.
 //
-// Its events are Add, Written, Response, Timer, ClientGone, Retire and Close. After each, the caller takes the
+// Its events are Add, Written, Response, Identified, Timer, ClientGone, Retire and Close. After each, the caller takes the
 // Finished requests, and calls Step for as long as the pipeline HasWork. It is not safe for concurrent use.
 type Pipeline struct {
-	// Broker must be set before the first Produce request is added.
-	Broker limits.Broker
-
 	shared  *Shared
 	session *ledger.Session
 	budget  Budget
+	broker  *limits.Broker // nil until Identified
 
 	// requests are in the client's order. The first started of them have left the state queued, held of them are
 	// waiting or delivering, and the first responding were handed out by Finished.
@@ -60,9 +58,9 @@ type Pipeline struct {
 	cutAhead   []*partition
 	mutedUntil time.Time
 	client     clientState
-	// upgradesLeft is how many more acks=0 requests may be forwarded with acks=1 in the second from upgradesFrom.
-	upgradesLeft int
-	upgradesFrom time.Time
+	// acksLeft is how many more acks=0 requests may be forwarded with acks=1 in the second from acksFrom.
+	acksLeft int
+	acksFrom time.Time
 }
 
 type clientState uint8
@@ -73,11 +71,13 @@ const (
 	abandoned             // and a request was left undelivered, so none behind it may be
 )
 
-// inFlight is a request that the broker has yet to respond to: the client's own, unless one of the last two is set.
+// inFlight is a request that the broker has yet to respond to: the client's own, unless lookup or batches is set.
 type inFlight struct {
 	request *Request
 	lookup  *lookup
 	batches []*partition
+	// transaction is set if an EndTxn has to wait for it.
+	transaction transactionRef
 }
 
 // Output is what to do after Add or Step. If it has Sends, the caller writes Frames and then calls Written.
@@ -85,6 +85,8 @@ type Output struct {
 	Sends []Send
 	// Frames are the bytes of all the Sends, in order.
 	Frames [][]byte
+	// Identify asks the caller to check which broker this is, with nothing in flight, and then to call Identified.
+	Identify bool
 	// WakeAt, unless zero, is when to call Timer.
 	WakeAt time.Time
 }
@@ -107,7 +109,7 @@ func (s *Shared) NewPipeline(budget Budget) *Pipeline {
 
 // Add takes requests that have been read, and forwards those that need nothing else. This is the common path.
 func (p *Pipeline) Add(now time.Time, requests ...*Request) Output {
-	if p.requests = append(p.requests, requests...); p.isWriting() {
+	if p.requests = append(p.requests, requests...); p.isWriting() || p.held > 0 {
 		return Output{}
 	}
 	p.forwardQueued(now)
@@ -163,30 +165,30 @@ func (p *Pipeline) takeProduceResponse(sent inFlight, frame []byte, now time.Tim
 	if err := r.produce.takeResponse(frame, now); err != nil {
 		return err
 	}
-	if throttle := r.produce.response.ThrottleMillis; throttle > 0 && !p.Broker.DelaysResponses {
+	if throttle := r.produce.response.ThrottleMillis; throttle > 0 && !p.broker.DelaysResponses {
 		p.mutedUntil = now.Add(time.Duration(throttle) * time.Millisecond)
 	}
 	if sent.batches != nil {
 		if slices.ContainsFunc(sent.batches, func(b *partition) bool { return b.state == awaited }) {
 			return errors.New("a Produce response leaves out a partition")
 		}
-		r.transaction.sent()
+		sent.transaction.sent()
 		return nil
 	}
 	next := finished
 	for i := range r.produce.partitions {
-		if !r.produce.partitions[i].settle(p.session) {
+		if !r.produce.partitions[i].finishForwarded(p.session) {
 			next = delivering
 		}
 	}
 	if p.move(r, next); p.held > 0 {
-		p.link(r)
+		p.chain(r)
 	}
 	return nil
 }
 
-// link points each partition's previous forwarded batch at the request's.
-func (p *Pipeline) link(r *Request) {
+// chain points each partition's previous forwarded batch at the request's.
+func (p *Pipeline) chain(r *Request) {
 	if p.latest == nil {
 		p.latest = map[ledger.Partition]*partition{}
 	}
@@ -198,6 +200,12 @@ func (p *Pipeline) link(r *Request) {
 		p.latest[b.Partition] = b
 	}
 }
+
+// Identified says that the broker is the right one, and which rules it applies.
+func (p *Pipeline) Identified(broker limits.Broker) { p.broker, p.out.Identify = &broker, false }
+
+// RejectsOldProduce reports whether the broker is known to close the connection on Produce v0 to v2.
+func (p *Pipeline) RejectsOldProduce() bool { return p.broker != nil && p.broker.RejectsOldProduce }
 
 // Timer says that an Output's WakeAt has come.
 func (p *Pipeline) Timer() { p.out.WakeAt = time.Time{} }
@@ -254,10 +262,9 @@ func (p *Pipeline) Close(now time.Time) []*Request {
 	p.Written()
 	for _, sent := range p.inFlight {
 		if sent.lookup != nil {
-			sent.lookup.takeConfigs(p.Broker, nil, now)
-		} else if sent.batches != nil {
-			sent.request.transaction.sent()
+			sent.lookup.takeConfigs(*p.broker, nil, now)
 		}
+		sent.transaction.sent()
 	}
 	for _, r := range p.requests {
 		r.transaction.leave()

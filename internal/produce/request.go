@@ -24,16 +24,20 @@ type Request struct {
 	Version       int16
 	CorrelationID int32
 	ClientID      string
-	// ReadAt is set by those two.
+	// BeforeAuthentication is true if a broker accepts the request from a client that has not authenticated. Any other
+	// request shows that the client has, so the first waits until the broker is identified.
+	BeforeAuthentication bool
+	// ReadAt is set by DecodeProduce and DecodeEndTxn.
 	ReadAt time.Time
 
 	// Frame is the request and Response the broker's response to it, if the caller keeps that. Both count in Memory.
+	// A request that is added with a Response is not sent.
 	Frame, Response *buffer.Buffer
 	Memory          budget.Holder
 
 	state       requestState
 	produce     *produceRequest // nil for other APIs
-	transaction member
+	transaction transactionRef
 }
 
 type requestState uint8
@@ -58,14 +62,14 @@ func (r *Request) Release() {
 }
 
 // Acks0 reports whether it is a Produce request to which the client expects no response.
-func (r *Request) Acks0() bool { return r.produce != nil && r.produce.request.Acks == 0 }
+func (r *Request) Acks0() bool { return r.Key == kmsg.Produce && r.produce.request.Acks == 0 }
 
 // HasResponse reports whether the client gets a response to a finished request.
 func (r *Request) HasResponse() bool { return r.state == finished && !r.Acks0() }
 
 // timeout returns the timeout_ms of a Produce request, and 0 for other APIs.
 func (r *Request) timeout() time.Duration {
-	if r.produce == nil {
+	if r.Key != kmsg.Produce {
 		return 0
 	}
 	return time.Duration(max(r.produce.request.TimeoutMillis, 1)) * time.Millisecond

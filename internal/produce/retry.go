@@ -25,8 +25,8 @@ type retry struct {
 	// rejected as out of order, in search of one that the broker has. Rejection is that error.
 	probe     int
 	rejection errcode.Response
-	// appendProves is true if a new append at probe shows the records before it to be stored, as a duplicate does.
-	appendProves bool
+	// trustsAppend is true if a new append at probe shows the records before it to be stored, as a duplicate does.
+	trustsAppend bool
 }
 
 func (d *delivery) history() ledger.History {
@@ -134,8 +134,8 @@ func (d *delivery) outOfOrder(resp errcode.Response) {
 	}
 }
 
-func (d *delivery) probeFrom(record int, appendProves bool) {
-	if d.retry.probe, d.retry.appendProves = record, appendProves; record == d.batch.Count {
+func (d *delivery) probeFrom(record int, trustsAppend bool) {
+	if d.retry.probe, d.retry.trustsAppend = record, trustsAppend; record == d.batch.Count {
 		d.fail(d.retry.rejection)
 	}
 }
@@ -146,12 +146,12 @@ func (d *delivery) probeFrom(record int, appendProves bool) {
 func (d *delivery) probed(resp errcode.Response) {
 	b, sent := d.batch, d.batch.sent
 	echoes := resp.ErrorCode == 0 && resp.LogAppendTime > 0 && resp.LogAppendTime == d.attempt.MaxTimestamp
-	if echoes && d.again && !d.retry.appendProves {
+	if echoes && d.again && !d.retry.trustsAppend {
 		d.probeFrom(sent.To, false) // an earlier probe may have appended it
 		return
 	}
 	var reached ledger.Progress
-	if resp.BaseOffset >= int64(sent.From) && (echoes || d.retry.appendProves) {
+	if resp.BaseOffset >= int64(sent.From) && (echoes || d.retry.trustsAppend) {
 		reached = ledger.Progress{Range: b.Range(0, sent.To), Content: d.contentOf(0, sent.To, true), Offset: resp.BaseOffset - int64(sent.From), AppendTime: -1}
 		if d.position > 0 {
 			reached.Offset, reached.AppendTime = d.first.BaseOffset, d.first.LogAppendTime

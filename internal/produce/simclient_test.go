@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -71,6 +72,7 @@ type simRequest struct {
 	acks0          bool // the broker was sent it so
 	// ends are the requests that the proxy held when it read this EndTxn. Those are ended once the broker has it.
 	ends  []*simRequest
+	epoch int16
 	ended bool
 }
 
@@ -220,7 +222,11 @@ func (c *simClient) produce(conn *simConn, batches map[int]*k.Batch) *simRequest
 			return fmt.Sprint("client sends: ", conn, " ", describe(at, sent[at].data, k.Response{}))
 		})
 	}
-	return c.request(conn, req, sent)
+	r := c.request(conn, req, sent)
+	if first := sent[slices.Min(slices.Collect(maps.Keys(sent)))]; c.transactional {
+		r.epoch = first.Producer.Epoch
+	}
+	return r
 }
 
 func (c *simClient) request(conn *simConn, req kmsg.Request, batches map[int]*sentBatch) *simRequest {
@@ -336,7 +342,8 @@ func (c *simClient) renumberFrom(s *stream, sequence int32) {
 
 // endTransaction aborts on a connection of its own, and leaves that of the batches open, as KafkaJS does.
 func (c *simClient) endTransaction() {
-	c.request(c.proxy.connect(true), &kmsg.EndTxnRequest{Version: 3, TransactionalID: "txn", ProducerID: 1}, nil)
+	epoch := c.streams[0].epoch
+	c.request(c.proxy.connect(true), &kmsg.EndTxnRequest{Version: 3, TransactionalID: "txn", ProducerID: 1, ProducerEpoch: epoch}, nil).epoch = epoch
 	for _, s := range c.streams {
 		s.pending, s.epoch, s.sequence = nil, s.epoch+1, 0
 	}

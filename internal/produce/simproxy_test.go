@@ -57,9 +57,9 @@ type simConn struct {
 	wakeAt    time.Time
 
 	// mutedUntil is the broker's throttle, and toldMuted that which the pipeline has been told of.
-	mutedUntil, toldMuted                 time.Time
-	lastOther                             int32 // the latest request of another API that was sent
-	lookingUp, clientClosed, gone, closed bool
+	mutedUntil, toldMuted                                          time.Time
+	lastOther                                                      int32 // the latest request of another API that was sent
+	identifying, identified, lookingUp, clientClosed, gone, closed bool
 }
 
 // simSend is a request to the broker, on behalf of one of the client's.
@@ -78,7 +78,7 @@ type simResponse struct {
 
 func (p *simProxy) connect(authorized bool) *simConn {
 	c := &simConn{simProxy: p, authorized: authorized, number: int(p.client.lastID)}
-	c.pipeline = newPipeline(p.shared, c)
+	c.pipeline = p.shared.NewPipeline(c)
 	p.conns = append(p.conns, c)
 	return c
 }
@@ -112,6 +112,9 @@ func (c *simConn) steps(enabled []func()) []func() {
 	if c.pipeline.HasWork() {
 		enabled = append(enabled, c.step)
 	}
+	if c.identifying {
+		enabled = append(enabled, c.identify)
+	}
 	if len(c.unwritten.Sends) > 0 {
 		enabled = append(enabled, c.write)
 	}
@@ -142,7 +145,7 @@ func (c *simConn) read() {
 		r.readAt, c.requests, read = c.clock, append(c.requests, r), append(read, decode(c.shared, r.frame, c, c.clock))
 		if r.key == kmsg.EndTxn {
 			for _, other := range c.conns {
-				r.ends = append(r.ends, other.requests...)
+				r.ends = append(r.ends, slices.DeleteFunc(slices.Clone(other.requests), func(held *simRequest) bool { return held.epoch != r.epoch })...)
 			}
 		}
 	}
@@ -157,6 +160,11 @@ func (c *simConn) seeClientGone() {
 
 func (c *simConn) step() { c.take(c.pipeline.Step(c.clock)) }
 
+func (c *simConn) identify() {
+	c.identifying, c.identified = false, true
+	c.pipeline.Identified(kafka)
+}
+
 func (c *simConn) fireTimer() {
 	c.wakeAt = time.Time{}
 	c.pipeline.Timer()
@@ -164,13 +172,14 @@ func (c *simConn) fireTimer() {
 
 // take checks an Output against the rules for what may be sent when.
 func (c *simConn) take(out produce.Output) {
-	if !out.WakeAt.IsZero() {
+	if c.identifying = c.identifying || out.Identify; !out.WakeAt.IsZero() {
 		c.wakeAt = out.WakeAt
 	}
 	if len(out.Sends) == 0 {
 		return
 	}
 	c.require(len(c.unwritten.Sends) == 0, "two goroutines would write at once")
+	c.require(c.identified, "a request was sent before the broker was identified")
 	c.unwritten, c.sends = out, nil
 	stream := bytes.NewReader(slices.Concat(out.Frames...))
 	for _, send := range out.Sends {

@@ -34,7 +34,7 @@ const (
 	longThrottle      fault = "a throttle of 40 s"        // it outlasts any delivery
 	slowLink          fault = "two seconds pass"          //
 	otherProducer     fault = "another producer writes"   //
-	burst             fault = "a burst of acks=0"         // it spends the connection's upgrades to acks=1
+	burst             fault = "a burst of acks=0"         // it spends the connection's share of acks=1
 	stranger          fault = "a stranger forges"         // a connection without ACLs sends the producer's id and sequence
 	limitRaised       fault = "the limit is raised"
 	limitLowered      fault = "the limit is lowered"
@@ -270,7 +270,7 @@ func (w *world) inject(f fault) {
 	case slowLink:
 		w.clock = w.clock.Add(2 * time.Second)
 	case burst:
-		w.client.conn.pipeline.SpendUpgrades(w.IntN(3), w.clock)
+		w.client.conn.pipeline.SpendAcks(w.IntN(3), w.clock)
 	case otherProducer:
 		w.broker.logs[w.IntN(len(w.broker.logs))].Append(k.Uncompressed([]k.Record{{}}).Encode(), math.MaxInt)
 	case stranger:

@@ -18,9 +18,9 @@ const (
 	staleAfter = time.Second
 	// endTxnPoll is how often an EndTxn looks whether the sends of its producer's other connections have returned.
 	endTxnPoll = 5 * time.Millisecond
-	// upgradesPerSecond is how many of a connection's acks=0 requests that seem to fit get a response from the broker.
+	// acksPerSecond is how many of a connection's acks=0 requests that seem to fit get a response from the broker.
 	// A response to every one would halve the throughput of a producer that sends thousands.
-	upgradesPerSecond = 100
+	acksPerSecond = 100
 )
 
 // HasWork reports whether Step can do something. A held request has the connection to itself: it goes on only when
@@ -32,7 +32,7 @@ func (p *Pipeline) HasWork() bool {
 	case p.held == 0:
 		return p.started < len(p.requests)
 	}
-	return len(p.cutAhead) > 0 || len(p.inFlight) == 0 && p.requests[0].state.isHeld() && p.out.WakeAt.IsZero()
+	return len(p.cutAhead) > 0 || len(p.inFlight) == 0 && p.requests[0].state.isHeld() && p.out.WakeAt.IsZero() && !p.out.Identify
 }
 
 // Step does the next piece of work. It may decompress, compress and wait for the Budget. A step that does so sends
@@ -76,12 +76,17 @@ func (p *Pipeline) forwardQueued(now time.Time) {
 // forward sends a request as the client wrote it, with others in flight, if it may go so.
 func (p *Pipeline) forward(r *Request, now time.Time) bool {
 	switch {
-	case p.isStale(r, now), r.Key == kmsg.EndTxn && !r.transaction.end():
+	case r.Response != nil:
+		p.move(r, finished)
+		return true
+	case p.isStale(r, now), p.broker == nil && !r.BeforeAuthentication, r.Key == kmsg.EndTxn && !r.transaction.end():
 		return false
+	case r.Key == kmsg.SASLHandshake && r != p.requests[0]:
+		return false // an earlier batch may need more requests, and a broker accepts none during authentication
 	case r.Key == kmsg.Produce && (r.transaction.ended() || !r.produce.isForwardable(p.budget, now)):
 		return false
 	}
-	acks0 := r.Acks0() && !p.upgrade(r, now)
+	acks0 := r.Acks0() && !p.askForAck(r, now)
 	if acks0 && slices.ContainsFunc(p.inFlight, func(sent inFlight) bool { return sent.request.Key == kmsg.Produce }) {
 		return false // it could overtake a batch that has to be sent again, and no response would show that
 	}
@@ -96,16 +101,16 @@ func (p *Pipeline) forward(r *Request, now time.Time) bool {
 	return true
 }
 
-// upgrade turns acks=0 into acks=1 in a request that is about to be forwarded, if split mode wants that and the
+// askForAck turns acks=0 into acks=1 in a request that is about to be forwarded, if split mode wants that and the
 // connection has not had its share.
-func (p *Pipeline) upgrade(r *Request, now time.Time) bool {
-	if now.Sub(p.upgradesFrom) >= time.Second {
-		p.upgradesLeft, p.upgradesFrom = upgradesPerSecond, now
+func (p *Pipeline) askForAck(r *Request, now time.Time) bool {
+	if now.Sub(p.acksFrom) >= time.Second {
+		p.acksLeft, p.acksFrom = acksPerSecond, now
 	}
-	if p.upgradesLeft == 0 || r.produce.safeAcks() == 0 {
+	if p.acksLeft == 0 || r.produce.brokerAcks() == 0 {
 		return false
 	}
-	p.upgradesLeft--
+	p.acksLeft--
 	protocol.SetAcks(r.Frame.B, r.produce.header, &r.produce.request, 1)
 	return true
 }
@@ -141,8 +146,11 @@ func (p *Pipeline) advance(r *Request, now time.Time) {
 		p.move(r, dropped)
 		return
 	}
-	if r.Key == kmsg.EndTxn {
-		if !p.forward(r, now) {
+	if p.out.Identify = p.broker == nil && !r.BeforeAuthentication; p.out.Identify {
+		return
+	}
+	if r.Key != kmsg.Produce {
+		if !p.forward(r, now) { // only an EndTxn can still have to wait
 			p.out.WakeAt = now.Add(endTxnPoll)
 		}
 		return
@@ -182,19 +190,22 @@ func (p *Pipeline) sendReady(r *Request, batches []*partition, now time.Time) {
 	if !deadline.IsZero() && deadline.Before(wakeAt) {
 		wakeAt = deadline
 	}
-	// Whole batches that are sent for the first time are no more than the client itself sent.
-	asSent := r.produce.sentAt.IsZero() && !slices.ContainsFunc(batches, (*partition).isPiece) && !p.isStale(r, now)
-	acks0, reason := r.produce.safeAcks() == 0, ""
+	// Whole batches that are sent for the first time do no harm that the client's own request would not, so they never wait.
+	unchanged := r.produce.sentAt.IsZero() && !slices.ContainsFunc(batches, (*partition).isPiece) && !p.isStale(r, now)
+	sent, acks0, reason := inFlight{request: r}, r.produce.brokerAcks() == 0, ""
+	if !unchanged && !acks0 {
+		sent.transaction = r.transaction
+	}
 	switch {
-	case !asSent && p.client != connected && !r.Acks0():
+	case !unchanged && p.client != connected && !r.Acks0():
 		p.client, reason = abandoned, "the client left"
-	case !asSent && !deadline.IsZero() && !now.Before(deadline):
+	case !unchanged && !deadline.IsZero() && !now.Before(deadline):
 		reason = fmt.Sprintf("the delivery reached its timeout of %s", r.deliveryTimeout())
-	case !asSent && now.Before(wakeAt):
+	case !unchanged && now.Before(wakeAt):
 		// A muted broker would store a piece later, even if the client has given up by then.
 		p.out.WakeAt = wakeAt
 		return
-	case !acks0 && !r.transaction.sending():
+	case r.transaction.ended(), !sent.transaction.sending():
 		reason = "the producer ended its transaction"
 	}
 	if reason != "" {
@@ -204,12 +215,12 @@ func (p *Pipeline) sendReady(r *Request, batches []*partition, now time.Time) {
 		return
 	}
 
-	batches = r.produce.fitInRequest(batches)
-	req := r.produce.requestFor(batches, now)
-	if left := deadline.Sub(now).Milliseconds(); !asSent && !deadline.IsZero() {
+	sent.batches = r.produce.fitInRequest(batches)
+	req := r.produce.requestFor(sent.batches, now)
+	if left := deadline.Sub(now).Milliseconds(); !unchanged && !deadline.IsZero() {
 		req.TimeoutMillis = int32(min(int64(req.TimeoutMillis), max(left, 1)))
 	}
 	frame, _ := protocol.ProduceFrame(r.produce.header, req)
-	p.send(inFlight{request: r, batches: batches}, kmsg.Produce, req.Version, acks0, frame...)
-	p.cutAhead = slices.DeleteFunc(slices.Clone(batches), func(b *partition) bool { return !b.isPiece() })
+	p.send(sent, kmsg.Produce, req.Version, acks0, frame...)
+	p.cutAhead = slices.DeleteFunc(slices.Clone(sent.batches), func(b *partition) bool { return !b.isPiece() })
 }

@@ -19,19 +19,21 @@ type transactions struct {
 type transactionKey struct {
 	transactionalID string
 	producerID      int64
+	epoch           int16 // so that a fenced producer stops nothing of its successor's
 }
 
-// transaction exists while the proxy holds Produce or EndTxn requests of a producer. They are numbered as they are read.
+// transaction exists while the proxy holds Produce or EndTxn requests of a producer.
 type transaction struct {
-	all             *transactions
-	key             transactionKey
+	all *transactions
+	key transactionKey
+	// Each request gets the next number when it is read. Members counts those that the proxy still holds.
 	joined, members int
-	// endedAt is the number of the latest EndTxn. Sends counts the Produce requests in flight that the proxy made.
-	endedAt, sends int
+	// lastEndTxn is the number of the latest EndTxn. Sends counts the requests in flight that it has to wait for.
+	lastEndTxn, sends int
 }
 
-// member is a request's place in a transaction. The zero value, for any other request, is never ended.
-type member struct {
+// transactionRef is a request's transaction and its number there. The zero value, for any other request, never ends.
+type transactionRef struct {
 	*transaction
 	number int
 }
@@ -39,24 +41,26 @@ type member struct {
 // DecodeEndTxn makes an EndTxn request stop its producer's deliveries, and wait for their sends.
 func (s *Shared) DecodeEndTxn(r *Request, header protocol.RequestHeader, now time.Time) {
 	req := protocol.DecodeEndTxn(r.Frame.B, header)
-	r.ReadAt, r.transaction = now, s.transactions.join(req.TransactionalID, req.ProducerID)
+	r.ReadAt, r.transaction = now, s.transactions.join(transactionKey{req.TransactionalID, req.ProducerID, req.ProducerEpoch})
 }
 
-func (all *transactions) join(transactionalID string, producerID int64) member {
+func (all *transactions) join(key transactionKey) transactionRef {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	t := all.open[transactionKey{transactionalID, producerID}]
+	t := all.open[key]
 	if t == nil {
-		if t = (&transaction{all: all, key: transactionKey{strings.Clone(transactionalID), producerID}}); all.open == nil {
+		if all.open == nil {
 			all.open = map[transactionKey]*transaction{}
 		}
-		all.open[t.key] = t
+		key.transactionalID = strings.Clone(key.transactionalID) // it points into a frame
+		t = &transaction{all: all, key: key}
+		all.open[key] = t
 	}
 	t.joined, t.members = t.joined+1, t.members+1
-	return member{t, t.joined}
+	return transactionRef{t, t.joined}
 }
 
-func (m member) locked(change func()) {
+func (m transactionRef) locked(change func()) {
 	if m.transaction != nil {
 		m.all.mu.Lock()
 		defer m.all.mu.Unlock()
@@ -64,7 +68,7 @@ func (m member) locked(change func()) {
 	}
 }
 
-func (m member) leave() {
+func (m transactionRef) leave() {
 	m.locked(func() {
 		if m.members--; m.members == 0 {
 			delete(m.all.open, m.key)
@@ -73,25 +77,25 @@ func (m member) leave() {
 }
 
 // end ends the requests that were read before this EndTxn, and reports whether none of their sends is in flight.
-func (m member) end() (quiet bool) {
-	m.locked(func() { m.endedAt, quiet = max(m.endedAt, m.number), m.sends == 0 })
+func (m transactionRef) end() (quiet bool) {
+	m.locked(func() { m.lastEndTxn, quiet = max(m.lastEndTxn, m.number), m.sends == 0 })
 	return quiet
 }
 
-func (m member) ended() (ended bool) {
-	m.locked(func() { ended = m.number < m.endedAt })
+func (m transactionRef) ended() (ended bool) {
+	m.locked(func() { ended = m.number < m.lastEndTxn })
 	return ended
 }
 
 // sending counts a send until sent is called, and fails if the transaction has ended.
-func (m member) sending() bool {
+func (m transactionRef) sending() bool {
 	ended := false
 	m.locked(func() {
-		if ended = m.number < m.endedAt; !ended {
+		if ended = m.number < m.lastEndTxn; !ended {
 			m.sends++
 		}
 	})
 	return !ended
 }
 
-func (m member) sent() { m.locked(func() { m.sends-- }) }
+func (m transactionRef) sent() { m.locked(func() { m.sends-- }) }
