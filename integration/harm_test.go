@@ -80,7 +80,7 @@ func TestWritesNeverMoveToASecondClusterWhenTheFirstDies(t *testing.T) {
 	first.Nodes[0].Stop(os.Kill)
 	k.Equal(t, "the write fails", producer.ProduceSync(first.ctx(), &kgo.Record{Topic: topic}).FirstErr() != nil, true)
 	k.Equal(t, "records in the second cluster", second.end(topic, 0), 0)
-	p.WantLog("turning a broker away", second.Addr())
+	p.WantLog("rejecting a broker", second.Addr())
 	k.Equal(t, "finding", p.Report().Findings[0].Kind, "another_cluster")
 }
 

@@ -214,7 +214,7 @@ func TestCheckNamesWhatIsWrongWithASecuredCluster(t *testing.T) {
 	}{
 		{[]string{s.Addr()}, true, []string{"19094 responds", "19095 responds", topic + " split 50000 topic"}},
 		{authentication(password), true, []string{"Authentication with scram-sha-256 worked", topic + " split unknown to be learned (TOPIC_AUTHORIZATION_FAILED)"}},
-		{[]string{s.seed("SASL_PLAINTEXT")}, true, []string{"demands SASL"}},
+		{[]string{s.seed("SASL_PLAINTEXT")}, true, []string{"requires SASL"}},
 		{authentication("wrong"), false, []string{"SASL_AUTHENTICATION_FAILED"}},
 		{[]string{s.seed("SASL_SSL")}, false, []string{"the broker expects TLS"}},
 		{[]string{s.seed("PLAINTEXT"), ca}, false, []string{"the proxy expects TLS"}},

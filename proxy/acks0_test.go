@@ -184,3 +184,13 @@ func TestWithoutAcksOrConfigsASizeThatFittedLongAgoGetsAResponseEvenInABurst(t *
 		wantStored(t, broker, append(sent, small(2))...)
 	})
 }
+
+func TestWithoutAcksASplitThatIsCutShortIsInDoubt(t *testing.T) {
+	broker, p, client := start(t)
+	broker.OnProduce(3, func(e *k.Exchange) { e.Hangup = true })
+	client.Send(withoutAcks(k.Produce(topic, large(1))))
+	client.WantClosed()
+	p.WaitIdle()
+	k.Equal(t, "records in doubt", p.Metric("batchfit_acks0_records_in_doubt_total"), 45)
+	k.Contains(t, findingOf(t, p, "unseen_loss").Evidence, "45 records")
+}

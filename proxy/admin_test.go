@@ -116,3 +116,26 @@ func TestSlowTailLosesLinesAndIsToldHowMany(t *testing.T) {
 	k.Equal(t, "lines read and lost", read+lost, requests*partitions)
 	k.Equal(t, "some were lost", lost > 0, true)
 }
+
+func TestReportSaysThatBatchesAreMadeToFitOnlyOnceTheyAreStored(t *testing.T) {
+	broker, p, client := start(t)
+	reached, open := gate(t, broker)
+	batches := []k.Batch{idempotent(large(1), 0), idempotent(large(2), 45)}
+	client.Send(k.Produce(topic, batches[0]), k.Produce(topic, batches[1]))
+	<-reached
+	broker.OnProduce(3, func(e *k.Exchange) { e.Hangup = true })
+	client.SendRaw([]byte{0, 0, 0, 0}) // the proxy logs this only when it has read both
+	p.WantLog("bad_request")
+	open()
+	p.WaitIdle()
+	k.Equal(t, "split, unsent and flagged", fmt.Sprint(p.Batches("split"), p.Batches("unsent"), p.Batches("flagged")), "1 1 0")
+	finding := findingOf(t, p, "oversized_batches")
+	k.Contains(t, finding.Severity+finding.Evidence, "error", "2 failed or lost their connection")
+	k.Equal(t, "the remedy is the mode in force", strings.Contains(finding.Remedy, "--mode split"), false)
+
+	for _, batch := range batches {
+		k.WantCode(t, p.Dial().Produce(topic, batch), nil)
+	}
+	finding = findingOf(t, p, "oversized_batches")
+	k.Contains(t, finding.Severity+finding.Evidence, "warning", "batchfit makes them fit")
+}

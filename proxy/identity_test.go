@@ -48,6 +48,7 @@ func TestSeedOfAnotherClusterIsTurnedAwayWhenTheFirstDies(t *testing.T) {
 	})
 	p := proxytest.Start(t, first.Addr()+","+second.Addr())
 	k.WantCode(t, p.Dial().Produce(topic, small(1)), nil)
+	p.WantLog("rejecting a broker", second.Addr())
 	first.Close()
 	wantTurnedAway(t, p, p.Dial(), second)
 	status, body := p.Get("/readyz")
@@ -86,18 +87,19 @@ func TestAnotherClusterIsTurnedAwayWhereOnlyClientsCanAuthenticate(t *testing.T)
 			k.Ask[*kmsg.SASLAuthenticateResponse](client, new(kmsg.SASLAuthenticateRequest))
 			return client
 		}
-		p.WantLog("demands SASL")
+		p.WantLog("requires SASL")
 		setClusterID(broker, new("first"))
 		k.Ask[*kmsg.HeartbeatResponse](authenticate(), new(kmsg.HeartbeatRequest))
 
 		setClusterID(broker, new("second"))
 		wantTurnedAway(t, p, authenticate(), broker)
-		time.Sleep(20 * time.Second)
+		time.Sleep(10 * time.Minute)
 		k.Contains(t, fmt.Sprint(p.Ready()), "another cluster")
 
 		setClusterID(broker, new("first"))
-		time.Sleep(20 * time.Second)
 		k.WantCode(t, authenticate().Produce(topic, small(1)), nil)
+		time.Sleep(2 * time.Second)
+		k.Must(t, p.Ready())
 	})
 }
 

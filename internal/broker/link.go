@@ -31,12 +31,8 @@ type Request struct {
 	Records int
 
 	reply       chan *buffer.Buffer // takes the response to a request that the link made itself
-	acks0Before Acks0
+	acks0Before int
 }
-
-// Acks0 counts requests with acks=0. A broker handles requests in order and closes the connection to reject one of
-// these, so its response to any later request confirms them.
-type Acks0 struct{ Requests, Records int }
 
 // confirmAfter is how soon a request with acks=0 is followed by one that gets a response, if the client sends none.
 const confirmAfter = 500 * time.Millisecond
@@ -58,8 +54,9 @@ type Link struct {
 
 	mu       sync.Mutex // guards the rest
 	inFlight []Request
-	// Of the requests with acks=0 that were sent, the first are confirmed.
-	sent, confirmed Acks0
+	// Sent counts the records with acks=0. A broker handles requests in order and closes the connection to reject one
+	// of those, so its response to any later request makes them confirmed.
+	sent, confirmed int
 	lastAcks0       Request
 	mutedUntil      time.Time
 }
@@ -94,7 +91,7 @@ func (l *Link) send(requests []Request, frames ...[]byte) error {
 	}
 	for _, r := range requests {
 		if r.acks0Before, l.endsInAcks0 = l.sent, r.Acks0; r.Acks0 {
-			l.sent, l.lastAcks0 = Acks0{l.sent.Requests + 1, l.sent.Records + r.Records}, r
+			l.sent, l.lastAcks0 = l.sent+max(r.Records, 1), r
 		} else {
 			l.inFlight = append(l.inFlight, r)
 		}
@@ -191,13 +188,13 @@ func (l *Link) Oldest() (r Request, ok bool) {
 	return l.inFlight[0], true
 }
 
-// TakeUnconfirmed is for a link that has ended. It counts the requests with acks=0 that are not confirmed and that it has
-// not counted before, and returns the latest.
-func (l *Link) TakeUnconfirmed() (all Acks0, latest Request) {
+// TakeUnconfirmed is for a link that has ended. It counts the records with acks=0 that are not confirmed and that it has
+// not counted before, and returns the latest such request.
+func (l *Link) TakeUnconfirmed() (records int, latest Request) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	all, l.confirmed = Acks0{l.sent.Requests - l.confirmed.Requests, l.sent.Records - l.confirmed.Records}, l.sent
-	return all, l.lastAcks0
+	records, l.confirmed = l.sent-l.confirmed, l.sent
+	return records, l.lastAcks0
 }
 
 // Next waits for the next response to a request from Send. It returns that request, and the response's length.
@@ -279,7 +276,7 @@ func (l *Link) Muted(until time.Time) {
 }
 
 // Stalled is called at every socket.TickInterval. It fails if the broker has read nothing for the timeout, or has not
-// responded within it beyond a request's own. If the client's requests have ended, it has no more than the timeout, whatever the request.
+// responded within it beyond a request's own. When ending, every request has only the timeout.
 func (l *Link) Stalled(timeout time.Duration, ending bool) error {
 	l.mu.Lock()
 	muted := time.Now().Before(l.mutedUntil)

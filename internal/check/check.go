@@ -10,7 +10,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"sync"
 	"text/tabwriter"
 	"time"
 
@@ -52,15 +51,17 @@ func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
 	if err := brokers.Probe(ctx); err != nil {
 		return err
 	}
-	for i, err := range verifyAll(ctx, brokers, cfg.Seeds()) {
-		if errors.Is(err, route.ErrAnotherCluster) { // a seed may be down, though
+	for i, err := range brokers.Verify(ctx, cfg.Seeds()) {
+		if errors.Is(err, route.ErrAnotherCluster) {
 			return fmt.Errorf("--brokers reaches more than one cluster: %s: %w", cfg.Seeds()[i], err)
+		} else if err != nil {
+			fmt.Fprintf(out, "\n%s in --brokers does not respond, but another does: %s\n", cfg.Seeds()[i], observe.Printable(err.Error()))
 		}
 	}
 	switch {
-	case brokers.DemandsSASL():
-		fmt.Fprintln(out, "\nThe cluster responds, and demands SASL. The clients' own authentication will pass through.\n"+
-			"Listing the brokers and topics, and comparing the seeds' cluster ids, needs credentials: add --sasl-mechanism for this check.")
+	case brokers.RequiresSASL():
+		fmt.Fprintln(out, "\nThe cluster responds, and requires SASL. The clients' own authentication will pass through.\n"+
+			"Listing the brokers and topics, and comparing the cluster ids of --brokers, needs credentials: add --sasl-mechanism for this check.")
 		return nil
 	case dialer.Authenticates():
 		fmt.Fprintf(out, "\nAuthentication with %s worked.\n", cfg.Mechanism())
@@ -83,16 +84,6 @@ func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
 		return fmt.Errorf("asking for the topics: %w", err)
 	}
 	return errors.Join(printBrokers(ctx, out, brokers, ports.Route(listenPort, "proxy"), metadata), printTopics(out, &cfg, conn, metadata), ports.Ready())
-}
-
-func verifyAll(ctx context.Context, brokers *route.Cluster, addresses []string) []error {
-	failures := make([]error, len(addresses))
-	var probes sync.WaitGroup
-	for i, address := range addresses {
-		probes.Go(func() { failures[i] = brokers.Verify(ctx, address) })
-	}
-	probes.Wait()
-	return failures
 }
 
 func newTable(out io.Writer, heading string) *tabwriter.Writer {
@@ -126,7 +117,7 @@ func printBrokers(ctx context.Context, out io.Writer, brokers *route.Cluster, bo
 	}
 	bootstrap.Rewrite(metadata)
 	table := newTable(out, "NODE\tBROKER\tPROXY PORT\tSTATE")
-	for i, err := range verifyAll(ctx, brokers, addresses) {
+	for i, err := range brokers.Verify(ctx, addresses) {
 		b, state := metadata.Brokers[i], "responds"
 		if err != nil {
 			state, failures = "FAILED", errors.Join(failures, fmt.Errorf("node %d: %w", b.NodeID, err))
@@ -145,8 +136,12 @@ func printTopics(out io.Writer, cfg *config.Config, conn *broker.Conn, metadata 
 	}
 	versions, _ := conn.Versions() // known by now
 	rules := limits.BrokerOf(versions, metadata.ClusterID)
-	if len(names) == 0 || rules.DescribeConfigs < 0 {
-		fmt.Fprintln(out, "\nNo topic's configs can be listed.")
+	switch {
+	case len(names) == 0:
+		fmt.Fprintln(out, "\nThe cluster has no topics, or none that the ACLs let this principal describe.")
+		return nil
+	case rules.DescribeConfigs < 0:
+		fmt.Fprintln(out, "\nThe broker has no DescribeConfigs, so the topics' limits will be learned.")
 		return nil
 	}
 	var resp kmsg.DescribeConfigsResponse
@@ -168,6 +163,9 @@ func printTopics(out io.Writer, cfg *config.Config, conn *broker.Conn, metadata 
 			limit += " (" + kerr.TypedErrorForCode(resource.ErrorCode).Message + ")"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\n", observe.Printable(resource.ResourceName), policy.Mode, limit)
+	}
+	if slices.ContainsFunc(cfg.Rules, func(r config.Rule) bool { return r.ClientID != "" }) {
+		fmt.Fprintln(table, "\nA rule with a client id can change the mode and the limit for its clients.")
 	}
 	return table.Flush()
 }

@@ -163,8 +163,8 @@ func (c *Conn) brokerEnded(err error, d *driver) {
 	d.responding.Lock() // another goroutine may be writing the broker's last response
 	defer d.responding.Unlock()
 	lost, inFlight := d.link.Oldest()
-	acks0, latest := c.reportUnconfirmed(d.link)
-	if acks0.Requests > 0 {
+	unconfirmed, latest := c.reportUnconfirmed(d.link)
+	if unconfirmed > 0 {
 		lost = latest
 	}
 	switch {
@@ -175,17 +175,17 @@ func (c *Conn) brokerEnded(err error, d *driver) {
 	case c.streaming.End(): // either side may have closed, and consumers do so in mid-response
 	case d.explainClosing(lost):
 	case lost.Acks0:
-		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection, which is how it rejects a batch with acks=0; the %d records that it had not confirmed may be lost: %w", acks0.Records, err))
+		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection, which is how it rejects a batch with acks=0; the %d records that it had not confirmed may be lost: %w", unconfirmed, err))
 	default:
 		c.report(observe.BrokerClosed, fmt.Errorf("the broker closed the connection without responding to %s v%d: %w", lost.Key.Name(), lost.Version, err))
 	}
 }
 
-func (c *Conn) reportUnconfirmed(link *broker.Link) (acks0 broker.Acks0, latest broker.Request) {
-	if acks0, latest = link.TakeUnconfirmed(); acks0.Requests > 0 {
-		c.shared.Monitor.Acks0InDoubt(c.identity(), acks0.Records)
+func (c *Conn) reportUnconfirmed(link *broker.Link) (records int, latest broker.Request) {
+	if records, latest = link.TakeUnconfirmed(); records > 0 {
+		c.shared.Monitor.Acks0InDoubt(c.identity(), records)
 	}
-	return acks0, latest
+	return records, latest
 }
 
 func (c *Conn) identity() observe.Client { return observe.Client{ID: *c.clientID.Load(), Host: c.host} }
@@ -233,7 +233,7 @@ func (c *Conn) Watch(clientTimeout, brokerTimeout time.Duration) {
 	case reading >= clientTimeout:
 		c.failWith(observe.ClientStalled, fmt.Errorf("the client has sent nothing for %s in the middle of a request", reading))
 	case streaming >= brokerTimeout:
-		c.failWith(observe.ClientStalled, fmt.Errorf("the client has not read any more of a large response, or the broker has not sent any, for %s", streaming))
+		c.failWith(observe.ClientStalled, fmt.Errorf("the client has not read any more of a large response, or the broker has not sent any, for %s (--stall-timeout)", streaming))
 	case c.streaming.Running():
 	case writing >= clientTimeout:
 		c.failWith(observe.ClientStalled, fmt.Errorf("the client has not read any of a response for %s", writing))

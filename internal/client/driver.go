@@ -177,16 +177,18 @@ func (d *driver) send(out produce.Output) {
 
 // receive takes the broker's responses until that fails.
 func (d *driver) receive() error {
-	err := d.receiveOne()
-	for err == nil {
+	for {
+		err := d.receiveOne()
+		if err != nil {
+			return err
+		}
 		for err == nil && d.link.HasResponse() { // responses that arrived together leave together
 			err = d.receiveOne()
 		}
-		if d.respond(nil); err == nil {
-			err = d.receiveOne()
+		if d.respond(nil); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
 func (d *driver) receiveOne() error {

@@ -79,9 +79,9 @@ type client struct {
 	idempotent, transactional bool
 	// rejectedRequests counts the connections closed, it seems, for a request of rejectedRequestBytes or more.
 	rejectedRequests, rejectedRequestBytes int
-	// acks0Closings counts the connections that a broker closed with acks0InDoubt records unconfirmed, lastly at acks0At.
-	acks0Closings, acks0InDoubt int
-	acks0At                     time.Time
+	// acks0InDoubt counts the records with acks=0 that were unconfirmed when their connection ended, lastly at acks0At.
+	acks0InDoubt int
+	acks0At      time.Time
 }
 
 type flowKey struct {
@@ -98,10 +98,10 @@ type flow struct {
 
 	// oversized batches are at fault themselves; unfit ones hold a record that is; unseen ones were lost with acks=0.
 	oversized, unfit, unseen, near, recompressed trouble
-	// fixed counts the oversized batches that the proxy got stored.
-	fixed         int
-	largestRecord int
-	compresses    bool
+	// Of the oversized batches, splitMode were in split mode, and the proxy got fixed of those stored.
+	splitMode, fixed int
+	largestRecord    int
+	compresses       bool
 
 	failures []fingerprint
 	resent   tally
@@ -192,18 +192,21 @@ func (f *flow) note(b *observe.Batch) {
 		}
 		return
 	}
-	fixed := b.Outcome == observe.Split || b.Outcome == observe.Compressed
+	shrunk := b.Outcome == observe.Split || b.Outcome == observe.Compressed
 	if b.UnfitRecord > 0 {
 		f.unfit.add(b)
 	} else {
 		f.oversized.add(b)
 		f.largestRecord = max(f.largestRecord, b.LargestRecord)
-		if fixed {
+		if b.SplitMode || shrunk {
+			f.splitMode++
+		}
+		if shrunk && !failed {
 			f.fixed++
 		}
 	}
 	// A broker may well take a batch that is over the operator's limit.
-	if b.Acks == 0 && !fixed && (b.Outcome != observe.Flagged || !b.OverOperatorLimitOnly) {
+	if b.Acks == 0 && !shrunk && (b.Outcome != observe.Flagged || !b.OverOperatorLimitOnly) {
 		f.unseen.add(b)
 	}
 }
@@ -233,12 +236,12 @@ func (e *Engine) RequestsRejected(who observe.Client, times, bytes int, at time.
 	}
 }
 
-// Acks0InDoubt notes that a broker closed a client's connection before it had confirmed some records with acks=0.
+// Acks0InDoubt notes that a client's connection ended before the broker had confirmed some records with acks=0.
 func (e *Engine) Acks0InDoubt(who observe.Client, records int, at time.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if c := e.client(clientKey{who.ID, who.Host}, at); c != nil {
-		c.acks0Closings, c.acks0InDoubt, c.acks0At, c.seenAt = c.acks0Closings+1, c.acks0InDoubt+records, at, at
+		c.acks0InDoubt, c.acks0At, c.seenAt = c.acks0InDoubt+records, at, at
 	}
 }
 

@@ -105,7 +105,7 @@ func (f *flow) findings(who identity, topic string) (found []Finding) {
 		found = append(found, f.retryStorm(who, topic))
 	}
 	if b := f.unseen.worst; b != nil {
-		found = append(found, f.unseen.finding("unseen_loss", isError, "Records are lost unseen",
+		found = append(found, f.unseen.finding("unseen_loss", isError, "Records are silently lost",
 			fmt.Sprintf("%s sent %s in oversized batches with acks=0 to %s. They are not stored, and the client is never told.", who, count(f.unseen.records, "record", "records"), limitOf(b)),
 			fmt.Sprintf("Set %s so that it sees its errors, and keep its batches to %d bytes.", who.acks, safeCap(b.Limit))))
 	}
@@ -156,11 +156,14 @@ func (f *flow) oversizedBatches(who identity) Finding {
 	if who.loops() {
 		options = append(options, "upgrade to kafka-clients 4.2")
 	}
-	if f.fixed == f.oversized.batches {
+	switch {
+	case f.splitMode < f.oversized.batches:
+		options = append(options, "use --mode split")
+	case f.fixed == f.oversized.batches || len(f.failures) == 0: // those that failed were stored when they came again
 		evidence, severity = evidence+" batchfit makes them fit.", isWarning
 		options = append(options, "keep batchfit in the path")
-	} else {
-		options = append(options, "use --mode split")
+	default:
+		evidence += fmt.Sprintf(" batchfit tried to split them, but %d failed or lost their connection; its log has the cause.", f.oversized.batches-f.fixed)
 	}
 	finding := f.oversized.finding("oversized_batches", severity, "Batches are over the limit", evidence, sentence(options...))
 	if finding.LargestRecord, finding.Limit = f.largestRecord, b.Limit; isLoose(b) {
@@ -191,6 +194,8 @@ func (f *flow) smallerBatches(who identity, b *observe.Batch, largestRecord int)
 func (f *flow) retryStorm(who identity, topic string) Finding {
 	remedy := "Look up the error in batchfit_failed_batches_total, and fix its cause."
 	switch {
+	case f.unfit.batches == 0 && f.splitMode > 0:
+		remedy += " If the client times out before all pieces are stored, raise its request timeout. Without idempotence, each retry stores the first pieces again."
 	case f.unfit.batches+f.oversized.batches > 0 && who.loops():
 		remedy = "Java up to 4.1 resends a rejected batch that is within batch.size, whatever its retries. Fix the size, upgrade to kafka-clients 4.2, or use --mode split."
 	case f.unfit.batches+f.oversized.batches > 0:
@@ -215,11 +220,11 @@ func (c *client) findings(who identity) (found []Finding) {
 			Evidence: fmt.Sprintf("The broker closed %d connections, with no error, on Produce requests of %d bytes or more, the latest from %s.", c.rejectedRequests, c.rejectedRequestBytes, who),
 		})
 	}
-	if c.acks0Closings > 0 {
+	if c.acks0InDoubt > 0 {
 		found = append(found, Finding{
-			Kind: "unseen_loss", Severity: isError, Title: "Records may be lost unseen", LastSeen: c.acks0At,
-			Evidence: fmt.Sprintf("%s of %s ended before the broker had confirmed the last batches with acks=0. A broker rejects such a batch by closing, and drops all behind it; a broker that stops looks the same. %s in doubt, and the client is never told.",
-				count(c.acks0Closings, "connection", "connections"), who, count(c.acks0InDoubt, "record is", "records are")),
+			Kind: "unseen_loss", Severity: isError, Title: "Records with acks=0 are in doubt", LastSeen: c.acks0At,
+			Evidence: fmt.Sprintf("Connections of %s ended before the broker had confirmed %s with acks=0. Some or all are lost, and the client is never told. A broker rejects such a batch by closing, and drops all behind it; a broker that stops looks the same. The count includes any such records of other findings.",
+				who, count(c.acks0InDoubt, "record", "records")),
 			Remedy: fmt.Sprintf("Set %s so that it sees its errors. If a batch was rejected, the broker's log has the cause, under \"Closing connection due to error during produce request\".", who.acks),
 		})
 	}

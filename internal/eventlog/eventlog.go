@@ -148,6 +148,8 @@ func (s subject) headline() string {
 		return "oversized request sent as several"
 	case s.outcome == observe.Bridged:
 		return "old message set converted"
+	case s.outcome == observe.Unsent:
+		return "oversized batch not sent, as its connection had ended"
 	case s.outcome == observe.Flagged:
 		return "oversized batch forwarded unchanged"
 	case s.outcome == observe.Rejected:
@@ -193,7 +195,7 @@ func (l *Log) summarize() {
 		switch {
 		case r.events == 0:
 		case s.fault != "":
-			l.out.Warn().Str("fault", string(s.fault)).Int("times", r.events).Msg("summary: the fault came again")
+			l.out.Warn().Str("fault", string(s.fault)).Int("times", r.events).Msg("summary: the fault was repeated")
 		default:
 			l.out.WithLevel(s.level()).Str("client_id", s.clientID).Str("topic", s.topic).Str("outcome", string(s.outcome)).
 				Int("batches", r.events).Int("records", r.records).Int("bytes", r.bytes).Int("largest_batch_bytes", r.largest).

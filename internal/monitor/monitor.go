@@ -41,6 +41,9 @@ func (m *Monitor) Batch(b *observe.Batch) {
 	m.Events.Batch(b)
 	m.Diagnosis.Batch(b)
 	m.Tail.Batch(b)
+	if b.Acks == 0 && b.NoResponse {
+		m.Acks0InDoubt(observe.Client{ID: b.ClientID, Host: b.Host}, b.Records)
+	}
 	if b.OverDecompressionLimit {
 		m.Fault(observe.DecompressionLimit, b.Client, b.ClientID, fmt.Errorf("a batch of %d bytes decompresses to more than --max-decompressed allows", b.SentBytes))
 	}
@@ -52,7 +55,7 @@ func (m *Monitor) Fault(fault observe.Fault, peer, clientID string, err error) {
 	m.Events.Fault(fault, peer, clientID, err)
 }
 
-// Acks0InDoubt reports that a broker closed a connection before it had confirmed some records with acks=0.
+// Acks0InDoubt reports that a connection ended before the broker had confirmed some records with acks=0.
 func (m *Monitor) Acks0InDoubt(who observe.Client, records int) {
 	m.Metrics.Acks0InDoubt(records)
 	m.Diagnosis.Acks0InDoubt(who, records, time.Now())

@@ -25,12 +25,13 @@ const (
 	Unsplittable Outcome = "unsplittable" // too large, and cutting could not help
 	Compressed   Outcome = "compressed"   // too large, and sent as one compressed batch
 	Ended        Outcome = "ended"        // too large, and given a final error since it kept coming back
+	Unsent       Outcome = "unsent"       // too large, and its connection ended before anything of it was sent
 	Regrouped    Outcome = "regrouped"    // within the limit, but its request was not, and went as several
 	Bridged      Outcome = "bridged"      // within the limit, and converted from an old format
 )
 
 // Outcomes lists them all.
-var Outcomes = []Outcome{Fit, Split, Flagged, Rejected, Unsplittable, Compressed, Ended, Regrouped, Bridged}
+var Outcomes = []Outcome{Fit, Split, Flagged, Rejected, Unsplittable, Compressed, Ended, Unsent, Regrouped, Bridged}
 
 // Oversized reports whether a batch with this outcome was too large.
 func (o Outcome) Oversized() bool { return o != Fit && o != Regrouped && o != Bridged }
@@ -75,7 +76,9 @@ type Batch struct {
 	// OverOperatorLimitOnly is true if the broker is not known to reject a batch that is over --limit.
 	OverOperatorLimitOnly bool
 
-	Outcome Outcome
+	// SplitMode is true if the mode for the batch was split.
+	SplitMode bool
+	Outcome   Outcome
 	// Cause says why a batch is Unsplittable.
 	Cause string
 	// Pieces counts the stored pieces of a split batch. Interleaved is true if other records came between them.

@@ -69,11 +69,11 @@ func (s *Shared) DecodeProduce(r *Request, header protocol.RequestHeader, budget
 // isForwardable reports whether every batch goes in the client's own request.
 func (p *produceRequest) isForwardable(budget protocol.Room, now time.Time) bool {
 	for i := range p.partitions {
-		if d := p.partitions[i].decide(budget, now); d == lookUp || d != forward && !p.repeatsPartition() {
+		if p.partitions[i].decide(budget, now) != forward {
 			return false
 		}
 	}
-	return !p.tooLong || p.repeatsPartition()
+	return true
 }
 
 // brokerAcks returns the acks that split mode would like the broker to get. It rejects a batch with acks=0 by closing the

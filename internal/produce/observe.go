@@ -18,8 +18,8 @@ import (
 func (r *Request) Observe(o *observe.Batch, budget protocol.Room, now time.Time, report func(*observe.Batch)) {
 	for i := 0; r.Key == kmsg.Produce && i < len(r.produce.partitions); i++ {
 		b := &r.produce.partitions[i]
-		if len(b.brokerErrors) > 0 || b.size.Bytes > b.limit.Bytes {
-			b.measure(budget, now) // the response may have changed what is known of the limit
+		if len(b.brokerErrors) > 0 || b.size.Bytes > b.limit.Bytes || b.state < awaited {
+			b.measure(budget, now) // more may be known of the limit by now
 		}
 		var result result
 		if b.delivery != nil {
@@ -27,7 +27,7 @@ func (r *Request) Observe(o *observe.Batch, budget protocol.Room, now time.Time,
 		}
 		*o = observe.Batch{
 			Time: now, ClientID: r.ClientID, Client: o.Client, Host: o.Host, Topic: b.topic.Name, Partition: b.name.index, Acks: b.of.request.Acks,
-			Outcome: outcomeOf(b, &result), Cause: b.cause, CompressedWith: result.codec,
+			SplitMode: b.policy.Mode == config.Split, Outcome: outcomeOf(b, &result), Cause: b.cause, CompressedWith: result.codec,
 			Pieces: result.pieces, Interleaved: result.interleaved, Recovered: result.recovered,
 			Error: b.response.ErrorCode, NoResponse: b.state < done, BrokerErrors: b.brokerErrors,
 		}
@@ -58,6 +58,9 @@ func outcomeOf(b *partition, result *result) observe.Outcome {
 	case b.policy.Mode == config.Split && errcode.TooLarge(code):
 		return observe.Unsplittable
 	case b.limit.Oversized(b.size.Bytes, code, b.state == done):
+		if b.state < awaited && len(b.brokerErrors) == 0 {
+			return observe.Unsent
+		}
 		return observe.Flagged
 	case b.of.bridged:
 		return observe.Bridged

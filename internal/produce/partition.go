@@ -91,28 +91,28 @@ type decision uint8
 
 const (
 	lookUp    decision = iota // first look up its topic's name or configs
-	forward                   // send it whole, with other requests behind it
-	sendAlone                 // send it whole with nothing behind it, since it may be too large
-	shrink                    // compress or split it
+	forward                   // send it in the client's own request, with others behind it
+	sendAlone                 // send it whole in a request of the proxy's, with nothing behind it
+	shrink                    // compress or split it; if that cannot work, send it whole for the broker to reject
 	reject                    // respond with an error, without sending it
 )
 
 // decide is the one place that decides whether a batch goes whole.
 func (b *partition) decide(budget protocol.Room, now time.Time) decision {
 	b.measure(budget, now)
-	switch mode := b.policy.Mode; {
+	switch splits := b.policy.Mode == config.Split; {
 	case b.state == unnamed, b.state <= rechecking && b.topic.Due(now, b.maxConfigsAge()):
 		return lookUp
-	case b.outcome == observe.Rejected, mode == config.Reject && b.limit.Exceeds(b.size.Least):
+	case b.of.repeatsPartition():
+		return forward
+	case b.outcome == observe.Rejected, b.policy.Mode == config.Reject && b.limit.Exceeds(b.size.Least):
 		return reject
-	case mode != config.Split:
-		return forward
-	case b.limit.Exceeds(b.size.Bytes), b.delivery != nil && b.delivery.wholeRejection != nil:
+	case splits && (b.limit.Exceeds(b.size.Bytes) || b.delivery != nil && b.delivery.wholeRejection != nil):
 		return shrink
-	case b.limit.Admits(b.size) && (b.of.request.Acks != 0 || b.topic.FitsRecently(now, b.size)):
-		return forward
+	case b.of.tooLong, splits && !b.limit.Admits(b.size), splits && b.of.request.Acks == 0 && !b.topic.FitsRecently(now, b.size):
+		return sendAlone
 	}
-	return sendAlone
+	return forward
 }
 
 // findTopic applies the rules as soon as the topic's name is known. Until then the batch is treated as in flag mode.

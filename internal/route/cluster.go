@@ -8,7 +8,6 @@ import (
 	"net"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -34,37 +33,33 @@ type Cluster struct {
 
 	mu sync.Mutex // guards the rest
 	// id is kept for the life of the process: offsets, producer ids and the ledger mean nothing in another cluster.
-	id         string
-	turnedAway map[string]turnedAway
-	brokers    map[int32]string
-	onBrokers  func(before, now map[int32]string)
+	id string
+	// foreign holds the addresses at which another cluster was last seen, each with its error.
+	foreign   map[string]error
+	brokers   map[int32]string
+	onBrokers func(before, now map[int32]string)
 	// responding is the address that responded to the last probe; if none did, failure says why.
 	responding string
 	failure    error
-	// demandsSASL is true once the cluster is known to give Metadata only to clients that have authenticated.
-	demandsSASL bool
+	// requiresSASL is true once the cluster is known to give Metadata only to clients that have authenticated.
+	requiresSASL bool
 	// nextProbe is closed at the end of the next probe to start.
 	nextProbe chan struct{}
-}
-
-type turnedAway struct {
-	at  time.Time
-	err error
 }
 
 // NewCluster returns a Cluster that knows only its seeds. NewPorts must be called before it is used.
 func NewCluster(seeds []string, dialer *broker.Dialer, log zerolog.Logger) *Cluster {
 	return &Cluster{
 		seeds: seeds, dialer: dialer, log: log, wake: make(chan struct{}, 1),
-		turnedAway: map[string]turnedAway{}, brokers: map[int32]string{}, failure: errNotProbed, nextProbe: make(chan struct{}),
+		foreign: map[string]error{}, brokers: map[int32]string{}, failure: errNotProbed, nextProbe: make(chan struct{}),
 	}
 }
 
-// DemandsSASL reports whether the proxy can learn the brokers only through its clients' connections.
-func (c *Cluster) DemandsSASL() bool {
+// RequiresSASL reports whether the proxy can learn the brokers only through its clients' connections.
+func (c *Cluster) RequiresSASL() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.demandsSASL
+	return c.requiresSASL
 }
 
 // admit fails if a broker's cluster id is not the first that was seen. Event Hubs and Kafka 0.10.0 give no id, and a new
@@ -78,15 +73,15 @@ func (c *Cluster) admit(address string, id *string) error {
 		c.log.Info().Str("cluster_id", observe.Text(c.id)).Str("broker", address).Msg("serving this cluster, and no other, until the proxy restarts")
 	}
 	if !known || *id == c.id {
-		delete(c.turnedAway, address)
+		delete(c.foreign, address)
 		return nil
 	}
 	other, own := observe.Text(*id), observe.Text(c.id)
 	err := fmt.Errorf("%w: its cluster id is %q, and the first one seen was %q", ErrAnotherCluster, other, own)
-	if _, before := c.turnedAway[address]; !before {
-		c.log.Error().Str("broker", address).Err(err).Msg("turning a broker away; correct --brokers or DNS, or restart the proxy to move to that cluster")
+	if _, before := c.foreign[address]; !before {
+		c.log.Error().Str("broker", address).Err(err).Msg("rejecting a broker; correct --brokers or DNS, or restart the proxy to move to that cluster")
 	}
-	if c.turnedAway[address] = (turnedAway{time.Now(), err}); address == c.responding {
+	if c.foreign[address] = err; address == c.responding {
 		c.responding, c.failure = "", fmt.Errorf("%s: %w", address, err)
 	}
 	if c.OnAnotherCluster != nil {
@@ -120,7 +115,16 @@ func (c *Cluster) learn(resp kmsg.Response) []protocol.Address {
 
 // DialAny connects to a broker that responds.
 func (c *Cluster) DialAny(ctx context.Context) (*broker.Conn, error) {
-	return c.dial(ctx, func() (string, error) { return c.responding, c.failure })
+	tries := 0
+	return c.dial(ctx, func() (string, error) {
+		// With SASL only a client's connection can show that an address leads to the cluster again.
+		if tries++; tries > 1 && c.requiresSASL && c.failure != nil {
+			for address := range c.foreign {
+				return address, nil
+			}
+		}
+		return c.responding, c.failure
+	})
 }
 
 // dial connects to the address that choose returns. If that fails, what is known may be out of date: it tries

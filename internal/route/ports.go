@@ -110,7 +110,7 @@ func (r *portRoute) Dial(ctx context.Context) (*broker.Conn, error) {
 		}
 		return "", errors.Join(fmt.Errorf("no broker is known for port %d", r.bootstrap+1+r.slot), r.cluster.failure)
 	})
-	if r.guessed = err != nil && r.cluster.DemandsSASL(); r.guessed {
+	if r.guessed = err != nil && r.cluster.RequiresSASL(); r.guessed {
 		return r.cluster.DialAny(ctx)
 	}
 	return conn, err

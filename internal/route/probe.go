@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,19 +25,21 @@ const (
 	probeTimeout = 3 * time.Second
 	// headStart is how long an address has to itself before the next is tried beside it.
 	headStart = 200 * time.Millisecond
-	// turnedAwayFor is how long an address is left out after a client's connection found another cluster there. It
-	// matters only where the cluster demands SASL, so that a probe cannot see the cluster id.
-	turnedAwayFor = 30 * time.Second
 )
 
 var errNotProbed = errors.New("no broker has responded yet")
 
 // Run probes the cluster until ctx ends: at intervals, and when a connection finds its broker gone.
 func (c *Cluster) Run(ctx context.Context) {
-	for ctx.Err() == nil {
+	var verifying sync.WaitGroup
+	defer verifying.Wait()
+	for verified := len(c.seeds) == 1; ctx.Err() == nil; {
 		interval := probeInterval
 		if err := c.Probe(ctx); err != nil && !errors.Is(err, broker.ErrAuthentication) {
 			interval = retryInterval
+		} else if err == nil && !verified { // a seed of another cluster is reported before it is needed
+			verified = true
+			verifying.Go(func() { c.Verify(ctx, c.seeds) })
 		}
 		select {
 		case <-time.After(probeSpacing):
@@ -61,8 +64,6 @@ func (c *Cluster) Probe(ctx context.Context) error {
 			candidates = append(candidates, address)
 		}
 	}
-	// Those that were turned away come last.
-	slices.SortStableFunc(candidates, func(a, b string) int { return c.turnedAway[a].at.Compare(c.turnedAway[b].at) })
 	c.mu.Unlock()
 	defer close(done)
 
@@ -83,20 +84,20 @@ func (c *Cluster) Probe(ctx context.Context) error {
 		c.log.Warn().Err(first.err).Msg("the cluster does not respond; retrying")
 	}
 	if first.err == nil {
-		if first.demandsSASL && !c.demandsSASL {
-			c.log.Info().Msg("the cluster demands SASL, so its brokers are learned from the clients' connections")
+		if first.requiresSASL && !c.requiresSASL {
+			c.log.Info().Msg("the cluster requires SASL, so its brokers are learned from the clients' connections")
 		}
-		c.demandsSASL = first.demandsSASL
+		c.requiresSASL = first.requiresSASL
 	}
 	c.responding, c.failure = first.address, first.err
 	return first.err
 }
 
 type probeResult struct {
-	address     string
-	metadata    *kmsg.MetadataResponse
-	demandsSASL bool
-	err         error
+	address      string
+	metadata     *kmsg.MetadataResponse
+	requiresSASL bool
+	err          error
 }
 
 // firstToRespond tries the addresses in order, overlapping them, so that a silent one costs little.
@@ -128,9 +129,15 @@ func (c *Cluster) firstToRespond(ctx context.Context, addresses []string) probeR
 	return probeResult{err: fmt.Errorf("no broker of the cluster responds: %w", errors.Join(failures...))}
 }
 
-// Verify fails unless the broker at an address responds, and belongs to the cluster as far as a probe can tell.
-func (c *Cluster) Verify(ctx context.Context, address string) error {
-	return c.probeOne(ctx, address).err
+// Verify returns an error for each address whose broker does not respond, or belongs to another cluster.
+func (c *Cluster) Verify(ctx context.Context, addresses []string) []error {
+	failures := make([]error, len(addresses))
+	var probes sync.WaitGroup
+	for i, address := range addresses {
+		probes.Go(func() { failures[i] = c.probeOne(ctx, address).err })
+	}
+	probes.Wait()
+	return failures
 }
 
 func (c *Cluster) probeOne(ctx context.Context, address string) probeResult {
@@ -140,9 +147,7 @@ func (c *Cluster) probeOne(ctx context.Context, address string) probeResult {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if last := c.turnedAway[address]; r.err == nil && time.Since(last.at) < turnedAwayFor {
-		r.err = last.err
-	}
+	r.err = cmp.Or(r.err, c.foreign[address]) // with SASL the probe cannot see the cluster id
 	return r
 }
 
@@ -156,8 +161,8 @@ func (c *Cluster) describe(ctx context.Context, r *probeResult) error {
 			return err
 		}
 		// On a SASL listener each such request is a failed authentication in the broker's log, so it is made once.
-		reached, r.demandsSASL = true, c.DemandsSASL()
-		if r.demandsSASL {
+		reached, r.requiresSASL = true, c.RequiresSASL()
+		if r.requiresSASL {
 			return nil
 		}
 		if err = conn.Ask(protocol.BrokersRequest(versions), &metadata); err == nil {
@@ -173,7 +178,7 @@ func (c *Cluster) describe(ctx context.Context, r *probeResult) error {
 		if conn.Ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}, &handshake) != nil || handshake.ErrorCode == kerr.IllegalSaslState.Code {
 			return fmt.Errorf("no response to Metadata: %w", err)
 		}
-		r.demandsSASL = true
+		r.requiresSASL = true
 		return nil
 	})
 }

@@ -58,9 +58,9 @@ var safeguards = []safeguard{
 	{"nothing is decided before a topic's name is known", "produce/partition.go",
 		"case b.state == unnamed, b.state <= rechecking", "case b.state > unnamed && b.state <= rechecking"},
 	{"a batch of unknown fit has nothing behind it", "produce/partition.go",
-		"\treturn sendAlone", "\treturn forward"},
+		"splits && !b.limit.Admits(b.size), ", ""},
 	{"acks=0 goes only on recent knowledge", "produce/partition.go",
-		"(b.of.request.Acks != 0 || b.topic.FitsRecently(now, b.size))", "true"},
+		"!b.topic.FitsRecently(now, b.size)", "false"},
 	{"an unchecked success is not reported as stored", "produce/partition.go",
 		"case !errcode.Stored(b.response.ErrorCode):", "case b.state == rechecking, b.state == responded:"},
 
