@@ -79,11 +79,13 @@ func TestHealthFailsWhileTheWatchdogIsStuck(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		// The watchdog blocks in logging a stall, as it would on a pipe that nobody reads.
-		network, unblock := new(k.VirtualNetwork), make(chan struct{})
+		network := new(k.VirtualNetwork)
+		blocked, unblock := context.WithCancel(t.Context())
+		defer unblock()
 		listen := func(cfg config.Config, options proxy.Options) (*proxy.Proxy, error) {
 			options.Log = options.Log.Hook(zerolog.HookFunc(func(_ *zerolog.Event, _ zerolog.Level, message string) {
 				if message == "connection failed" {
-					<-unblock
+					<-blocked.Done()
 				}
 			}))
 			return proxy.ListenOn(network, cfg, options)
@@ -98,7 +100,7 @@ func TestHealthFailsWhileTheWatchdogIsStuck(t *testing.T) {
 		k.Equal(t, "within a minute", health(), http.StatusOK)
 		time.Sleep(20 * time.Second)
 		k.Equal(t, "after it", health(), http.StatusServiceUnavailable)
-		close(unblock)
+		unblock()
 		time.Sleep(2 * time.Second)
 		k.Equal(t, "once it runs again", health(), http.StatusOK)
 	})

@@ -47,8 +47,8 @@ func SameValues(t testing.TB, got, want [][]byte) {
 // Eventually waits for a condition that nothing signals.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for began := time.Now(); !holds(); time.Sleep(5*time.Millisecond + time.Since(began)/50) {
+		if time.Since(began) > Patience {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
