@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -151,4 +152,25 @@ func TestRetryOnANewConnectionTakesTheDeliveryOver(t *testing.T) {
 	close(oldDone)
 	k.WantCode(t, retry.Response(), nil)
 	wantStored(t, broker, batch)
+}
+
+func TestEarlierAttemptThatIsStoredWholeAfterTheRetryWasRejectedIsRecognised(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, first *k.Client) {
+		denyConfigs(broker)
+		broker.Script(func(e *k.Exchange) {
+			switch {
+			case e.Key == kmsg.Produce && e.Nth == 1: // the first attempt is slow, and meets a raised limit
+				time.Sleep(2 * time.Second)
+				setLimit(broker, 100_000)
+				loseResponse(e)
+			case e.Key == kmsg.Produce && e.Nth == 3: // the retry's first piece
+				time.Sleep(2 * time.Second)
+			}
+		})
+		batch := idempotent(large(1), 0)
+		first.Send(k.Produce(topic, batch))
+		time.Sleep(time.Second)
+		k.WantCode(t, p.Dial().Produce(topic, batch), nil)
+		wantStored(t, broker, batch)
+	})
 }

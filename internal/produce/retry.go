@@ -111,6 +111,10 @@ func (d *delivery) outOfOrder(resp errcode.Response) {
 		return doubt.Authorized && !d.holds(d.position, doubt.Count, doubt.Content)
 	}
 	if d.retry.probe == 0 {
+		if d.retry.rejection.ErrorCode == 0 && d.wholeRejection != nil {
+			// A broker checks size before duplicates, so that try did not show whether an earlier attempt is stored.
+			d.retry.tried = slices.DeleteFunc(d.retry.tried, func(end int) bool { return end == b.Count })
+		}
 		d.retry.rejection = resp
 	}
 	switch {

@@ -278,7 +278,10 @@ func (w *world) inject(f fault) {
 			w.client.impersonate(w.proxy.connect(false))
 		}
 	case limitRaised:
-		w.limit += 1 + w.IntN([]int{60, 2000}[w.IntN(2)])
+		// Without configs an oversized batch is first sent whole, so a raise could store one attempt unsplit.
+		if !w.client.alwaysOversized || !w.configsDenied {
+			w.limit += 1 + w.IntN([]int{60, 2000}[w.IntN(2)])
+		}
 	case limitLowered:
 		w.limit, w.broker.loweredAt = min(w.limit, w.anyLimit()), w.clock
 	case proxyKilled:
