@@ -159,6 +159,7 @@ func (c *Cluster) brokerProperties(node *Broker, coordinator string) []string {
 		"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1", "transaction.state.log.min.isr=1",
 		fmt.Sprint("offsets.topic.replication.factor=", c.Brokers), fmt.Sprint("transaction.state.log.replication.factor=", c.Brokers),
 		"auto.create.topics.enable=false",
+		"log.retention.ms=-1", // test records have fixed, old timestamps, and would be deleted in the middle of a test
 	}
 	switch {
 	case c.usesZooKeeper():
