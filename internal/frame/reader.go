@@ -202,7 +202,7 @@ func (r *Reader) peekLength() (int, error) {
 	length := int(int32(binary.BigEndian.Uint32(prefix)))
 	switch other := otherProtocol(prefix[:4]); {
 	case other == "TLS":
-		return 0, fmt.Errorf("%w: %w", ErrMalformed, ErrTLS)
+		return 0, Malformed(ErrTLS)
 	case other != "":
 		return 0, fmt.Errorf("%w: the peer speaks %s, and the Kafka protocol was expected", ErrMalformed, other)
 	case length < 0, length < 4 && !r.Bare:

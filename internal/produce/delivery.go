@@ -41,8 +41,8 @@ type delivery struct {
 	first    errcode.Response
 	retry    retry
 
-	// wholeRejection is the broker's response to the whole batch, if it was too large. LastRejected is the latest of
-	// the rejections sends that were.
+	// wholeRejection is the broker's response to the whole batch, if it was too large. Rejections counts the sends that
+	// were, and lastRejected is the latest.
 	wholeRejection *errcode.Response
 	lastRejected   send
 	rejections     int

@@ -79,7 +79,7 @@ func (p *Pipeline) forward(r *Request, now time.Time) bool {
 	case r.Response != nil:
 		p.move(r, finished)
 		return true
-	case p.isStale(r, now), p.broker == nil && !r.BeforeAuthentication, r.Key == kmsg.EndTxn && !r.transaction.end():
+	case p.isStale(r, now), p.mustIdentify(r), r.Key == kmsg.EndTxn && !r.transaction.end():
 		return false
 	case r.Key == kmsg.SASLHandshake && r != p.requests[0]:
 		return false // an earlier batch may need more requests, and a broker accepts none during authentication
@@ -131,6 +131,9 @@ func (p *Pipeline) send(sent inFlight, key kmsg.Key, version int16, acks0 bool, 
 	}
 }
 
+// mustIdentify reports whether a request has to wait until the broker is identified.
+func (p *Pipeline) mustIdentify(r *Request) bool { return p.broker == nil && !r.BeforeAuthentication }
+
 // isStale reports whether a request is dropped because nobody waits for its response and it could do harm.
 func (p *Pipeline) isStale(r *Request, now time.Time) bool {
 	if p.client == connected || r.Acks0() {
@@ -146,7 +149,7 @@ func (p *Pipeline) advance(r *Request, now time.Time) {
 		p.move(r, dropped)
 		return
 	}
-	if p.out.Identify = p.broker == nil && !r.BeforeAuthentication; p.out.Identify {
+	if p.out.Identify = p.mustIdentify(r); p.out.Identify {
 		return
 	}
 	if r.Key != kmsg.Produce {

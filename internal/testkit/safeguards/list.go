@@ -76,7 +76,7 @@ var safeguards = []safeguard{
 	{"acks=0 overtakes no batch in flight", "produce/step.go",
 		"if acks0 && slices.ContainsFunc(", "if false && slices.ContainsFunc("},
 	{"nothing is sent before the broker is identified", "produce/step.go",
-		"case p.isStale(r, now), p.broker == nil && !r.BeforeAuthentication,", "case p.isStale(r, now), p.broker == nil && r.Key == kmsg.Produce,"},
+		"case p.isStale(r, now), p.mustIdentify(r),", "case p.isStale(r, now), p.broker == nil && r.Key == kmsg.Produce,"},
 	{"SaslHandshake waits for earlier batches", "produce/step.go",
 		"case r.Key == kmsg.SASLHandshake && r != p.requests[0]:", "case false:"},
 	{"pieces wait out a throttle", "produce/step.go",
