@@ -112,15 +112,8 @@ func TestPiecesOfAnAbortedTransactionAreNotCommittedWithTheNext(t *testing.T) {
 	producerID, epoch, err := c.client(c.Addr(), kgo.TransactionalID(topic)).ProducerID(c.ctx())
 	k.Must(t, err)
 	producer := k.Producer{ID: producerID, Epoch: epoch, Transactional: true}
-	reached, open := make(chan struct{}), make(chan struct{})
-	p := proxytest.Start(t, c.tapAt(3, func() k.Verdict {
-		close(reached)
-		select {
-		case <-open:
-		case <-t.Context().Done():
-		}
-		return k.Pass
-	}))
+	piece := k.NewGate(t)
+	p := proxytest.Start(t, c.tapAt(3, func() k.Verdict { piece.Hold(); return k.Pass }))
 	coordinator, leader := p.Dial(), p.Dial()
 	begin := func() {
 		k.Eventually(t, "the transaction has begun", func() bool {
@@ -138,11 +131,11 @@ func TestPiecesOfAnAbortedTransactionAreNotCommittedWithTheNext(t *testing.T) {
 
 	begin()
 	send(0, k.Noise(1, 120, 1000))
-	<-reached
+	<-piece.Reached
 	coordinator.Send(end) // as KafkaJS does: it has given the batch up, and leaves its connection open
 	settle()
 	k.Equal(t, "offsets while the abort waits for the piece", c.end(topic, 0), 30)
-	close(open)
+	piece.Open()
 	k.Equal(t, "the abort's error", k.Receive[*kmsg.EndTxnResponse](coordinator).ErrorCode, 0)
 	begin()
 	k.WantCode(t, leader.Response(), kerr.RequestTimedOut)

@@ -115,11 +115,7 @@ func TestNoResponseNamesARealBrokerAddress(t *testing.T) {
 		&kmsg.ShareFetchResponse{Version: 1, NodeEndpoints: []kmsg.ShareFetchResponseNodeEndpoint{{NodeID: 1, Host: n.Host, Port: n.Port}}},
 		&kmsg.ShareAcknowledgeResponse{Version: 1, NodeEndpoints: []kmsg.ShareAcknowledgeResponseNodeEndpoint{{NodeID: 1, Host: n.Host, Port: n.Port}}},
 	} {
-		broker.Script(func(e *k.Exchange) {
-			if e.Key.Int16() == resp.Key() {
-				e.Response = resp
-			}
-		})
+		alwaysRespond(broker, resp)
 		req := resp.RequestKind()
 		if produce, ok := req.(*kmsg.ProduceRequest); ok {
 			produce.Acks = 1

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
@@ -49,18 +50,22 @@ func start(t *testing.T, settings ...proxytest.Setting) (*k.Broker, *proxytest.P
 func inBubble(t *testing.T, test func(*testing.T, *k.Broker, *proxytest.Proxy, *k.Client), settings ...proxytest.Setting) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		network := new(k.VirtualNetwork)
-		listen := func(cfg config.Config, options proxy.Options) (*proxy.Proxy, error) {
-			return proxy.ListenOn(network, cfg, options)
-		}
-		broker := k.NewBrokerAt(t, network, "127.0.0.1:9092", limit)
-		p := proxytest.StartWith(t, listen, network, broker.Addr(), append(settings, fixedPorts)...)
+		broker, p := startVirtual(t, nil, settings...)
 		synctest.Wait()
 		test(t, broker, p, p.Dial())
 	})
 }
 
-func fixedPorts(c *config.Config) { c.Listen, c.Admin = "127.0.0.1:19092", "127.0.0.1:19090" }
+// startVirtual starts a broker and a proxy on a virtual network. The hooks see the proxy's log.
+func startVirtual(t *testing.T, hooks []zerolog.Hook, settings ...proxytest.Setting) (*k.Broker, *proxytest.Proxy) {
+	network := new(k.VirtualNetwork)
+	listen := func(cfg config.Config, options proxy.Options) (*proxy.Proxy, error) {
+		cfg.Listen, cfg.Admin, options.Log = "127.0.0.1:19092", "127.0.0.1:19090", options.Log.Hook(hooks...)
+		return proxy.ListenOn(network, cfg, options)
+	}
+	broker := k.NewBrokerAt(t, network, "127.0.0.1:9092", limit)
+	return broker, proxytest.StartWith(t, listen, network, broker.Addr(), settings...)
+}
 
 func findingOf(t *testing.T, p *proxytest.Proxy, kind string) diagnosis.Finding {
 	t.Helper()
@@ -89,13 +94,16 @@ func denyConfigs(broker *k.Broker)         { broker.Set(func(s *k.BrokerState) {
 
 // gate makes the broker wait at its second Produce request. It returns when that has arrived, and how to go on.
 func gate(t *testing.T, broker *k.Broker) (reached <-chan struct{}, open func()) {
-	arrived, opened := make(chan struct{}), make(chan struct{})
-	broker.OnProduce(2, func(*k.Exchange) {
-		close(arrived)
-		select {
-		case <-opened:
-		case <-t.Context().Done():
+	g := k.NewGate(t)
+	broker.OnProduce(2, func(*k.Exchange) { g.Hold() })
+	return g.Reached, g.Open
+}
+
+// alwaysRespond makes the broker give this response to every request of its API.
+func alwaysRespond(broker *k.Broker, resp kmsg.Response) {
+	broker.Script(func(e *k.Exchange) {
+		if e.Key.Int16() == resp.Key() {
+			e.Response = resp
 		}
 	})
-	return arrived, func() { close(opened) }
 }

@@ -127,29 +127,22 @@ func TestRetryOnANewConnectionTakesTheDeliveryOver(t *testing.T) {
 	broker, p, old := start(t)
 	batch := idempotent(twelvePieces(1), 0)
 	// Each connection is held at a piece until the other has had its turn.
-	oldHeld, retryHeld, oldDone := make(chan struct{}), make(chan struct{}), make(chan struct{})
-	wait := func(until chan struct{}) {
-		select {
-		case <-until:
-		case <-t.Context().Done():
-		}
-	}
+	oldPiece, retryPiece := k.NewGate(t), k.NewGate(t)
 	broker.Script(func(e *k.Exchange) {
 		switch {
 		case e.Key == kmsg.Produce && e.Nth == 2:
-			close(oldHeld)
-			wait(retryHeld)
+			oldPiece.Hold()
 		case e.Key == kmsg.Produce && e.Nth == 5:
-			close(retryHeld)
-			wait(oldDone)
+			oldPiece.Open()
+			retryPiece.Hold()
 		}
 	})
 	old.Send(k.Produce(topic, batch))
-	<-oldHeld
+	<-oldPiece.Reached
 	retry := p.Dial()
 	retry.Send(k.Produce(topic, batch))
 	k.WantCode(t, old.Response(), kerr.RequestTimedOut)
-	close(oldDone)
+	retryPiece.Open()
 	k.WantCode(t, retry.Response(), nil)
 	wantStored(t, broker, batch)
 }

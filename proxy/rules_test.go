@@ -52,22 +52,18 @@ func TestNothingIsDecidedBeforeATopicsNameIsKnown(t *testing.T) {
 	}
 	// The first connection's lookup is held until a second one has produced.
 	var lookups atomic.Int32
-	reached, open := make(chan struct{}), make(chan struct{})
+	lookup := k.NewGate(t)
 	broker.Script(func(e *k.Exchange) {
 		if req, ok := e.Request.(*kmsg.MetadataRequest); ok && len(req.Topics) > 0 && lookups.Add(1) == 1 {
-			close(reached)
-			select {
-			case <-open:
-			case <-t.Context().Done():
-			}
+			lookup.Hold()
 		}
 	})
 	first.Send(byID(large(1), 0), byID(large(2), 0), byID(large(3), 0))
-	<-reached
+	<-lookup.Reached
 	second := p.Dial()
 	second.Send(byID(large(4), 1))
 	k.WantCode(t, second.Response(), nil)
-	close(open)
+	lookup.Open()
 	for range 3 {
 		k.WantCode(t, first.Response(), nil)
 	}

@@ -47,9 +47,7 @@ func TestClientThatNeverReadsIsCutOff(t *testing.T) {
 func TestBrokerThatStallsIsGivenUp(t *testing.T) {
 	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
 		gate(t, broker)
-		req := k.Produce(topic, large(1))
-		req.TimeoutMillis = 500
-		client.Send(req)
+		client.Send(withTimeout(k.Produce(topic, large(1)), 500*time.Millisecond))
 		time.Sleep(stallTimeout)
 		k.Equal(t, "faults before the timeout", p.Faults("broker_stalled"), 0)
 		client.WantClosed()
@@ -93,11 +91,7 @@ func readSlowly(t *testing.T, client *k.Client, steps, stepBytes int, pause time
 
 // respondWith makes the broker give a response, and sends the request for it.
 func respondWith(broker *k.Broker, client *k.Client, resp kmsg.Response) {
-	broker.Script(func(e *k.Exchange) {
-		if e.Key.Int16() == resp.Key() {
-			e.Response = resp
-		}
-	})
+	alwaysRespond(broker, resp)
 	client.Send(resp.RequestKind())
 }
 

@@ -10,10 +10,8 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/batchfit/batchfit/config"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/proxytest"
-	"github.com/batchfit/batchfit/proxy"
 )
 
 func TestStoppingFinishesTheBatchThatIsHalfStored(t *testing.T) {
@@ -79,18 +77,13 @@ func TestHealthFailsWhileTheWatchdogIsStuck(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		// The watchdog blocks in logging a stall, as it would on a pipe that nobody reads.
-		network := new(k.VirtualNetwork)
 		blocked, unblock := context.WithCancel(t.Context())
 		defer unblock()
-		listen := func(cfg config.Config, options proxy.Options) (*proxy.Proxy, error) {
-			options.Log = options.Log.Hook(zerolog.HookFunc(func(_ *zerolog.Event, _ zerolog.Level, message string) {
-				if message == "connection failed" {
-					<-blocked.Done()
-				}
-			}))
-			return proxy.ListenOn(network, cfg, options)
-		}
-		p := proxytest.StartWith(t, listen, network, k.NewBrokerAt(t, network, "127.0.0.1:9092", limit).Addr(), fixedPorts)
+		_, p := startVirtual(t, []zerolog.Hook{zerolog.HookFunc(func(_ *zerolog.Event, _ zerolog.Level, message string) {
+			if message == "connection failed" {
+				<-blocked.Done()
+			}
+		})})
 		health := func() int {
 			status, _ := p.Get("/healthz")
 			return status

@@ -27,11 +27,7 @@ func largeFetch(version int16) *kmsg.FetchResponse {
 }
 
 func fetchThrough(broker *k.Broker, client *k.Client, resp *kmsg.FetchResponse) *kmsg.FetchResponse {
-	broker.Script(func(e *k.Exchange) {
-		if e.Key == kmsg.Fetch {
-			e.Response = resp
-		}
-	})
+	alwaysRespond(broker, resp)
 	client.Send(k.Produce(topic, small(1)), resp.RequestKind(), k.Produce(topic, small(2)))
 	client.Response()
 	defer client.Response()

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"math"
 	"slices"
-	"strconv"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -62,18 +61,12 @@ func (c *connection) deliver(batch k.Batch) observe.Batch {
 
 func (c *connection) respond(out produce.Output) kmsg.Response {
 	e := k.ParseExchange(slices.Concat(out.Frames...)[4:])
-	if e.Key == kmsg.Produce {
-		return k.RespondToEach(e.Produce(), func(_ kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) k.Response {
-			return c.log.Append(p.Records, c.limit)
-		})
+	if req, ok := e.Request.(*kmsg.DescribeConfigsRequest); ok {
+		return describeConfigs(req, c.limit, false, c.configsDenied)
 	}
-	resource := kmsg.DescribeConfigsResponseResource{ResourceName: "events", ErrorCode: kerr.TopicAuthorizationFailed.Code}
-	if !c.configsDenied {
-		resource.ErrorCode, resource.Configs = 0, []kmsg.DescribeConfigsResponseResourceConfig{
-			{Name: "max.message.bytes", Value: new(strconv.Itoa(c.limit))}, {Name: "message.timestamp.type", Value: new("CreateTime")},
-		}
-	}
-	return &kmsg.DescribeConfigsResponse{Version: e.Request.GetVersion(), Resources: []kmsg.DescribeConfigsResponseResource{resource}}
+	return k.RespondToEach(e.Produce(), func(_ kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) k.Response {
+		return c.log.Append(p.Records, c.limit)
+	})
 }
 
 func TestBatchIsStoredWholeAndInOrderOrNotAtAll(t *testing.T) {

@@ -88,7 +88,7 @@ func (b *simBroker) handle(c *simConn, sent simSend) kmsg.Response {
 		}
 		return resp
 	case *kmsg.DescribeConfigsRequest:
-		return b.describeConfigs(req, c.authorized)
+		return describeConfigs(req, b.limit, b.appendTime != 0, b.configsDenied || !c.authorized)
 	case *kmsg.ProduceRequest:
 		return b.produce(c, sent, req)
 	case *kmsg.EndTxnRequest:
@@ -99,17 +99,18 @@ func (b *simBroker) handle(c *simConn, sent simSend) kmsg.Response {
 	return sent.Request.ResponseKind()
 }
 
-func (b *simBroker) describeConfigs(req *kmsg.DescribeConfigsRequest, authorized bool) kmsg.Response {
+// describeConfigs responds for topics that all have the same configs.
+func describeConfigs(req *kmsg.DescribeConfigsRequest, limit int, logAppendTime, denied bool) kmsg.Response {
 	resp := &kmsg.DescribeConfigsResponse{Version: req.Version}
 	timestamps := "CreateTime"
-	if b.appendTime != 0 {
+	if logAppendTime {
 		timestamps = "LogAppendTime"
 	}
 	for _, asked := range req.Resources {
 		resource := kmsg.DescribeConfigsResponseResource{ResourceName: asked.ResourceName, Configs: []kmsg.DescribeConfigsResponseResourceConfig{
-			{Name: "max.message.bytes", Value: new(strconv.Itoa(b.limit))}, {Name: "message.timestamp.type", Value: &timestamps},
+			{Name: "max.message.bytes", Value: new(strconv.Itoa(limit))}, {Name: "message.timestamp.type", Value: &timestamps},
 		}}
-		if b.configsDenied || !authorized {
+		if denied {
 			resource.ErrorCode, resource.Configs = kerr.TopicAuthorizationFailed.Code, nil
 		}
 		resp.Resources = append(resp.Resources, resource)
