@@ -10,6 +10,9 @@ import (
 // PasswordVariable is the environment variable that can hold the SASL password. No flag can: others could read it.
 const PasswordVariable = "BATCHFIT_SASL_PASSWORD"
 
+// ServicePasswordVariable is the same for the service account.
+const ServicePasswordVariable = "BATCHFIT_SERVICE_SASL_PASSWORD"
+
 // The SASL mechanisms with which the proxy can authenticate.
 const (
 	Plain       = "plain"
@@ -35,6 +38,11 @@ type Security struct {
 	SASLPasswordFile string `name:"sasl-password-file" placeholder:"FILE" help:"File with that user's password. Or set BATCHFIT_SASL_PASSWORD."`
 	SASLTokenFile    string `name:"sasl-token-file" placeholder:"FILE" help:"File with the token for oauthbearer."`
 
+	ServiceSASLMechanism    string `name:"service-sasl-mechanism" placeholder:"NAME" help:"Authenticate the proxy's own connections to a journal topic, with a mechanism as above. This account is never lent to a client."`
+	ServiceSASLUser         string `name:"service-sasl-user" placeholder:"NAME" help:"Its user, for plain and scram."`
+	ServiceSASLPasswordFile string `name:"service-sasl-password-file" placeholder:"FILE" help:"File with that user's password. Or set BATCHFIT_SERVICE_SASL_PASSWORD."`
+	ServiceSASLTokenFile    string `name:"service-sasl-token-file" placeholder:"FILE" help:"File with its token, for oauthbearer."`
+
 	LendToAnyone bool `help:"Allow the proxy's own credentials or client certificate on a listener that is neither loopback nor protected by --tls-client-ca."`
 }
 
@@ -44,8 +52,48 @@ func (s *Security) UsesBrokerTLS() bool {
 }
 
 // Mechanism returns SASLMechanism as one of the constants, however Kafka or the user spells it.
-func (s *Security) Mechanism() string {
-	return strings.ReplaceAll(strings.ToLower(s.SASLMechanism), "_", "-")
+func (s *Security) Mechanism() string { return mechanismNamed(s.SASLMechanism) }
+
+func mechanismNamed(name string) string { return strings.ReplaceAll(strings.ToLower(name), "_", "-") }
+
+// Account is one set of SASL settings.
+type Account struct {
+	// Mechanism is one of the constants, or empty for no SASL.
+	Mechanism, User, PasswordFile, TokenFile string
+	// PasswordVariable serves if there is no PasswordFile. FlagPrefix is what the names of the account's flags start with.
+	PasswordVariable, FlagPrefix string
+}
+
+// LentAccount returns the account with which the proxy authenticates for its clients.
+func (s *Security) LentAccount() Account {
+	return Account{s.Mechanism(), s.SASLUser, s.SASLPasswordFile, s.SASLTokenFile, PasswordVariable, "sasl-"}
+}
+
+// ServiceAccount returns the account of the proxy's own topics.
+func (s *Security) ServiceAccount() Account {
+	return Account{mechanismNamed(s.ServiceSASLMechanism), s.ServiceSASLUser, s.ServiceSASLPasswordFile, s.ServiceSASLTokenFile, ServicePasswordVariable, "service-sasl-"}
+}
+
+func (a Account) check(wrong func(flag, problem string)) {
+	needs := func(given bool, flag string, other bool, otherFlag string) {
+		if given && !other {
+			wrong(a.FlagPrefix+flag, "needs --"+a.FlagPrefix+otherFlag)
+		}
+	}
+	switch a.Mechanism {
+	case "":
+		needs(a.User != "", "user", false, "mechanism")
+		needs(a.PasswordFile != "", "password-file", false, "mechanism")
+		needs(a.TokenFile != "", "token-file", false, "mechanism")
+	case Plain, ScramSHA256, ScramSHA512:
+		needs(true, "mechanism", a.User != "", "user")
+		needs(true, "mechanism", a.PasswordFile != "" || os.Getenv(a.PasswordVariable) != "", "password-file, or "+a.PasswordVariable)
+	case OAuthBearer:
+		needs(true, "mechanism", a.TokenFile != "", "token-file")
+	case AWSMSKIAM:
+	default:
+		wrong(a.FlagPrefix+"mechanism", notOneOf(a.Mechanism, Plain, ScramSHA256, ScramSHA512, OAuthBearer, AWSMSKIAM))
+	}
 }
 
 func (s *Security) checkSecurity(listenHost string, wrong func(flag, problem string)) {
@@ -60,20 +108,8 @@ func (s *Security) checkSecurity(listenHost string, wrong func(flag, problem str
 	needs(s.TLSKey != "", "tls-key", s.TLSCert != "", "tls-cert")
 	needs(s.TLSClientCA != "", "tls-client-ca", s.TLSCert != "", "tls-cert")
 
-	switch mechanism := s.Mechanism(); mechanism {
-	case "":
-		needs(s.SASLUser != "", "sasl-user", false, "sasl-mechanism")
-		needs(s.SASLPasswordFile != "", "sasl-password-file", false, "sasl-mechanism")
-		needs(s.SASLTokenFile != "", "sasl-token-file", false, "sasl-mechanism")
-	case Plain, ScramSHA256, ScramSHA512:
-		needs(true, "sasl-mechanism", s.SASLUser != "", "sasl-user")
-		needs(true, "sasl-mechanism", s.SASLPasswordFile != "" || os.Getenv(PasswordVariable) != "", "sasl-password-file, or "+PasswordVariable)
-	case OAuthBearer:
-		needs(true, "sasl-mechanism", s.SASLTokenFile != "", "sasl-token-file")
-	case AWSMSKIAM:
-	default:
-		wrong("sasl-mechanism", notOneOf(mechanism, Plain, ScramSHA256, ScramSHA512, OAuthBearer, AWSMSKIAM))
-	}
+	s.LentAccount().check(wrong)
+	s.ServiceAccount().check(wrong)
 
 	addr, _ := netip.ParseAddr(listenHost)
 	if open := !addr.IsLoopback() && listenHost != "localhost" && s.TLSClientCA == ""; open && !s.LendToAnyone && (s.SASLMechanism != "" || s.BrokerTLSCert != "") {

@@ -25,6 +25,9 @@ services:
     ports:
       - 127.0.0.1:19090:19090
       - 127.0.0.1:19092-19095:19092-19095
+    volumes: [state:/state] # the journal
     read_only: true
     cap_drop: [ALL]
     stop_grace_period: 35s
+volumes:
+  state:

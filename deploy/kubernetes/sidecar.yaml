@@ -23,6 +23,7 @@ spec:
           env:
             - {name: BATCHFIT_BROKERS, value: "kafka:9092"}
             - {name: BATCHFIT_ADMIN, value: "0.0.0.0:19090"} # for the probes; Kafka's ports stay on loopback
+            - {name: BATCHFIT_STATE, value: /state}
             - {name: BATCHFIT_MEMORY, value: 128MiB}
             - {name: BATCHFIT_MAX_CLIENT_REQUEST, value: 32MiB}
             - {name: BATCHFIT_MAX_DECOMPRESSED, value: 64MiB}
@@ -48,8 +49,14 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: batchfit-state, mountPath: /state}
       containers:
         - name: producer
           image: producer:latest
           env:
             - {name: KAFKA_BOOTSTRAP_SERVERS, value: "127.0.0.1:19092"}
+      volumes:
+        # The journal. It outlasts a restart of the sidecar, and the producers that it knows of end with the pod.
+        - name: batchfit-state
+          emptyDir: {}

@@ -26,3 +26,10 @@ groups:
         annotations:
           summary: "Connections keep ending with {{ $labels.fault }}"
           description: The proxy's log names the cause.
+      - alert: BatchfitJournalDown
+        expr: batchfit_journal_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its journal, so oversized batches of idempotent producers time out"
+          description: The proxy's log names the cause. With --state none it runs without a journal.

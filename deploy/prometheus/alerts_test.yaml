@@ -38,3 +38,15 @@ tests:
             exp_annotations:
               summary: Connections keep ending with request_too_large
               description: The proxy's log names the cause.
+  - interval: 1m
+    input_series:
+      - {series: 'batchfit_journal_up{instance="down"}', values: 1 0x5}
+      - {series: 'batchfit_journal_up{instance="failover"}', values: 1 1 1 1 0 1}
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: BatchfitJournalDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: down}
+            exp_annotations:
+              summary: down cannot write its journal, so oversized batches of idempotent producers time out
+              description: The proxy's log names the cause. With --state none it runs without a journal.

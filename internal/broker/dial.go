@@ -46,7 +46,7 @@ func NewDialer(network socket.Network, s config.Security, log zerolog.Logger) (d
 			return nil, fmt.Errorf("TLS to the brokers: %w", err)
 		}
 	}
-	d.mechanism, err = newMechanism(s)
+	d.mechanism, err = newMechanism(s.LentAccount())
 	return d, err
 }
 

@@ -25,26 +25,26 @@ import (
 var ErrAuthentication = errors.New("authentication failed")
 
 // newMechanism returns a mechanism that reads its secret again each time it authenticates, so that it can be rotated.
-func newMechanism(s config.Security) (mechanism sasl.Mechanism, err error) {
+func newMechanism(a config.Account) (mechanism sasl.Mechanism, err error) {
 	password := func() (string, error) {
-		if s.SASLPasswordFile == "" {
-			return os.Getenv(config.PasswordVariable), nil
+		if a.PasswordFile == "" {
+			return os.Getenv(a.PasswordVariable), nil
 		}
-		return readSecret("sasl-password-file", s.SASLPasswordFile)
+		return readSecret(a.FlagPrefix+"password-file", a.PasswordFile)
 	}
 	scramAuth := func(context.Context) (scram.Auth, error) {
 		secret, err := password()
-		return scram.Auth{User: s.SASLUser, Pass: secret}, err
+		return scram.Auth{User: a.User, Pass: secret}, err
 	}
-	switch s.Mechanism() {
+	switch a.Mechanism {
 	case "":
 		return nil, nil
 	case config.AWSMSKIAM:
 		return newIAM()
 	case config.OAuthBearer:
-		_, err = readSecret("sasl-token-file", s.SASLTokenFile)
+		_, err = readSecret(a.FlagPrefix+"token-file", a.TokenFile)
 		return oauth.Oauth(func(context.Context) (oauth.Auth, error) {
-			token, err := readSecret("sasl-token-file", s.SASLTokenFile)
+			token, err := readSecret(a.FlagPrefix+"token-file", a.TokenFile)
 			return oauth.Auth{Token: strings.TrimSpace(token)}, err
 		}), err
 	case config.ScramSHA256:
@@ -54,7 +54,7 @@ func newMechanism(s config.Security) (mechanism sasl.Mechanism, err error) {
 	default:
 		mechanism = plain.Plain(func(context.Context) (plain.Auth, error) {
 			secret, err := password()
-			return plain.Auth{User: s.SASLUser, Pass: secret}, err
+			return plain.Auth{User: a.User, Pass: secret}, err
 		})
 	}
 	_, err = password()

@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"math"
+	"slices"
 	"time"
 
 	"github.com/batchfit/batchfit/protocol"
@@ -35,6 +37,9 @@ func (b *PartitionBatch) Whole() Attempt {
 
 func (b *PartitionBatch) key() producerKey { return producerKey{b.Partition, b.ProducerID} }
 
+// IndexOf returns the record with which a range starts. That lies outside the batch if the range starts there.
+func (b *PartitionBatch) IndexOf(r Range) int { return int(b.Range(0, 0).distanceTo(r.sequence)) }
+
 // Range is a range of a producer's sequence numbers.
 type Range struct {
 	epoch    int16
@@ -54,21 +59,16 @@ func (r Range) startsWith(other Range) bool {
 	return r.epoch == other.epoch && r.sequence == other.sequence
 }
 
+// next returns the empty range that follows.
+func (r Range) next() Range { return Range{r.epoch, (r.sequence + r.Count) & math.MaxInt32, 0} }
+
 // Content identifies the records in a range.
 type Content struct {
-	// CRC is that of the client's whole batch. It costs nothing to get, so an unsplit batch has nothing else.
-	CRC uint32
 	// Digest is set for a Piece. It leaves out timestamps, which KafkaJS renews when it retries.
 	Digest uint64
-	Piece  bool
-}
-
-// Same reports whether two contents are known to be the same records.
-func (c Content) Same(other Content) bool {
-	if c.Piece && other.Piece {
-		return c.Digest == other.Digest
-	}
-	return c.CRC == other.CRC
+	// CRC is that of the client's whole batch. It costs nothing to get, so an unsplit batch has nothing else.
+	CRC   uint32
+	Piece bool
 }
 
 // Attempt is one send of a batch or piece.
@@ -78,10 +78,45 @@ type Attempt struct {
 	MaxTimestamp int64
 }
 
-// Progress is the part of a client's batch that is stored, from its first record on, and the base offset and log
-// append time that the first piece got.
+// Progress is the part of a client's batch that is stored, from its first record on.
 type Progress struct {
 	Range
+	// Derived is true if Offset was worked out from a later piece's, as if no other producer had written in between.
+	Derived bool
 	Content
-	Offset, AppendTime int64
+	// Offset and AppendTime are those that the first piece got, and End is the offset after the last record.
+	Offset, AppendTime, End int64
+}
+
+// Plan is what one delivery intends to send, or has sent without learning the result. It is no proof that anything
+// is stored. A plan does not change once the ledger has it; the delivery replaces it with another.
+type Plan struct {
+	// Pieces are in order, and each starts where the one before ends.
+	Pieces []Attempt
+	// Floor is an offset that the partition's log had reached before the delivery's first send.
+	Floor int64
+	// InOrder is true if the first piece is known to follow the producer's stored records, and each further piece is
+	// sent only once the one before is stored.
+	InOrder bool
+
+	delivery uint64
+	// authorized is true if the connection had passed the broker's ACL check, begun once the ledger has had a plan of
+	// the delivery, and settled if the delivery has ended.
+	authorized, begun, settled bool
+	journaled                  bool // guarded by Ledger.mu
+}
+
+// covers reports whether a plan says all that another does.
+func (p *Plan) covers(other *Plan) bool {
+	return slices.Equal(p.Pieces, other.Pieces) && p.Floor <= other.Floor && p.InOrder == other.InOrder && (p.authorized || !other.authorized)
+}
+
+// Piece returns the plan's piece with a range. The plan may be nil.
+func (p *Plan) Piece(r Range) (piece Attempt, planned bool) {
+	for i := 0; p != nil && i < len(p.Pieces); i++ {
+		if p.Pieces[i].Range == r {
+			return p.Pieces[i], true
+		}
+	}
+	return piece, false
 }

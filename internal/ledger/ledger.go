@@ -3,27 +3,47 @@
 // A broker recognises a retry only within its deduplication window, a producer's last five batches, and only by the
 // exact range of sequence numbers. Pieces fill that window, with ranges that the client knows nothing of. The ledger
 // makes up for both. It never responds in the broker's place: it explains an out-of-order error, or shows that a
-// success was a duplicate of other records. It does no I/O and reads no clock.
+// success was a duplicate of other records.
+//
+// What it knows of a producer that has been split also goes into a journal, so that it outlives the process and is
+// shared between replicas. The ledger decides what is written and read; it does no I/O and reads no clock.
 package ledger
 
 import (
 	"container/list"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// Retention is how long the ledger remembers an idle producer. Clients give a batch up well before.
-const Retention = time.Hour
+const (
+	// Retention is how long an idle producer stays in memory. Clients give a batch up well before.
+	Retention = time.Hour
+
+	// bytesPerProducer is about what a producer takes with five batches in flight. One with many plans takes more, and
+	// spareBytes is for those.
+	bytesPerProducer = 900
+	spareBytes       = 1 << 20
+	// maxEvicted is how many evicted producers are held for the journal's sake.
+	maxEvicted = 2000
+)
 
 // Ledger is safe for concurrent use.
 type Ledger struct {
-	capacity int
+	// hasPieces is true once any piece was planned or read from the journal. Until then no unsplit batch needs a look.
+	hasPieces atomic.Bool
+	// lastID numbers sessions, deliveries and journal entries. With a journal it starts at a random value.
+	lastID atomic.Uint64
 
-	mu        sync.Mutex // guards the rest, and the producers
+	mu        sync.Mutex // guards the rest, the producers and the journal
+	cluster   string
 	producers map[producerKey]*producer
-	// Each producer is in one list, most recently used first. Those that only unauthorized connections have used are
-	// kept apart, so that they cannot evict the others.
-	authorized, unauthorized list.List
+	// Each producer is in one pool. Those that only unauthorized connections have used are kept apart, so that they
+	// cannot evict the others. With a journal, the latest to be evicted stay a while longer. They may know what it
+	// lacks: a result that is not yet written, or unsplit batches that the next piece pushes out of the broker's window.
+	authorized, unauthorized, evicted pool
+	evictions                         int
+	journal                           *journal // nil without one
 }
 
 type producerKey struct {
@@ -31,53 +51,74 @@ type producerKey struct {
 	id        int64
 }
 
-// New returns a ledger for the given number of pairs of producer and partition.
-func New(capacity int) *Ledger {
-	return &Ledger{capacity: capacity, producers: map[producerKey]*producer{}}
+// pool holds producers, most recently used first.
+type pool struct {
+	list.List
+	capacity, bytes int
 }
 
-// Len returns the number of pairs of producer and partition that are remembered.
+func (p *pool) isOver() bool {
+	return p.Len() > p.capacity || p.bytes > p.capacity*bytesPerProducer+spareBytes
+}
+
+func (p *pool) oldest() *producer {
+	oldest, _ := p.Back().Value.(*producer)
+	return oldest
+}
+
+// New returns a ledger for the given number of pairs of producer and partition.
+func New(capacity int) *Ledger {
+	l := &Ledger{producers: map[producerKey]*producer{}}
+	l.authorized.capacity, l.unauthorized.capacity, l.evicted.capacity = capacity, capacity/10+1, maxEvicted
+	return l
+}
+
+// Len returns the number of pairs of producer and partition in memory.
 func (l *Ledger) Len() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.producers)
+	return l.authorized.Len() + l.unauthorized.Len()
 }
 
-// Expire forgets the producers that have been idle for Retention.
+// Evictions returns how many pairs of producer and partition have had to make room for others.
+func (l *Ledger) Evictions() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.evictions
+}
+
+// Expire forgets the producers that have been idle for Retention, and the journal's entries that are past theirs.
 func (l *Ledger) Expire(now time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, order := range []*list.List{&l.authorized, &l.unauthorized} {
-		for order.Len() > 0 && now.Sub(oldest(order).usedAt) > Retention {
-			l.drop(oldest(order))
+	for _, pool := range []*pool{&l.authorized, &l.unauthorized, &l.evicted} {
+		for left := pool.Len(); left > 0 && now.Sub(pool.oldest().usedAt) > Retention; left-- {
+			l.forget(pool.oldest())
 		}
+	}
+	if l.journal != nil {
+		l.journal.index.expire(now)
 	}
 }
 
 // open returns a batch's producer for writing, and adds it if need be. It needs mu.
 func (l *Ledger) open(b *PartitionBatch, authorized bool) *producer {
-	order, capacity := &l.unauthorized, l.capacity/10+1
+	p, pool := l.producers[b.key()], &l.unauthorized
 	if authorized {
-		order, capacity = &l.authorized, l.capacity
+		pool = &l.authorized
 	}
-	p := l.producers[b.key()]
 	switch {
 	case p == nil:
 		p = &producer{key: b.key()}
 		l.producers[p.key] = p
-	case p.order == order:
-		order.MoveToFront(p.place)
-		p.usedAt = b.ReadAt
+	case !authorized && p.pool == &l.authorized:
 		return p
-	case !authorized:
-		return p
-	default:
-		p.order.Remove(p.place)
 	}
-	if order.Len() >= capacity {
-		l.drop(oldest(order))
+	p.usedAt = b.ReadAt
+	l.move(p, pool)
+	for pool.isOver() && pool.Len() > 1 {
+		l.evict(pool.oldest())
 	}
-	p.order, p.place, p.usedAt = order, order.PushFront(p), b.ReadAt
 	return p
 }
 
@@ -89,12 +130,45 @@ func (l *Ledger) find(b *PartitionBatch) *producer {
 	return new(producer)
 }
 
-func (l *Ledger) drop(p *producer) {
-	p.order.Remove(p.place)
-	delete(l.producers, p.key)
+func (l *Ledger) evict(p *producer) {
+	if p.pool == &l.authorized {
+		l.evictions++
+	}
+	if l.journal == nil {
+		l.move(p, nil)
+		return
+	}
+	l.move(p, &l.evicted)
+	for left := l.evicted.Len(); left > 0 && l.evicted.isOver(); left-- {
+		l.forget(l.evicted.oldest())
+	}
 }
 
-func oldest(order *list.List) *producer {
-	p, _ := order.Back().Value.(*producer)
-	return p
+// forget drops a producer, unless the journal has yet to get its results: a later entry would withdraw its plans without them.
+func (l *Ledger) forget(p *producer) {
+	if p.dirty || p.writing != nil {
+		l.move(p, p.pool)
+		l.journal.hurry()
+	} else {
+		l.move(p, nil)
+	}
+}
+
+// move puts a producer at the front of a pool, or with nil forgets it.
+func (l *Ledger) move(p *producer, to *pool) {
+	if p.pool != nil && p.pool != to {
+		p.pool.bytes -= p.bytes
+		p.pool.Remove(p.place)
+		p.bytes = 0
+	}
+	switch {
+	case to == nil:
+		delete(l.producers, p.key)
+	case to == p.pool:
+		to.MoveToFront(p.place)
+	default:
+		p.place = to.PushFront(p)
+	}
+	p.pool = to
+	p.weigh()
 }

@@ -4,199 +4,188 @@ import (
 	"container/list"
 	"slices"
 	"time"
-
-	"github.com/batchfit/batchfit/internal/errcode"
+	"unsafe"
 )
 
 const (
-	// keptEntries covers the broker's deduplication window, five batches in flight, and other cuts left in doubt.
-	keptEntries             = 16
-	keptUnauthorizedEntries = 8
-	// keptBatches covers the five batches that a client can still retry.
-	keptBatches = 8
+	// keptBatches covers the five batches that a client can still retry, and one that it has given up half stored.
+	keptBatches = 6
+	// These cover five batches in flight, and what earlier connections left in doubt.
+	keptUnsplit, keptUnauthorizedUnsplit = 12, 8
+	keptPlans, keptUnauthorizedPlans     = 12, 4
 )
 
 // producer is what is known of one producer id on one partition.
 type producer struct {
 	key    producerKey
-	order  *list.List
+	pool   *pool // nil once it is forgotten
 	place  *list.Element
+	bytes  int // as counted in pool
 	usedAt time.Time
 
-	// entries are the latest ranges sent, oldest first: those that the broker may take a new batch for a duplicate of.
-	entries []entry
-	// batches tell how much of each of the client's latest batches is stored, oldest first.
-	batches []Progress
-	// owner is the one batch whose pieces may be sent.
+	// stored tells how much of each of the client's latest batches is stored, in the order of the log.
+	stored []Progress
+	// unsplit and plans hold what may be stored or not, oldest first. Only stored and plans are journaled.
+	unsplit []unsplit
+	plans   []*Plan
+	// owner is the one batch whose pieces this process may send.
 	owner *PartitionBatch
+	run   run
+
+	// loaded is true if the producer holds what the journal has of it, dirty if it has to be written, and queued while
+	// it is in the journal's queue. Writing is the entry under way.
+	loaded, dirty, queued bool
+	writing               *writing
 }
 
-// entry sums up the attempts with one range and content. KafkaJS renews timestamps when it retries, so theirs lie
-// between MaxTimestamp and latest.
-type entry struct {
-	Attempt
-	latest, offset int64
-	// open counts the attempts that were not rejected for certain.
-	open   int32
-	stored bool
-	// authorized is true once a connection that has passed the broker's ACL check has made an attempt.
+// unsplit sums up the sends of an unsplit batch. KafkaJS renews timestamps when it retries, but the CRC then differs too.
+type unsplit struct {
+	Range
+	crc                 uint32
+	maxTimestamp, floor int64
+	// open counts the sends that were not rejected for certain.
+	open int32
+	// authorized is true once a connection that has passed the broker's ACL check has sent it.
 	authorized bool
 }
 
-func (p *producer) entryOf(at Attempt) *entry {
-	for i := len(p.entries) - 1; i >= 0; i-- {
-		if e := &p.entries[i]; e.Range == at.Range && e.Same(at.Content) {
-			return e
-		}
-	}
-	return nil
+// run is an unbroken series of batches that one connection has seen appended. Nothing unknown can lie at its end.
+type run struct {
+	session uint64
+	next    Range
+	end     int64
+	readAt  int64 // of its last batch, in Unix milliseconds
 }
 
-// add notes an attempt before it is sent, and reports whether an earlier one may have been stored.
-func (p *producer) add(at Attempt, authorized bool) (again bool) {
-	if e := p.entryOf(at); e != nil {
-		e.open++
-		e.MaxTimestamp, e.latest = min(e.MaxTimestamp, at.MaxTimestamp), max(e.latest, at.MaxTimestamp)
-		e.authorized = e.authorized || authorized
-		return true
+func (p *producer) weigh() {
+	const listAndMapBytes = 110
+	if p.pool == nil {
+		return
 	}
-	kept := keptUnauthorizedEntries
+	bytes := int(unsafe.Sizeof(*p)) + listAndMapBytes + cap(p.stored)*int(unsafe.Sizeof(Progress{})) + cap(p.unsplit)*int(unsafe.Sizeof(unsplit{}))
+	for _, plan := range p.plans {
+		bytes += int(unsafe.Sizeof(*plan)) + cap(plan.Pieces)*int(unsafe.Sizeof(Attempt{}))
+	}
+	p.pool.bytes, p.bytes = p.pool.bytes+bytes-p.bytes, bytes
+}
+
+func (p *producer) unsplitOf(b *PartitionBatch) int {
+	return slices.IndexFunc(p.unsplit, func(u unsplit) bool { return u.crc == b.CRC && u.Range == b.Range(0, b.Count) })
+}
+
+// sending notes an unsplit batch before it is sent.
+func (p *producer) sending(b *PartitionBatch, floor int64, authorized bool) {
+	if i := p.unsplitOf(b); i >= 0 {
+		u := &p.unsplit[i]
+		u.open, u.floor, u.authorized = u.open+1, min(u.floor, floor), u.authorized || authorized
+		return
+	}
+	kept := keptUnauthorizedUnsplit
 	if authorized {
-		kept = keptEntries
+		kept = keptUnsplit
 	}
-	for i := len(p.entries) - 1; i >= 0; i-- {
-		if p.entries[i].authorized == authorized {
-			if kept--; kept <= 0 {
-				p.entries = slices.Delete(p.entries, i, i+1)
+	p.unsplit = dropOldest(p.unsplit, kept-1, func(u unsplit) bool { return u.authorized == authorized })
+	p.unsplit = append(p.unsplit, unsplit{b.Range(0, b.Count), b.CRC, b.MaxTimestamp, floor, 1, authorized})
+}
+
+// withdraw takes back a send of an unsplit batch that is certain not to be stored.
+func (p *producer) withdraw(b *PartitionBatch) {
+	if i := p.unsplitOf(b); i >= 0 {
+		if p.unsplit[i].open--; p.unsplit[i].open == 0 {
+			p.unsplit = slices.Delete(p.unsplit, i, i+1)
+		}
+	}
+}
+
+// dropOldest leaves at most the last kept of the items that match.
+func dropOldest[T unsplit | *Plan](items []T, kept int, matches func(T) bool) []T {
+	for i := len(items) - 1; i >= 0; i-- {
+		if matches(items[i]) {
+			if kept--; kept < 0 {
+				items = slices.Delete(items, i, i+1)
 			}
 		}
 	}
-	p.entries = append(p.entries, entry{Attempt: at, latest: at.MaxTimestamp, open: 1, authorized: authorized})
-	return false
+	return items
 }
 
-// withdraw takes back an attempt that is certain not to be stored.
-func (p *producer) withdraw(at Attempt) {
-	if e := p.entryOf(at); e != nil {
-		e.open--
-		p.entries = slices.DeleteFunc(p.entries, func(e entry) bool { return e.open <= 0 && !e.stored })
+// setPlan adds a plan, in place of its delivery's earlier one.
+func (p *producer) setPlan(plan *Plan) {
+	p.plans = append(slices.DeleteFunc(p.plans, func(old *Plan) bool { return old.delivery == plan.delivery }), plan)
+	p.dropPlans()
+}
+
+// dropPlans drops the plans that leave nothing in doubt, once the journal knows so, and bounds the rest.
+func (p *producer) dropPlans() {
+	p.plans = slices.DeleteFunc(p.plans, func(plan *Plan) bool {
+		return plan.journaled && !slices.ContainsFunc(plan.Pieces, func(piece Attempt) bool { return p.isInDoubt(plan, piece) })
+	})
+	p.plans = dropOldest(p.plans, keptPlans, func(plan *Plan) bool { return plan.authorized })
+	p.plans = dropOldest(p.plans, keptUnauthorizedPlans, func(plan *Plan) bool { return !plan.authorized })
+}
+
+// isInDoubt reports whether a planned piece may be stored without the ledger knowing. It cannot be if records were stored
+// under any of its sequence numbers after the plan was made, and it no longer matters once a client cannot retry it.
+func (p *producer) isInDoubt(plan *Plan, piece Attempt) bool {
+	later := 0
+	for i := range p.stored {
+		switch s := &p.stored[i]; {
+		case s.End <= plan.Floor:
+		case s.overlaps(piece.Range):
+			return false
+		case s.epoch != piece.epoch || piece.distanceTo(s.sequence) > 0:
+			later++
+		}
 	}
+	return later < keptBatches
 }
 
-// duplicatesOthers reports whether a success may be the broker taking an attempt for a duplicate of other records.
-// For a duplicate, Kafka echoes the stored batch's timestamp in the response's log append time.
-func (p *producer) duplicatesOthers(at Attempt, resp *errcode.Response, createTime bool) bool {
-	echo, earliest, latest, contested := resp.LogAppendTime, at.MaxTimestamp, at.MaxTimestamp, false
-	for i := range p.entries {
-		switch e := &p.entries[i]; {
-		case e.Range != at.Range:
-		case e.Same(at.Content), !e.Piece && !at.Piece: // two unsplit batches fare as they would without a proxy
-			earliest, latest = min(earliest, e.MaxTimestamp), max(latest, e.latest)
-		case e.stored:
-			if resp.BaseOffset == e.offset || resp.BaseOffset < 0 {
-				return true
-			}
-		case e.authorized, echo > 0 && echo == e.MaxTimestamp:
+// hasPiecesIn reports whether a piece is, or may be, stored under any of a range's sequence numbers.
+func (p *producer) hasPiecesIn(r Range) bool {
+	for _, plan := range p.plans {
+		if slices.ContainsFunc(plan.Pieces, func(piece Attempt) bool { return piece.overlaps(r) && p.isInDoubt(plan, piece) }) {
 			return true
-		default: // anyone may have sent it, so it counts only if the echo is not this attempt's timestamp
-			contested = true
 		}
 	}
-	// With no entry at all, a foreign timestamp shows records that were stored before the proxy restarted.
-	return (createTime || contested) && echo > 0 && (echo < earliest || echo > latest)
+	return slices.ContainsFunc(p.stored, func(s Progress) bool { return s.Piece && s.overlaps(r) })
 }
 
-// stored notes a success, and how much of the client's batch is stored with it.
-func (p *producer) stored(at Attempt, offset int64, reached Progress) {
-	if offset >= 0 && slices.ContainsFunc(p.entries, func(e entry) bool { return e.isTruncated(at.Range, offset) }) {
-		p.entries = slices.DeleteFunc(p.entries, func(e entry) bool { return e.stored })
-		p.batches = p.batches[:0]
+// store notes a batch's progress. Of two accounts of the same sequence numbers, that which reaches further into the log
+// holds: the other is either a part of it, or from before the broker forgot the producer.
+func (p *producer) store(reached Progress) {
+	if slices.ContainsFunc(p.stored, func(s Progress) bool {
+		return s.overlaps(reached.Range) && (s.End > reached.End || s.End == reached.End && s.Count >= reached.Count && (!s.Derived || reached.Derived))
+	}) {
+		return
 	}
-	// What is stored may be an earlier attempt with another CRC, and later duplicates echo that one's timestamp.
-	earliest := at.MaxTimestamp
-	for i := range p.entries {
-		if e := &p.entries[i]; e.Range == at.Range && !e.Piece && !at.Piece {
-			earliest = min(earliest, e.MaxTimestamp)
-		}
+	p.unsplit = slices.DeleteFunc(p.unsplit, func(u unsplit) bool { return u.overlaps(reached.Range) })
+	p.stored = slices.DeleteFunc(p.stored, func(s Progress) bool { return s.overlaps(reached.Range) })
+	at := len(p.stored)
+	for at > 0 && p.stored[at-1].End > reached.End {
+		at--
 	}
-	// No other range with these sequence numbers can be stored any more.
-	p.entries = slices.DeleteFunc(p.entries, func(e entry) bool { return e.overlaps(at.Range) && (e.Range != at.Range || !e.Same(at.Content)) })
-	if p.entryOf(at) == nil {
-		p.add(at, true)
+	switch n := len(p.stored); {
+	case n < keptBatches && n == cap(p.stored):
+		p.stored = append(make([]Progress, 0, min(2*n+1, keptBatches)), p.stored...)
+	case n == keptBatches && at == 0:
+		return
+	case n == keptBatches:
+		p.stored, at = slices.Delete(p.stored, 0, 1), at-1
 	}
-	e := p.entryOf(at)
-	e.stored, e.authorized, e.offset, e.MaxTimestamp = true, true, offset, min(e.MaxTimestamp, earliest)
-
-	switch known := p.progressAt(reached.Range); {
-	case reached.Count == 0:
-	case known == nil:
-		p.batches = append(slices.Delete(p.batches, 0, max(len(p.batches)+1-keptBatches, 0)), reached)
-	case known.Offset != reached.Offset || known.Count <= reached.Count:
-		*known = reached
-	}
+	p.stored = slices.Insert(p.stored, at, reached)
 }
 
-// isTruncated reports whether a range stored at an offset shows that the log no longer holds the entry's records:
-// the topic was recreated, or the log truncated.
-func (e *entry) isTruncated(r Range, offset int64) bool {
-	switch {
-	case !e.stored || e.epoch != r.epoch || e.offset < 0:
-		return false
-	case e.overlaps(r):
-		return e.Range != r || e.offset != offset
-	}
-	return e.distanceTo(r.sequence) > 0 && offset < e.offset+int64(e.Count)
+// isTruncated reports whether a range that is stored at an offset shows that the log no longer holds what the ledger
+// remembers: the topic was recreated, or the log truncated.
+func (p *producer) isTruncated(r Range, offset int64) bool {
+	return offset >= 0 && slices.ContainsFunc(p.stored, func(s Progress) bool {
+		return s.epoch == r.epoch && (s.distanceTo(r.sequence) >= s.Count && offset < s.End || s.overlaps(r) && !s.Derived && offset < s.Offset)
+	})
 }
 
 func (p *producer) progressAt(r Range) *Progress {
-	for i := len(p.batches) - 1; i >= 0; i-- {
-		if p.batches[i].startsWith(r) {
-			return &p.batches[i]
-		}
+	if i := slices.IndexFunc(p.stored, func(s Progress) bool { return s.startsWith(r) }); i >= 0 {
+		return &p.stored[i]
 	}
 	return nil
-}
-
-// Position is where a sequence number lies among the ranges that are known to be stored.
-type Position int
-
-// The positions.
-const (
-	Unknown   Position = iota // no stored range is known
-	Follows                   // it is the next that the broker expects
-	Conflicts                 // it lies beyond a gap, or among or before stored ranges
-)
-
-// History is what the ledger knows about a batch, from one of its records on.
-type History struct {
-	// Stored is the progress of whichever batch began with the same sequence number. Its Count is 0 if none did.
-	Stored Progress
-	// InDoubt are the attempts that start at the record, and may or may not be stored.
-	InDoubt  []Doubt
-	Position Position
-}
-
-// Doubt is an attempt whose fate is unknown. It is Authorized if its connection had passed the broker's ACL check.
-type Doubt struct {
-	Attempt
-	Authorized bool
-}
-
-func (p *producer) history(batch, record Range) (h History) {
-	if known := p.progressAt(batch); known != nil {
-		h.Stored = *known
-	}
-	furthest := int32(-1 << 31) // how far the stored ranges reach beyond the record
-	for _, e := range p.entries {
-		switch {
-		case e.stored && e.epoch == record.epoch:
-			furthest, h.Position = max(furthest, e.Count-e.distanceTo(record.sequence)), Conflicts
-		case e.startsWith(record):
-			h.InDoubt = append(h.InDoubt, Doubt{e.Attempt, e.authorized})
-		}
-	}
-	if furthest == 0 {
-		h.Position = Follows
-	}
-	return h
 }

@@ -1,101 +1,162 @@
 package ledger
 
 import (
-	"math"
-
-	"github.com/twmb/franz-go/pkg/kerr"
+	"slices"
+	"time"
 
 	"github.com/batchfit/batchfit/internal/errcode"
 )
 
-const (
-	// maxBehind is how many batches an idempotent producer can have in flight behind one.
-	maxBehind = 4
-	// maxGaps bounds the partitions with a gap on one connection.
-	maxGaps = 10_000
+// runLife is how long the end of a run is trusted. Using its sequence numbers elsewhere and giving them up again takes
+// a client longer.
+const runLife = 5 * time.Second
 
-	gapReason = "the batch before this one has to be sent again"
-)
-
-// Session is one connection's use of the ledger. It belongs to that connection's pipeline.
+// Session is one connection's use of the ledger. It belongs to that connection's pipeline. Its methods take only
+// idempotent batches, unless they say otherwise.
 type Session struct {
 	ledger *Ledger
+	id     uint64
+	// openedAt is when the connection's first idempotent batch was read. CaughtUp is true once the journal has been
+	// read to its end since then.
+	openedAt time.Time
+	caughtUp bool
 	// authorized holds the topics for which this connection has passed the broker's ACL check. Until then it may be
 	// anyone's, and what it sends must not harm what the ledger knows of a producer.
 	authorized map[string]bool
 	gaps       map[Partition]gap
 }
 
-// gap is left by a batch that the client was told to retry. It follows the batches in flight behind that one.
-type gap struct {
-	producerID int64
-	next       Range // starts where the next of them must
-	behind     int
-}
-
 // NewSession returns the session of a new connection.
 func (l *Ledger) NewSession() *Session {
-	return &Session{ledger: l, authorized: map[string]bool{}, gaps: map[Partition]gap{}}
+	return &Session{ledger: l, id: l.lastID.Add(1), authorized: map[string]bool{}, gaps: map[Partition]gap{}}
 }
 
-// Sending notes an attempt before it is sent, and reports whether an earlier one like it may have been stored.
-func (s *Session) Sending(b *PartitionBatch, at Attempt) (again bool) {
-	if !b.Idempotent() {
-		return false
+// InCluster names the connection's cluster, unless that gives no id. Journal entries of other clusters are left alone.
+func (s *Session) InCluster(id string) {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	if id != "" {
+		s.ledger.cluster = id
+	}
+}
+
+func (s *Session) open(b *PartitionBatch) *producer {
+	return s.ledger.open(b, s.authorized[b.Partition.Topic])
+}
+
+// CanForward reports whether any batch may be sent unsplit with no further look at the ledger or the journal.
+func (s *Session) CanForward(b *PartitionBatch, now time.Time) bool {
+	if !b.Idempotent() || s.caughtUp && !s.ledger.hasPieces.Load() {
+		return true
 	}
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
-	authorized := s.authorized[b.Partition.Topic]
-	return s.ledger.open(b, authorized).add(at, authorized)
+	wait, err := s.load(b, time.Time{}, now)
+	p := s.ledger.find(b)
+	// Without the journal, only a run shows that no unknown pieces lie ahead.
+	return wait == nil && (err == nil || p.run.session == s.id) && !p.hasPiecesIn(b.Range(0, b.Count))
 }
 
-// Withdraw takes back an attempt that was not sent after all.
-func (s *Session) Withdraw(b *PartitionBatch, at Attempt) {
+// Sending notes any batch before it is sent unsplit. Floor is an offset that the log has reached; 0 will do unless
+// pieces of other records may have the batch's range.
+func (s *Session) Sending(b *PartitionBatch, floor int64) {
+	if b.Idempotent() {
+		s.ledger.mu.Lock()
+		defer s.ledger.mu.Unlock()
+		s.open(b).sending(b, floor, s.authorized[b.Partition.Topic])
+	}
+}
+
+// Withdraw takes back an unsplit batch that was not sent after all, or was rejected.
+func (s *Session) Withdraw(b *PartitionBatch) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
-	s.ledger.find(b).withdraw(at)
+	s.ledger.find(b).withdraw(b)
 }
 
-// Responded notes the broker's response to an attempt; reached is the batch's progress if that is a success. If the
-// success may be a duplicate of other records, it replaces it with an error and returns false. CreateTime says that
-// the attempt's MaxTimestamp is what the topic would have stored.
-func (s *Session) Responded(b *PartitionBatch, at Attempt, resp *errcode.Response, createTime bool, reached Progress) (believed bool) {
+// Responded notes that the broker has responded to a batch or piece.
+func (s *Session) Responded(b *PartitionBatch, code int16) {
+	if !s.authorized[b.Partition.Topic] && errcode.Authorized(code) {
+		s.authorized[b.Partition.Topic] = true
+	}
+}
+
+// Forwarded notes the response to any unsplit batch. It returns false, and notes nothing, for a success that may be a
+// duplicate of a piece.
+func (s *Session) Forwarded(b *PartitionBatch, resp *errcode.Response) (final bool) {
 	if !b.Idempotent() {
 		return true
 	}
-	if !s.authorized[b.Partition.Topic] && errcode.Authorized(resp.ErrorCode) {
-		s.authorized[b.Partition.Topic] = true
-	}
-	if !errcode.Stored(resp.ErrorCode) {
+	if s.Responded(b, resp.ErrorCode); !errcode.Stored(resp.ErrorCode) {
 		if !errcode.MayBeStored(resp.ErrorCode) {
-			s.Withdraw(b, at)
+			s.Withdraw(b)
 		}
 		return true
 	}
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
-	p := s.ledger.open(b, true)
-	if p.duplicatesOthers(at, resp, createTime) {
-		*resp = errcode.New(kerr.OutOfOrderSequenceNumber.Code, "these sequence numbers were used for other records, which may be stored")
+	p, whole := s.open(b), b.Whole()
+	if p.hasPiecesIn(whole.Range) || s.ledger.isLoadable(p) {
 		return false
 	}
-	p.stored(at, resp.BaseOffset, reached)
+	s.store(p, b, Success{Range: whole.Range, Offset: resp.BaseOffset, Reached: Progress{Range: whole.Range, Content: whole.Content, Offset: resp.BaseOffset, AppendTime: resp.LogAppendTime}})
 	return true
 }
 
-// RespondedWhole is Responded for an unsplit batch.
-func (s *Session) RespondedWhole(b *PartitionBatch, at Attempt, resp *errcode.Response, createTime bool) (believed bool) {
-	return s.Responded(b, at, resp, createTime, Progress{at.Range, at.Content, resp.BaseOffset, resp.LogAppendTime})
+// Success is a send that is known to be stored.
+type Success struct {
+	// Range is the send's, and Offset its base offset or -1.
+	Range
+	Offset int64
+	// Reached is the batch's progress with it, apart from End.
+	Reached Progress
+	// Appended is true if it lies above a floor that this connection found.
+	Appended bool
+	// Truncated is true if the log had ended short of what the ledger holds of the batch.
+	Truncated bool
 }
 
-// History returns what is known about a batch from one of its records on.
-func (s *Session) History(b *PartitionBatch, record int) History {
+// Stored notes a success.
+func (s *Session) Stored(b *PartitionBatch, success Success) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
-	return s.ledger.find(b).history(b.Range(0, 0), b.Range(record, record))
+	s.store(s.open(b), b, success)
 }
 
-// Claim makes b the one batch of its producer and partition whose pieces are sent, until Release or until a later
+func (s *Session) store(p *producer, b *PartitionBatch, success Success) {
+	if success.Truncated || p.isTruncated(success.Range, success.Offset) {
+		p.stored = p.stored[:0]
+	}
+	reached := success.Reached
+	if reached.End = success.Offset + int64(success.Count); success.Offset < 0 && len(p.stored) > 0 {
+		reached.End = p.stored[len(p.stored)-1].End
+	}
+	if p.store(reached); !reached.Piece {
+		p.withdraw(b) // if the ledger knew it to be stored already
+	}
+	if continues := p.run.session == s.id && p.run.next == b.Range(0, 0); int(reached.Count) == b.Count && (continues || success.Appended) {
+		p.run = run{s.id, reached.next(), reached.End, b.ReadAt.UnixMilli()}
+	}
+	if len(p.plans) > 0 {
+		p.dropPlans()
+		s.ledger.changed(p, false)
+	}
+}
+
+// History returns what is known of a batch's sequence numbers. Own is the plan of its delivery, or nil.
+func (s *Session) History(b *PartitionBatch, own *Plan) History {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	p := s.ledger.find(b)
+	h := p.history(b, own)
+	h.complete = s.ledger.journal != nil && s.caughtUp && p.loaded && h.HasReach && h.Reach <= 0
+	if p.run.session == s.id && p.run.next == b.Range(0, 0) && b.ReadAt.UnixMilli()-p.run.readAt < runLife.Milliseconds() {
+		h.Floor, h.Follows = p.run.end, len(h.Stored) == 0 && !slices.ContainsFunc(h.InDoubt, func(d Doubt) bool { return d.Authorized })
+	}
+	return h
+}
+
+// Claim makes any batch the one of its producer and partition whose pieces are sent, until Release or until a later
 // request claims that. It returns the reason if no piece of b may be sent now.
 func (s *Session) Claim(b *PartitionBatch) (reason string) {
 	if !b.Idempotent() {
@@ -107,7 +168,7 @@ func (s *Session) Claim(b *PartitionBatch) (reason string) {
 	if s.authorized[b.Partition.Topic] {
 		s.ledger.mu.Lock()
 		defer s.ledger.mu.Unlock()
-		p := s.ledger.open(b, true)
+		p := s.open(b)
 		if p.owner != nil && p.owner.ReadAt.After(b.ReadAt) {
 			return "a later request of the producer took over"
 		}
@@ -116,7 +177,7 @@ func (s *Session) Claim(b *PartitionBatch) (reason string) {
 	return ""
 }
 
-// Release ends the batch's claim, if it has one.
+// Release ends any batch's claim, if it has one.
 func (s *Session) Release(b *PartitionBatch) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
@@ -125,41 +186,29 @@ func (s *Session) Release(b *PartitionBatch) {
 	}
 }
 
-// Review takes each batch's final response, in the order of the requests. Behind a batch that is to be retried, the
-// broker rejects those in flight as out of order, which is fatal to some clients; they get REQUEST_TIMED_OUT instead.
-// That applies only to an unbroken chain of batches, each of them once, so a true gap stays an error.
-func (s *Session) Review(b *PartitionBatch, resp *errcode.Response) {
-	if !b.Idempotent() {
-		return
+// Replan returns the plan that takes the place of a delivery's last, which is nil at first. The ledger gets it through
+// WriteAhead or Settle.
+func (s *Session) Replan(b *PartitionBatch, last *Plan, next Plan) *Plan {
+	if next.authorized = s.authorized[b.Partition.Topic]; last != nil {
+		next.delivery, next.begun = last.delivery, last.begun
+	} else {
+		next.delivery = s.ledger.lastID.Add(1)
 	}
-	behind := s.isBehindGap(b)
-	if behind && errcode.OutOfOrder(resp.ErrorCode) {
-		errcode.Set(resp, kerr.RequestTimedOut.Code, gapReason)
-	}
-	switch before := s.gaps[b.Partition].behind; {
-	case errcode.Retriable(resp.ErrorCode) && (behind || len(s.gaps) < maxGaps):
-		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), 0}
-	case behind && errcode.Stored(resp.ErrorCode) && before+1 < maxBehind:
-		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), before + 1}
-	default:
-		delete(s.gaps, b.Partition)
-	}
+	return &next
 }
 
-func (s *Session) isBehindGap(b *PartitionBatch) bool {
-	g, ok := s.gaps[b.Partition]
-	if !ok || g.producerID != b.ProducerID {
-		return false
-	}
+// Settle takes a delivery's last plan, which holds only the piece that it leaves in doubt, if any. The journal gets it
+// at once if urgent is true, and otherwise with the producer's next plan or within a second.
+func (s *Session) Settle(b *PartitionBatch, last *Plan, urgent bool) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
-	// The client does not send again the batches in between that were acknowledged earlier.
-	for range maxBehind {
-		between := s.ledger.find(b).progressAt(g.next)
-		if g.next == b.Range(0, 0) || between == nil {
-			break
-		}
-		g.next.sequence = (g.next.sequence + between.Count) & math.MaxInt32
+	if last.settled = true; !last.begun {
+		return
 	}
-	return g.next == b.Range(0, 0)
+	p := s.open(b)
+	// A client that retries for minutes leaves the same piece in doubt each time. The first such plan has the lowest floor.
+	if len(last.Pieces) == 1 && slices.ContainsFunc(p.plans, func(old *Plan) bool { return old.settled && old.covers(last) }) {
+		last.Pieces = nil
+	}
+	s.ledger.setPlan(p, last, urgent)
 }

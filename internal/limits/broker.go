@@ -14,9 +14,11 @@ const FirstWithEarlyThrottle = 6
 
 // Broker is what a broker's API versions and cluster id tell of the rules that it applies.
 type Broker struct {
-	// DescribeConfigs is the version to ask with, or -1 if the broker has none that the proxy can read.
-	DescribeConfigs int16
-	DefaultLimit    int
+	// ClusterID is empty if the broker gives none.
+	ClusterID string
+	// DescribeConfigs and ListOffsets are the versions to ask with, or -1 if the broker has none that the proxy can use.
+	DescribeConfigs, ListOffsets int16
+	DefaultLimit                 int
 	// RejectsOldProduce is true if it closes the connection on Produce v0 to v2, as Kafka 4 does.
 	RejectsOldProduce bool
 	// DelaysResponses is true if it throttles by holding a response back.
@@ -25,10 +27,23 @@ type Broker struct {
 	before24, redpanda bool
 }
 
+// KnownClusterID returns the cluster id of a Metadata response, or "" if it says nothing: Event Hubs and Kafka 0.10.0 give
+// none, and a new Redpanda cluster gives a placeholder.
+func KnownClusterID(id *string) string {
+	if id == nil || *id == "redpanda.initializing" {
+		return ""
+	}
+	return *id
+}
+
 // BrokerOf describes a broker. The cluster id may be nil.
 func BrokerOf(versions *kmsg.ApiVersionsResponse, clusterID *string) Broker {
 	const produceOfKafka24, initProducerIDOfKafka25 = 8, 3
-	b := Broker{DescribeConfigs: -1, DefaultLimit: DefaultBefore25, redpanda: clusterID != nil && strings.HasPrefix(*clusterID, "redpanda.")}
+	b := Broker{ClusterID: KnownClusterID(clusterID), DescribeConfigs: -1, ListOffsets: -1, DefaultLimit: DefaultBefore25}
+	b.redpanda = clusterID != nil && strings.HasPrefix(*clusterID, "redpanda.")
+	if version, ok := protocol.NewestVersion(versions, kmsg.ListOffsets); ok && version > 0 { // v0 lists segments
+		b.ListOffsets = version
+	}
 	if version, ok := protocol.NewestVersion(versions, kmsg.DescribeConfigs); ok {
 		b.DescribeConfigs = version
 	}

@@ -67,9 +67,9 @@ func (s *Shared) DecodeProduce(r *Request, header protocol.RequestHeader, budget
 }
 
 // isForwardable reports whether every batch goes in the client's own request.
-func (p *produceRequest) isForwardable(budget protocol.Room, now time.Time) bool {
+func (p *produceRequest) isForwardable(pipeline *Pipeline, now time.Time) bool {
 	for i := range p.partitions {
-		if p.partitions[i].decide(budget, now) != forward {
+		if p.partitions[i].decide(pipeline, now) != forward {
 			return false
 		}
 	}
@@ -93,7 +93,7 @@ func (p *produceRequest) forward(session *ledger.Session, now time.Time) {
 	for i := range p.partitions {
 		b := &p.partitions[i]
 		if b.state, b.sent = awaited, b.whole(); b.policy.Mode == config.Split {
-			session.Sending(&b.PartitionBatch, b.Whole())
+			session.Sending(&b.PartitionBatch, 0)
 		}
 	}
 }

@@ -21,25 +21,28 @@ import (
 const maxRejections = 40
 
 // delivery takes a batch to the broker in split mode: whole if that may work, and otherwise in pieces. Next leaves the
-// batch ready or done, and takeResponse leaves it pending or done.
+// batch chosen or done, prepare takes it on to ready, and takeResponse leaves it pending or done.
 type delivery struct {
-	batch   *partition
-	session *ledger.Session
-	budget  protocol.Room
+	batch    *partition
+	pipeline *Pipeline
+	session  *ledger.Session
 
 	cutter *split.Cutter // nil while the batch is not open
 	// violation forbids cutting. The batch is then sent whole, so that only the broker rejects it.
 	violation *limits.Violation
 
-	// attempt describes the latest send to the ledger. Again is true if an earlier one like it may have been stored.
+	// attempt describes the latest send to the ledger. InDoubt is true from when it leaves until it is rejected for
+	// certain, or known to be stored.
 	attempt ledger.Attempt
-	again   bool
+	inDoubt bool
 	// position is the first record that is not yet stored, and digest that of those before it. First is the response
-	// to the first piece.
+	// to the first piece, with an offset that is derived if a later piece's had to serve.
 	position int
 	digest   uint64
 	first    errcode.Response
+	derived  bool
 	retry    retry
+	intent   intent
 
 	// wholeRejection is the broker's response to the whole batch, if it was too large. Rejections counts the sends that
 	// were, and lastRejected is the latest.
@@ -56,26 +59,28 @@ type result struct {
 	cut    bool
 	pieces int
 	// codec is the one that the proxy applied, if any. Compressed is true if the batch then went as one piece.
-	codec                  protocol.Codec
-	compressed             bool
-	interleaved, recovered bool
-	largest                split.Examination
+	codec      protocol.Codec
+	compressed bool
+	// inexact is true if the records are not, or may not be, at the offsets that the client is told.
+	inexact, recovered bool
+	largest            split.Examination
 }
 
 func newDelivery(b *partition, p *Pipeline) *delivery {
-	return &delivery{batch: b, session: p.session, budget: p.budget}
+	return &delivery{batch: b, pipeline: p, session: p.session, intent: intent{forecast: ledger.MaxPlanPieces}}
 }
 
 // resume takes over a batch that was forwarded, with the response that it got.
-func (d *delivery) resume() {
-	d.attempt, d.retry.tried = d.batch.Whole(), []int{d.batch.Count}
-	d.takeResponse()
+func (d *delivery) resume(now time.Time) {
+	d.attempt = d.batch.Whole()
+	d.retry.tried = []ledger.Range{d.attempt.Range}
+	d.takeResponse(now)
 }
 
 // open leaves either cutter or violation set, and reports whether it is cutter.
 func (d *delivery) open() bool {
 	if b := d.batch; d.cutter == nil && d.violation == nil {
-		d.cutter, b.openErr = split.Open(b.data, b.size, d.budget)
+		d.cutter, b.openErr = split.Open(b.data, b.size, d.pipeline.budget)
 		if bad, failed := errors.AsType[*protocol.BatchError](b.openErr); failed {
 			d.violation = &limits.Violation{Code: bad.Code, Reason: bad.Reason}
 		} else {
@@ -89,6 +94,7 @@ func (d *delivery) close() {
 	if d.cutter != nil {
 		d.cutter.Close()
 		d.cutter = nil
+		d.settle()
 		d.session.Release(&d.batch.PartitionBatch)
 	}
 }
@@ -99,6 +105,10 @@ func (d *delivery) next(oversized bool, now time.Time) {
 	if d.rejections > 0 && d.lastRejected.configs == limit.Configs {
 		limit = limit.Below(d.lastRejected.Size.Bytes)
 	}
+	if d.retry.whole {
+		b.state, b.sent, d.attempt = chosen, b.whole(), b.Whole()
+		return
+	}
 	switch piece, ok := d.nextPiece(oversized, limit, now); {
 	case ok:
 		d.cut = true
@@ -106,18 +116,20 @@ func (d *delivery) next(oversized bool, now time.Time) {
 			d.timeOut(reason)
 			return
 		}
-		b.sent, d.compressed = send{piece, true, limit.Configs}, d.codec != protocol.None && piece.To-piece.From == b.Count
-		d.attempt = ledger.Attempt{Range: b.Range(piece.From, piece.To), Content: d.contentOf(piece.From, piece.To, true), MaxTimestamp: d.cutter.MaxTimestampOf(piece.From, piece.To)}
+		d.choose(piece, limit)
 	case d.wholeRejection != nil || limit.Unsendable(len(b.data)):
 		d.giveUp()
 		return
 	default:
 		b.sent, d.attempt = b.whole(), b.Whole()
 	}
-	if d.retry.probe == 0 {
-		d.retry.tried = append(d.retry.tried, b.sent.To)
-	}
-	b.state, d.again = ready, d.session.Sending(&b.PartitionBatch, d.attempt)
+	b.state = chosen
+}
+
+func (d *delivery) choose(piece split.Piece, limit limits.Limit) {
+	b := d.batch
+	b.sent, d.compressed = send{piece, true, limit.Configs}, d.codec != protocol.None && piece.To-piece.From == b.Count
+	d.attempt, d.intent.limit = d.attemptOf(piece.From, piece.To), limit
 }
 
 // nextPiece returns false if the batch is sent whole, or cannot be cut.
@@ -151,63 +163,85 @@ func (d *delivery) cutAhead() {
 	}
 }
 
-// takeResponse deals with the broker's response to the latest send.
-func (d *delivery) takeResponse() {
-	b, resp := d.batch, d.batch.response
-	b.state = pending
-	switch code := resp.ErrorCode; {
-	case errcode.Stored(code) && !b.sent.isPiece:
-		d.storedWhole(resp)
-	case errcode.Stored(code) && d.retry.probe > 0:
-		d.probed(resp)
-	case errcode.Stored(code):
-		d.stored(resp)
-	default:
-		d.session.Responded(&b.PartitionBatch, d.attempt, &resp, false, ledger.Progress{})
-		switch {
-		case errcode.TooLarge(code):
-			d.tooLarge(resp)
-		case code == kerr.OutOfOrderSequenceNumber.Code && b.Idempotent():
-			d.outOfOrder(resp)
-		default:
-			d.fail(resp)
+// takeResponse deals with the broker's response to the latest send. It leaves the batch responded while it waits for the
+// journal.
+func (d *delivery) takeResponse(now time.Time) {
+	b, resp, code := d.batch, d.batch.response, d.batch.response.ErrorCode
+	outOfOrder, believed := b.Idempotent() && code == kerr.OutOfOrderSequenceNumber.Code, errcode.Stored(code)
+	var unread error
+	// Only if the response is in question is it worth reading what other replicas have written up to now.
+	for _, since := range []time.Time{{}, b.respondedAt} {
+		if !b.Idempotent() || !errcode.Stored(code) && !outOfOrder {
+			break
 		}
+		var wait *ledger.Wait
+		if wait, unread = d.session.Load(&b.PartitionBatch, since, now); d.pipeline.waits(wait) {
+			return
+		}
+		if believed = !outOfOrder && d.believes(&resp, unread == nil); believed {
+			break
+		}
+	}
+	b.state, d.inDoubt = pending, errcode.MayBeStored(code) || errcode.Stored(code)
+	if d.session.Responded(&b.PartitionBatch, code); !d.inDoubt && !b.sent.isPiece {
+		d.session.Withdraw(&b.PartitionBatch)
+	}
+	switch {
+	case believed && !b.sent.isPiece:
+		d.storedWhole(resp)
+	case believed && d.retry.probe > 0:
+		d.probed(resp)
+	case believed:
+		d.stored(resp)
+	case unread != nil: // on an out-of-order error the client would write the batch again under a new epoch
+		d.timeOut("the journal could not be read: " + unread.Error())
+	case errcode.Stored(code):
+		d.fail(usedSequence())
+	case errcode.TooLarge(code) && d.retry.whole:
+		d.fail(d.retry.rejection)
+	case errcode.TooLarge(code):
+		d.tooLarge(resp)
+	case outOfOrder:
+		d.outOfOrder(resp)
+	default:
+		d.fail(resp)
 	}
 }
 
 func (d *delivery) storedWhole(resp errcode.Response) {
-	b := d.batch
-	if b.echoesOtherTimestamp() && d.open() { // some clients leave the header's max timestamp for the broker to set
-		d.attempt.MaxTimestamp = d.cutter.MaxTimestampOf(0, b.Count)
-	}
-	d.session.RespondedWhole(&b.PartitionBatch, d.attempt, &resp, b.limit.Configs.KeepsTimestamps() && d.cutter != nil)
+	d.noteStored(resp, ledger.Progress{Range: d.attempt.Range, Content: d.attempt.Content, Offset: resp.BaseOffset, AppendTime: resp.LogAppendTime})
 	d.cut, d.compressed, d.codec = false, false, protocol.None
 	d.finish(resp)
 }
 
 func (d *delivery) stored(resp errcode.Response) {
-	b := d.batch
-	if d.position == 0 {
+	switch {
+	case d.position == 0:
 		d.first = resp
-	}
-	content := ledger.Content{CRC: b.CRC, Digest: d.digest + d.attempt.Digest, Piece: true}
-	reached := ledger.Progress{Range: b.Range(0, b.sent.To), Content: content, Offset: d.first.BaseOffset, AppendTime: d.first.LogAppendTime}
-	if !d.session.Responded(&b.PartitionBatch, d.attempt, &resp, b.limit.Configs.KeepsTimestamps(), reached) {
-		d.fail(resp)
-		return
-	}
-	if d.first.BaseOffset >= 0 && resp.BaseOffset >= 0 && resp.BaseOffset != d.first.BaseOffset+int64(d.position) {
-		d.interleaved = true
+	case resp.BaseOffset < 0:
+	case d.first.BaseOffset < 0:
+		d.deriveOffset(resp)
+	case resp.BaseOffset != d.first.BaseOffset+int64(d.position):
+		d.inexact = true
 	}
 	if !d.compressed {
 		d.pieces++
 	}
-	if d.moveTo(b.sent.To, content.Digest, resp); d.again && b.state != done {
-		// It was a duplicate, so the ledger may know of more. Sending those pieces again would only cost time.
-		if known := d.history().Stored; d.isAhead(known) && known.Offset == d.first.BaseOffset {
-			d.skipTo(known, resp)
-		}
-	}
+	d.storedUpTo(d.digest+d.attempt.Digest, resp)
+}
+
+// deriveOffset takes the batch's offset from the response to the latest piece.
+func (d *delivery) deriveOffset(resp errcode.Response) {
+	d.first, d.derived, d.inexact = resp, true, true
+	d.first.BaseOffset, d.first.LogAppendTime = max(resp.BaseOffset-int64(d.batch.sent.From), 0), -1
+}
+
+// storedUpTo notes that the batch is stored as far as the latest piece reaches.
+func (d *delivery) storedUpTo(digest uint64, resp errcode.Response) {
+	b := d.batch
+	content := ledger.Content{CRC: b.CRC, Digest: digest, Piece: true}
+	d.noteStored(resp, ledger.Progress{Range: b.Range(0, b.sent.To), Content: content, Offset: d.first.BaseOffset, Derived: d.derived, AppendTime: d.first.LogAppendTime})
+	d.moveTo(b.sent.To, digest, resp)
 }
 
 func (d *delivery) moveTo(record int, digest uint64, latest errcode.Response) {
@@ -219,8 +253,8 @@ func (d *delivery) moveTo(record int, digest uint64, latest errcode.Response) {
 
 func (d *delivery) tooLarge(resp errcode.Response) {
 	b, sent := d.batch, d.batch.sent
-	if d.rejections, d.lastRejected = d.rejections+1, sent; d.retry.pinned {
-		d.retry.unsendable = sent.To
+	if d.lastRejected = sent; !d.retry.pinned || d.rejections == 0 { // a batch may have any number of earlier cuts
+		d.rejections++
 	}
 	switch {
 	case !sent.isPiece:
@@ -271,7 +305,9 @@ func (d *delivery) fail(resp errcode.Response) {
 
 // withdraw times out in place of sending what next chose.
 func (d *delivery) withdraw(reason string) {
-	d.session.Withdraw(&d.batch.PartitionBatch, d.attempt)
+	if d.inDoubt = false; !d.batch.sent.isPiece {
+		d.session.Withdraw(&d.batch.PartitionBatch)
+	}
 	d.timeOut(reason)
 }
 

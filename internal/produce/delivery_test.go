@@ -64,6 +64,9 @@ func (c *connection) respond(out produce.Output) kmsg.Response {
 	if req, ok := e.Request.(*kmsg.DescribeConfigsRequest); ok {
 		return describeConfigs(req, c.limit, false, c.configsDenied)
 	}
+	if req, ok := e.Request.(*kmsg.ListOffsetsRequest); ok {
+		return k.ListEnds(req, func(string, int32) *k.Log { return &c.log })
+	}
 	return k.RespondToEach(e.Produce(), func(_ kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) k.Response {
 		return c.log.Append(p.Records, c.limit)
 	})

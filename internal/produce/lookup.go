@@ -8,12 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/errcode"
+	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// lookup asks the broker for the names or the configs of a request's topics. It goes over the client's own connection,
-// so the client's ACLs apply; a Produce request shows that the client has authenticated.
+// lookup asks the broker for the names or the configs of a request's topics, or for the log end offsets of its partitions.
+// It goes over the client's own connection, so the client's ACLs apply; a Produce request shows that the client has
+// authenticated.
 type lookup struct {
 	request kmsg.Request
 	of      *produceRequest
@@ -31,7 +33,7 @@ func newLookup(p *Pipeline, of *produceRequest, now time.Time) *lookup {
 			b.findTopic(p.shared.Topics)
 		}
 		switch {
-		case b.state > rechecking, b.decide(p.budget, now) != lookUp:
+		case b.state > rechecking, b.decide(p, now) != lookUp:
 		case b.state != unnamed:
 			l.due[b.topic.Name] = b.topic
 		case len(ids) == 0 || ids[len(ids)-1].TopicID != b.name.topicID:
@@ -45,9 +47,31 @@ func newLookup(p *Pipeline, of *produceRequest, now time.Time) *lookup {
 		l.request = p.broker.ConfigsRequest(slices.Sorted(maps.Keys(l.due)))
 	default:
 		l.takeConfigs(*p.broker, nil, now)
-		return nil
+		return newEndLookup(p, of)
 	}
 	return l
+}
+
+// newEndLookup asks for the log end offsets that are needed, or returns nil. A consumer's replica id would get only the
+// high watermark. WRITE on a topic implies the right to ask.
+func newEndLookup(p *Pipeline, of *produceRequest) *lookup {
+	const debuggingReplica, latest = -2, -1
+	var topics []kmsg.ListOffsetsRequestTopic
+	for i := range of.partitions {
+		if b := &of.partitions[i]; b.state == locating {
+			if len(topics) == 0 || topics[len(topics)-1].Topic != b.topic.Name {
+				topics = append(topics, kmsg.ListOffsetsRequestTopic{Topic: b.topic.Name})
+			}
+			topic := &topics[len(topics)-1]
+			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: b.name.index, CurrentLeaderEpoch: -1, Timestamp: latest})
+		}
+	}
+	if len(topics) == 0 {
+		return nil
+	}
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.Version, req.ReplicaID, req.Topics = p.broker.ListOffsets, debuggingReplica, topics
+	return &lookup{request: req, of: of}
 }
 
 func (l *lookup) take(p *Pipeline, frame []byte, now time.Time) error {
@@ -58,6 +82,8 @@ func (l *lookup) take(p *Pipeline, frame []byte, now time.Time) error {
 	switch resp := resp.(type) {
 	case *kmsg.DescribeConfigsResponse:
 		l.takeConfigs(*p.broker, resp.Resources, now)
+	case *kmsg.ListOffsetsResponse:
+		l.takeEnds(resp, &p.shared.repeats)
 	case *kmsg.MetadataResponse:
 		p.shared.Topics.NameAll(resp)
 		for i := range l.of.partitions {
@@ -67,6 +93,22 @@ func (l *lookup) take(p *Pipeline, frame []byte, now time.Time) error {
 		}
 	}
 	return nil
+}
+
+func (l *lookup) takeEnds(resp *kmsg.ListOffsetsResponse, repeats *repeats) {
+	ends := map[ledger.Partition]kmsg.ListOffsetsResponseTopicPartition{}
+	for _, topic := range resp.Topics {
+		for _, end := range topic.Partitions {
+			ends[ledger.Partition{Topic: topic.Topic, Index: end.Partition}] = end
+		}
+	}
+	for i := range l.of.partitions {
+		if b := &l.of.partitions[i]; b.state == locating {
+			if b.delivery.located(ends[b.Partition]); b.state == done {
+				b.conclude(repeats)
+			}
+		}
+	}
 }
 
 // takeConfigs backs off for the topics that got none. So it does when the connection ends first: a service that closes

@@ -33,9 +33,10 @@ type partition struct {
 
 	// sent is the latest send, or in the state ready the next one. Response is the broker's to it, or in the state done
 	// the client's.
-	sent     send
-	response errcode.Response
-	delivery *delivery // nil unless the batch needs more than to be sent once
+	sent        send
+	response    errcode.Response
+	respondedAt time.Time
+	delivery    *delivery // nil unless the batch needs more than to be sent once
 	// behind is the partition's next batch, if that was forwarded before this one's response was dealt with. Replay is
 	// true if the batch before this one was rejected then, and has been stored since.
 	behind *partition
@@ -55,7 +56,9 @@ const (
 	unchecked               // its topic's configs may be due for a lookup
 	rechecking              // a response contradicts those configs, so they are looked up again
 	pending                 // its next send has to be chosen; it stays so while there is no memory to open it
-	ready                   // that send waits to leave
+	chosen                  // that send may need a log end offset, or wait for the journal
+	locating                // the partition's log end offset has to be looked up
+	ready                   // the send waits to leave
 	awaited                 // it is in flight
 	responded               // the response has to be dealt with
 	done                    // the client's response is final
@@ -98,8 +101,8 @@ const (
 )
 
 // decide is the one place that decides whether a batch goes whole.
-func (b *partition) decide(budget protocol.Room, now time.Time) decision {
-	b.measure(budget, now)
+func (b *partition) decide(p *Pipeline, now time.Time) decision {
+	b.measure(p.budget, now)
 	switch splits := b.policy.Mode == config.Split; {
 	case b.state == unnamed, b.state <= rechecking && b.topic.Due(now, b.maxConfigsAge()):
 		return lookUp
@@ -109,7 +112,8 @@ func (b *partition) decide(budget protocol.Room, now time.Time) decision {
 		return reject
 	case splits && (b.limit.Exceeds(b.size.Bytes) || b.delivery != nil && b.delivery.wholeRejection != nil):
 		return shrink
-	case b.of.tooLong, splits && !b.limit.Admits(b.size), splits && b.of.request.Acks == 0 && !b.topic.FitsRecently(now, b.size):
+	case b.of.tooLong, splits && !b.limit.Admits(b.size), splits && b.of.request.Acks == 0 && !b.topic.FitsRecently(now, b.size),
+		splits && !p.session.CanForward(&b.PartitionBatch, now):
 		return sendAlone
 	}
 	return forward
@@ -175,7 +179,7 @@ func (b *partition) isPiece() bool { return b.sent.isPiece }
 
 // take notes the broker's response to the latest send.
 func (b *partition) take(resp errcode.Response, now time.Time) {
-	if b.response, b.state = resp, responded; resp.ErrorCode == 0 {
+	if b.response, b.respondedAt, b.state = resp, now, responded; resp.ErrorCode == 0 {
 		b.topic.Accepted(now, b.sent.Size)
 	} else {
 		b.brokerErrors = append(b.brokerErrors, resp.ErrorCode)
@@ -198,10 +202,8 @@ func (b *partition) finishForwarded(session *ledger.Session) (final bool) {
 	case b.state != responded:
 		return b.state != rechecking
 	case b.policy.Mode != config.Split:
-	case errcode.TooLarge(code), errcode.OutOfOrder(code):
+	case errcode.TooLarge(code), errcode.OutOfOrder(code), !session.Forwarded(&b.PartitionBatch, &b.response):
 		return false
-	case !session.RespondedWhole(&b.PartitionBatch, b.Whole(), &b.response, false):
-		b.of.changed = true
 	}
 	b.state = done
 	return true
@@ -212,10 +214,13 @@ func (b *partition) advance(p *Pipeline, now time.Time) bool {
 	before := b.state
 	if b.state == responded {
 		b.measure(p.budget, now)
-		b.handleResponse(p)
+		b.handleResponse(p, now)
 	}
 	if b.state == pending {
 		b.chooseSend(p, now)
+	}
+	if b.state == chosen {
+		b.delivery.prepare(now)
 	}
 	if b.state == done && before != done {
 		b.conclude(&p.shared.repeats)
@@ -223,20 +228,20 @@ func (b *partition) advance(p *Pipeline, now time.Time) bool {
 	return b.state != before
 }
 
-func (b *partition) handleResponse(p *Pipeline) {
+func (b *partition) handleResponse(p *Pipeline, now time.Time) {
 	switch code := b.response.ErrorCode; {
 	case b.delivery != nil:
-		b.delivery.takeResponse()
+		b.delivery.takeResponse(now)
 	case b.policy.Mode != config.Split:
 		b.state = done
 	case errcode.OutOfOrder(code) && b.replay:
-		p.session.RespondedWhole(&b.PartitionBatch, b.Whole(), &b.response, false)
+		p.session.Forwarded(&b.PartitionBatch, &b.response)
 		b.state, b.delivery = pending, newDelivery(b, p)
 	case errcode.TooLarge(code) && !b.Idempotent() && b.isOvertaken():
 		b.state, b.cause = done, overtakenCause
 	default: // an idempotent batch cannot be stored out of order, and if it is overtaken it may be stored already
 		b.delivery = newDelivery(b, p)
-		b.delivery.resume()
+		b.delivery.resume(now)
 	}
 }
 
@@ -253,7 +258,7 @@ func (b *partition) isOvertaken() bool {
 }
 
 func (b *partition) chooseSend(p *Pipeline, now time.Time) {
-	switch decision := b.decide(p.budget, now); {
+	switch decision := b.decide(p, now); {
 	case decision == reject:
 		b.respond(observe.Rejected, errcode.New(kerr.MessageTooLarge.Code, fmt.Sprintf("the batch has %d bytes, and the limit is %d (%s)", b.size.Bytes, b.limit.Bytes, b.limit.Source)))
 	case b.policy.Mode != config.Split:
@@ -263,7 +268,7 @@ func (b *partition) chooseSend(p *Pipeline, now time.Time) {
 		if b.delivery == nil {
 			b.delivery = newDelivery(b, p)
 		}
-		if b.delivery.cutter != nil || !p.budget.Full() {
+		if b.delivery.cutter != nil || !p.awaitsLoad(b, now) && !p.budget.Full() {
 			b.delivery.next(decision == shrink, now)
 		}
 	}

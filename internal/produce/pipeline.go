@@ -3,6 +3,7 @@
 package produce
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync/atomic"
@@ -55,7 +56,9 @@ type Pipeline struct {
 	// latest holds each partition's last forwarded batch, while a request is held.
 	latest map[ledger.Partition]*partition
 	// cutAhead are the batches whose next piece can be cut while the broker stores the last.
-	cutAhead   []*partition
+	cutAhead []*partition
+	// wait is the first thing that a batch had to wait for in the journal during the latest step.
+	wait       *ledger.Wait
 	mutedUntil time.Time
 	client     clientState
 	// acksLeft is how many more acks=0 requests may be forwarded with acks=1 in the second from acksFrom.
@@ -87,8 +90,9 @@ type Output struct {
 	Frames [][]byte
 	// Identify asks the caller to check which broker this is, with nothing in flight, and then to call Identified.
 	Identify bool
-	// WakeAt, unless zero, is when to call Timer.
-	WakeAt time.Time
+	// WakeAt, unless zero, is when to call Timer. If Journal is set, that is to be done as soon as it ends, too.
+	WakeAt  time.Time
+	Journal context.Context
 }
 
 // Send describes one request to the broker. It has the correlation id of the client's request that it is For.
@@ -202,12 +206,15 @@ func (p *Pipeline) chain(r *Request) {
 }
 
 // Identified says that the broker is the right one, and which rules it applies.
-func (p *Pipeline) Identified(broker limits.Broker) { p.broker, p.out.Identify = &broker, false }
+func (p *Pipeline) Identified(broker limits.Broker) {
+	p.broker, p.out.Identify = &broker, false
+	p.session.InCluster(broker.ClusterID)
+}
 
 // RejectsOldProduce reports whether the broker is known to close the connection on Produce v0 to v2.
 func (p *Pipeline) RejectsOldProduce() bool { return p.broker != nil && p.broker.RejectsOldProduce }
 
-// Timer says that an Output's WakeAt has come.
+// Timer says that an Output's WakeAt has come, or that its Journal has ended.
 func (p *Pipeline) Timer() { p.out.WakeAt = time.Time{} }
 
 // ClientGone says that the client has closed the connection.
@@ -261,7 +268,7 @@ func (p *Pipeline) MutedUntil() time.Time { return p.mutedUntil }
 func (p *Pipeline) Close(now time.Time) []*Request {
 	p.Written()
 	for _, sent := range p.inFlight {
-		if sent.lookup != nil {
+		if sent.lookup != nil && len(sent.lookup.due) > 0 {
 			sent.lookup.takeConfigs(*p.broker, nil, now)
 		}
 		sent.transaction.sent()

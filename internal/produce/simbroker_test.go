@@ -3,6 +3,7 @@ package produce_test
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/errcode"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
@@ -54,11 +56,28 @@ type simLog struct {
 	deleted [][]k.Record
 	// unsplit holds the first value of each batch that arrived whole, by its range.
 	unsplit map[batchRange][]string
+	// late holds the sends that reached the broker after the client had given their sequence numbers to other records.
+	late []lateSend
+}
+
+// lateSend is unheralded if no other process could have learned of it from the journal, or from an authorized connection.
+type lateSend struct {
+	batchRange
+	unheralded bool
 }
 
 type batchRange struct {
 	k.Producer
 	count int
+}
+
+// isInvisible reports whether the proxy cannot tell by an echoed timestamp whose duplicate a batch is.
+func (b *simBroker) isInvisible() bool {
+	return b.noEcho || b.appendTime != 0 || b.configsDenied || !b.client.distinctTimestamps
+}
+
+func (b *simBroker) newLog() k.Log {
+	return k.Log{StrictStart: b.strictStart, AppendTime: b.appendTime, NoEcho: b.noEcho}
 }
 
 // holds reports whether the records are in the log, in order, or were when the topic was deleted.
@@ -73,9 +92,17 @@ func (l *simLog) holds(records []k.Record) bool {
 	return len(records) == 0
 }
 
-// mistook reports whether two unsplit batches shared a range, which misleads a broker without any proxy.
+// mistook reports whether the broker was misled as it can be without a proxy: by two unsplit batches with the same range,
+// or by a late send under a batch's sequence numbers. Only between pieces does the journal prevent the latter.
 func (l *simLog) mistook(b *k.Batch) bool {
-	return b.Producer != nil && len(l.unsplit[batchRange{*b.Producer, len(b.Records)}]) > 1
+	if b.Producer == nil {
+		return false
+	}
+	unsplit := l.unsplit[batchRange{*b.Producer, len(b.Records)}]
+	return len(unsplit) > 1 || slices.ContainsFunc(l.late, func(late lateSend) bool {
+		at := (late.Sequence - b.Producer.Sequence) & math.MaxInt32
+		return late.Epoch == b.Producer.Epoch && int(at)+late.count <= len(b.Records) && (late.unheralded || len(unsplit) > 0)
+	})
 }
 
 // handle returns the response to a request, or nil if there is none.
@@ -89,6 +116,13 @@ func (b *simBroker) handle(c *simConn, sent simSend) kmsg.Response {
 		return resp
 	case *kmsg.DescribeConfigsRequest:
 		return describeConfigs(req, b.limit, b.appendTime != 0, b.configsDenied || !c.authorized)
+	case *kmsg.ListOffsetsRequest:
+		return k.ListEnds(req, func(topic string, index int32) *k.Log {
+			if !c.authorized && c.number%2 == 0 { // the others may describe the topic, but not write to it
+				return nil
+			}
+			return &b.logs[partitionAt(topic, [16]byte{}, index)].Log
+		})
 	case *kmsg.ProduceRequest:
 		return b.produce(c, sent, req)
 	case *kmsg.EndTxnRequest:
@@ -131,7 +165,12 @@ func (b *simBroker) produce(c *simConn, sent simSend, req *kmsg.ProduceRequest) 
 		at := partitionAt(t.Topic, t.TopicID, p.Partition)
 		entry := k.Rejection(kerr.TopicAuthorizationFailed)
 		if c.authorized {
-			entry = b.append(b.logs[at], p.Records, sent.of.batches[at])
+			log, of := b.logs[at], sent.of.batches[at]
+			if entry = b.append(log, p.Records, of); b.client.reusesSequences && b.isInvisible() && b.client.hasReused(at, of) {
+				piece, _ := k.Decode(p.Records)
+				log.late = append(log.late, lateSend{batchRange{*piece.Producer, len(piece.Records)}, bytes.Equal(p.Records, of.data) || !c.hasWritten[at]})
+			}
+			c.hasWritten[at] = c.hasWritten[at] || errcode.Authorized(entry.ErrorCode)
 		}
 		b.note(func() string { return fmt.Sprint("        broker: ", c, " ", describe(at, p.Records, entry)) })
 		failed = failed || entry.ErrorCode != 0
@@ -153,7 +192,7 @@ func (b *simBroker) produce(c *simConn, sent simSend, req *kmsg.ProduceRequest) 
 }
 
 func (b *simBroker) append(log *simLog, data []byte, of *sentBatch) k.Response {
-	if b.client.reusesSequences && bytes.Equal(data, of.data) {
+	if of.Producer != nil && bytes.Equal(data, of.data) {
 		key := batchRange{*of.Producer, len(of.Records)}
 		log.unsplit[key] = slices.Compact(append(log.unsplit[key], string(of.Records[0].Value)))
 	}

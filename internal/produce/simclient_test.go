@@ -41,11 +41,12 @@ type simClient struct {
 	// distinctTimestamps gives each record a millisecond of its own, as against each batch.
 	distinctTimestamps bool
 
-	conn     *simConn
-	inFlight []*simRequest
-	streams  []*stream
-	lastID   int32
-	made     uint32
+	conn         *simConn
+	inFlight     []*simRequest
+	streams      []*stream
+	lastID       int32
+	made         uint32
+	backoffUntil time.Time
 }
 
 // stream is what the client writes to one partition.
@@ -55,10 +56,12 @@ type stream struct {
 	epoch       int16
 	sequence    int32
 	// Of all the batches made, pending have no final response, and sent are on the connection.
-	all, pending, sent []*k.Batch
+	all, pending, sent, givenUp []*k.Batch
 	// retrying is true from an error until all that was in flight has its response.
 	retrying     bool
 	acknowledged [][]byte
+	// inexact holds the batches that the proxy has counted as told an inexact offset.
+	inexact map[*k.Batch]bool
 }
 
 // simRequest is a request of the client.
@@ -86,11 +89,11 @@ type sentBatch struct {
 // start stores one batch in each partition, since a broker accepts any sequence from a producer that it does not know.
 func (c *simClient) start(streams int) {
 	for at := range streams {
-		s := &stream{at: at, batchesLeft: 2 + (2+c.IntN(8))/streams}
+		s := &stream{at: at, inexact: map[*k.Batch]bool{}, batchesLeft: 2 + (2+c.IntN(8))/streams}
 		if !c.strictStart && c.IntN(4) == 0 {
 			s.sequence = math.MaxInt32 - int32(c.IntN(100))
 		}
-		log := &simLog{Log: k.Log{StrictStart: c.strictStart, AppendTime: c.appendTime}, unsplit: map[batchRange][]string{}}
+		log := &simLog{Log: c.broker.newLog(), unsplit: map[batchRange][]string{}}
 		first := c.newBatch(s, 1)
 		log.Append(first.Encode(), math.MaxInt)
 		s.acknowledged, c.streams, c.broker.logs = k.Values(first.Records), append(c.streams, s), append(c.broker.logs, log)
@@ -104,7 +107,7 @@ func (c *simClient) done() bool {
 
 func (c *simClient) reconnect() {
 	c.lastID++
-	c.conn, c.inFlight = c.proxy.connect(true), nil
+	c.conn, c.inFlight = c.connect(true), nil
 	for _, s := range c.streams {
 		s.sent, s.retrying = nil, false
 	}
@@ -149,7 +152,7 @@ func (c *simClient) steps(enabled []func()) []func() {
 	case c.done() && !c.conn.clientClosed:
 		return append(enabled, func() { c.conn.clientClosed = true })
 	}
-	if len(c.inFlight) < c.maxInFlight && slices.ContainsFunc(c.streams, c.canSend) {
+	if len(c.inFlight) < c.maxInFlight && !c.clock.Before(c.backoffUntil) && slices.ContainsFunc(c.streams, c.canSend) {
 		enabled = append(enabled, c.send)
 	}
 	return enabled
@@ -263,13 +266,18 @@ func (c *simClient) take(s *stream, b *k.Batch, resp k.Response) {
 		s.pending = slices.DeleteFunc(s.pending, func(other *k.Batch) bool { return other == b })
 		log, at := c.broker.logs[s.at], int(resp.BaseOffset)
 		c.require(log.holds(b.Records) || log.mistook(b), "an acknowledgement is false")
-		c.require(c.guarantee == honest || slices.Contains(c.faults, proxyKilled) || at < len(log.Records) && bytes.Equal(log.Records[at].Value, b.Records[0].Value), "an offset is wrong")
+		c.require(c.guarantee == honest || s.inexact[b] || at < len(log.Records) && bytes.Equal(log.Records[at].Value, b.Records[0].Value), "an offset is wrong")
 		s.acknowledged = append(s.acknowledged, k.Values(b.Records)...)
 	case errcode.Retriable(code):
 		c.require(c.guarantee != noRetry, "the client has to retry")
-		s.retrying = true
+		if s.retrying = true; resp.ErrorMessage != nil && strings.Contains(*resp.ErrorMessage, "journal") {
+			c.backoffUntil = c.clock.Add(time.Second) // other errors pass at once, and a prompt retry meets more races
+		}
 	case !c.idempotent: // checkObservation decides whether it may fail
 		s.pending = slices.DeleteFunc(s.pending, func(other *k.Batch) bool { return other == b })
+	case c.guarantee != honest && c.renewsTimestamps && c.lives > 1 && len(c.broker.logs[s.at].unsplit[batchRange{*b.Producer, len(b.Records)}]) > 0:
+		c.guarantee = honest // another process sent it unsplit, with other timestamps, and left no entry
+		s.retrying = true
 	case c.guarantee != honest:
 		c.require(false, "the client got "+observe.ErrorName(code))
 	case b != s.pending[0]:
@@ -290,7 +298,7 @@ func (c *simClient) checkObservation(at int, b *sentBatch, o *observe.Batch, sen
 	c.note(func() string {
 		return fmt.Sprint("    observed: ", o.Outcome, " ", o.Cause, " ", describe(at, b.data, k.Response{ErrorCode: o.Error}))
 	})
-	switch {
+	switch s.inexact[b.of] = s.inexact[b.of] || o.Interleaved; {
 	case o.NoResponse:
 		c.require(c.guarantee != noRetry || c.broker.rejectedAcks0, "a batch is abandoned")
 	case o.Error == 0:
@@ -318,13 +326,19 @@ func (c *simClient) checkLogs() {
 	}
 }
 
+// hasReused reports whether the sequence numbers that a batch was sent with have since gone to other records.
+func (c *simClient) hasReused(at int, b *sentBatch) bool {
+	s := c.streams[at]
+	return *b.of.Producer != *b.Producer || slices.Contains(s.givenUp, b.of)
+}
+
 // giveUp fails the oldest batch.
 func (c *simClient) giveUp(s *stream) {
 	if len(s.pending) == 0 {
 		return
 	}
 	failed := s.pending[0]
-	if s.pending = s.pending[1:]; c.reusesSequences {
+	if s.pending, s.givenUp = s.pending[1:], append(s.givenUp, failed); c.reusesSequences {
 		c.renumberFrom(s, failed.Producer.Sequence)
 	} else {
 		s.epoch++
@@ -343,7 +357,7 @@ func (c *simClient) renumberFrom(s *stream, sequence int32) {
 // endTransaction aborts on a connection of its own, and leaves that of the batches open, as KafkaJS does.
 func (c *simClient) endTransaction() {
 	epoch := c.streams[0].epoch
-	c.request(c.proxy.connect(true), &kmsg.EndTxnRequest{Version: 3, TransactionalID: "txn", ProducerID: 1, ProducerEpoch: epoch}, nil).epoch = epoch
+	c.request(c.connect(true), &kmsg.EndTxnRequest{Version: 3, TransactionalID: "txn", ProducerID: 1, ProducerEpoch: epoch}, nil).epoch = epoch
 	for _, s := range c.streams {
 		s.pending, s.epoch, s.sequence = nil, s.epoch+1, 0
 	}

@@ -2,6 +2,7 @@ package produce_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -10,16 +11,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// simProxy is one life of the proxy.
+// simProxy is one life of one replica.
 type simProxy struct {
 	*world
+	name   string
 	shared *produce.Shared
+	store  *simStore // nil without a journal
 	// held is the decompression memory of all connections. With oneOpen, each can open only one batch at a time.
 	held    int
 	oneOpen bool
@@ -30,7 +34,13 @@ func newSimProxy(w *world) *simProxy {
 	if w.IntN(2) == 0 { // the mode then applies only once a topic's name is known
 		cfg.Mode, cfg.Rules = config.Flag, []config.Rule{{Topic: "events", Mode: w.mode}, {Topic: "orders", Mode: w.mode}}
 	}
-	return &simProxy{world: w, shared: newShared(cfg), oneOpen: w.IntN(3) == 0}
+	w.lives++
+	p := &simProxy{world: w, name: fmt.Sprint("proxy ", w.lives), shared: newShared(cfg), oneOpen: w.IntN(3) == 0}
+	if w.state != noJournal {
+		p.shared.Ledger = ledger.New([]int{1, 30}[w.IntN(2)]) // at 1, each partition evicts the others
+		p.store = newSimStore(p)
+	}
+	return p
 }
 
 // simConn is a connection. It stands for the sockets and goroutines around a pipeline, and decides nothing: each of its
@@ -39,6 +49,7 @@ type simConn struct {
 	*simProxy
 	number     int
 	authorized bool
+	hasWritten [3]bool // to each of partitions
 	pipeline   *produce.Pipeline
 	open       int // its share of held
 
@@ -55,6 +66,7 @@ type simConn struct {
 	wrote     bool
 	finished  []*produce.Request
 	wakeAt    time.Time
+	awaited   context.Context // a round of the journal
 
 	// mutedUntil is the broker's throttle, and toldMuted that which the pipeline has been told of.
 	mutedUntil, toldMuted                                          time.Time
@@ -76,14 +88,16 @@ type simResponse struct {
 	limit      int // the topic's, when the broker responded
 }
 
-func (p *simProxy) connect(authorized bool) *simConn {
+// connect opens a connection to any replica, as a balancer would.
+func (w *world) connect(authorized bool) *simConn {
+	p := w.replicas[w.IntN(len(w.replicas))]
 	c := &simConn{simProxy: p, authorized: authorized, number: int(p.client.lastID)}
 	c.pipeline = p.shared.NewPipeline(c)
 	p.conns = append(p.conns, c)
 	return c
 }
 
-func (c *simConn) String() string { return fmt.Sprint("connection ", c.number) }
+func (c *simConn) String() string { return fmt.Sprint("connection ", c.number, " to ", c.name) }
 
 func (*simConn) MaxBytes() int { return 1 << 20 }
 func (c *simConn) Full() bool  { return c.oneOpen && c.open > 0 }
@@ -129,7 +143,7 @@ func (c *simConn) steps(enabled []func()) []func() {
 	} else {
 		c.finished = nil
 	}
-	if !c.wakeAt.IsZero() && !c.clock.Before(c.wakeAt) {
+	if !c.wakeAt.IsZero() && !c.clock.Before(c.wakeAt) || c.awaited != nil && c.awaited.Err() != nil {
 		enabled = append(enabled, c.fireTimer)
 	}
 	if c.gone && c.pipeline.Settled() {
@@ -144,8 +158,8 @@ func (c *simConn) read() {
 	for _, r := range c.toProxy[:n] {
 		r.readAt, c.requests, read = c.clock, append(c.requests, r), append(read, decode(c.shared, r.frame, c, c.clock))
 		if r.key == kmsg.EndTxn {
-			for _, other := range c.conns {
-				r.ends = append(r.ends, slices.DeleteFunc(slices.Clone(other.requests), func(held *simRequest) bool { return held.epoch != r.epoch })...)
+			for _, other := range c.conns { // it does not stop the pieces of another replica
+				r.ends = append(r.ends, slices.DeleteFunc(slices.Clone(other.requests), func(held *simRequest) bool { return held.epoch != r.epoch || other.simProxy != c.simProxy })...)
 			}
 		}
 	}
@@ -166,14 +180,14 @@ func (c *simConn) identify() {
 }
 
 func (c *simConn) fireTimer() {
-	c.wakeAt = time.Time{}
+	c.wakeAt, c.awaited = time.Time{}, nil
 	c.pipeline.Timer()
 }
 
 // take checks an Output against the rules for what may be sent when.
 func (c *simConn) take(out produce.Output) {
 	if c.identifying = c.identifying || out.Identify; !out.WakeAt.IsZero() {
-		c.wakeAt = out.WakeAt
+		c.wakeAt, c.awaited = out.WakeAt, out.Journal
 	}
 	if len(out.Sends) == 0 {
 		return

@@ -44,10 +44,18 @@ const (
 	transactionEnds   fault = "the client ends its transaction" // without closing the connection of its batches
 	producerForgotten fault = "the broker forgets the producer"
 	topicRecreated    fault = "the topic is recreated"
+	brokerRestarts    fault = "the broker restarts" // it keeps only each producer's last batch
+	journalSlow       fault = "the journal is slow" // for one replica, and perhaps for longer than anything waits
+	journalFails      fault = "the journal is full" // for some seconds; a write that has failed may still land
+	journalTorn       fault = "the proxy is killed in the middle of a write"
+	ledgerForgets     fault = "the producer is dropped from memory"
+	journalLost       fault = "the journal is lost, and the proxy killed"
 )
 
 var (
 	everydayFaults = []fault{connectionBreaks, clientTimesOut, errorBeforeAppend, errorAfterAppend, shortThrottle, longThrottle, slowLink, otherProducer, stranger, limitRaised}
+	journalFaults  = []fault{proxyKilled, proxyKilled, journalSlow, journalFails, journalTorn}
+	reuseFaults    = []fault{permanentError, permanentError, clientGivesUp, limitLowered}
 	// Under harmlessFaults no batch may fail, unless it could only be stored out of order.
 	harmlessFaults = []fault{limitLowered, limitLowered, limitRaised, shortThrottle, slowLink, otherProducer}
 )
@@ -69,21 +77,35 @@ type profile struct {
 	tune      func(*world)
 }
 
+// withJournal gives a schedule one replica with a folder, or two that share a topic.
+func withJournal(w *world) { w.state = []state{folder, topic, topic}[w.IntN(3)] }
+
 var profiles = []profile{
 	{"everyday faults", everydayFaults, exactlyOnce, nil},
 	{"the limit changes", []fault{limitLowered, limitRaised, errorBeforeAppend, longThrottle, slowLink, otherProducer}, exactlyOnce, nil},
 	{"nothing that the client should notice", harmlessFaults, noRetry, func(w *world) { w.client.idempotent = w.IntN(2) == 0 }},
-	{"the proxy is killed", []fault{proxyKilled, otherProducer}, exactlyOnce, func(w *world) {
-		w.client.maxInFlight, w.client.renewsTimestamps, w.appendTime, w.configsDenied, w.faultsLeft = 1, false, 0, false, 1
+	{"producer state expires", []fault{producerForgotten, limitRaised, shortThrottle, otherProducer}, noRetry, func(w *world) { w.strictStart = false }},
+	{"kills and a troubled journal", slices.Concat(everydayFaults, journalFaults, journalFaults), exactlyOnce, withJournal},
+	{"kills, and a broker that restarts", slices.Concat([]fault{brokerRestarts, brokerRestarts, brokerRestarts, connectionBreaks, otherProducer}, journalFaults), exactlyOnce, func(w *world) {
+		// As without a proxy, the broker no longer knows an unsplit batch that had another behind it.
+		withJournal(w)
+		w.client.alwaysOversized = w.client.maxInFlight > 1
 	}},
-	{"sequence numbers are used again", slices.Concat(everydayFaults, []fault{permanentError, permanentError, clientGivesUp, limitLowered}), honest,
-		func(w *world) { w.client.reusesSequences = true }},
-	{"they are used again across a kill", []fault{permanentError, clientGivesUp, connectionBreaks, connectionBreaks, proxyKilled, killedMeanwhile, killedMeanwhile, longThrottle}, honest,
+	{"a kill without a journal", []fault{proxyKilled, otherProducer}, exactlyOnce, func(w *world) {
+		w.state, w.client.maxInFlight, w.client.renewsTimestamps, w.appendTime, w.noEcho, w.configsDenied, w.faultsLeft = noJournal, 1, false, 0, false, false, 1
+	}},
+	{"sequence numbers are used again", slices.Concat(everydayFaults, reuseFaults), honest, func(w *world) { w.client.reusesSequences = true }},
+	{"they are used again across kills", slices.Concat(everydayFaults, reuseFaults, reuseFaults, journalFaults, []fault{killedMeanwhile, killedMeanwhile, brokerRestarts, ledgerForgets}), honest,
 		func(w *world) {
-			w.client.reusesSequences, w.appendTime, w.configsDenied, w.needsConfigs, w.killsLeft = true, 0, false, true, 1
+			withJournal(w)
+			w.client.reusesSequences = true
+		}},
+	{"they are used again across a kill without a journal", []fault{permanentError, clientGivesUp, connectionBreaks, connectionBreaks, proxyKilled, killedMeanwhile, killedMeanwhile, longThrottle}, honest,
+		func(w *world) {
+			w.state, w.client.reusesSequences, w.appendTime, w.noEcho, w.configsDenied, w.needsConfigs, w.killsLeft = noJournal, true, 0, false, false, true, 1
 			w.client.distinctTimestamps, w.client.renewsTimestamps = true, false
 		}},
-	{"anything", slices.Concat(everydayFaults, []fault{limitLowered, proxyKilled, permanentError, clientGivesUp, producerForgotten, topicRecreated}), honest, nil},
+	{"anything", slices.Concat(everydayFaults, journalFaults, []fault{limitLowered, permanentError, clientGivesUp, producerForgotten, topicRecreated, brokerRestarts, journalLost, ledgerForgets}), honest, nil},
 	{"transactions", slices.Concat(everydayFaults, []fault{transactionEnds, transactionEnds, transactionEnds, transactionEnds, limitLowered}), honest,
 		func(w *world) { w.client.transactional, w.client.timeout = true, time.Second }},
 	{"no idempotence, in any mode", slices.Concat(everydayFaults, []fault{limitLowered, permanentError, proxyKilled}), honest, func(w *world) {
@@ -127,18 +149,21 @@ type world struct {
 	needsConfigs bool
 
 	// The broker's and the topic's configs.
-	limit                      int
-	appendTime                 int64
-	configsDenied, strictStart bool
+	limit                              int
+	appendTime                         int64
+	configsDenied, strictStart, noEcho bool
 	// The proxy's settings.
 	mode           config.Mode
 	compress       config.Compression
 	maxRequestSize int
+	state          state
 
-	client simClient
-	proxy  *simProxy
-	broker simBroker
-	conns  []*simConn
+	client   simClient
+	replicas []*simProxy
+	lives    int
+	journal  simJournal
+	broker   simBroker
+	conns    []*simConn
 
 	split, recovered int
 	failure          string
@@ -148,7 +173,7 @@ type world struct {
 func newWorld(seed uint64, p profile) *world {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 1)), profile: p, clock: start, killsLeft: math.MaxInt, mode: config.Split}
 	w.faultsLeft = 1 + w.IntN(8)
-	w.configsDenied, w.strictStart = w.IntN(4) == 0, w.IntN(4) == 0
+	w.configsDenied, w.strictStart, w.noEcho, w.state = w.IntN(4) == 0, w.IntN(4) == 0, w.IntN(3) == 0, state(w.IntN(3))
 	if w.IntN(4) == 0 {
 		w.appendTime = 5
 	}
@@ -156,6 +181,7 @@ func newWorld(seed uint64, p profile) *world {
 	*c = simClient{world: w, idempotent: true, acks: -1, maxInFlight: 1 + 4*w.IntN(2), evenSizes: w.IntN(2) == 0, noiseMask: 0xff}
 	c.version, c.timeout = []int16{5, 9, 13, 13}[w.IntN(4)], []time.Duration{100 * time.Millisecond, 30 * time.Second}[w.IntN(2)]
 	c.renewsTimestamps = c.maxInFlight == 1 && w.IntN(2) == 0
+	c.distinctTimestamps = !c.renewsTimestamps && w.IntN(2) == 0
 	if w.IntN(4) == 0 {
 		w.compress, c.noiseMask = "snappy", byte(0xff*w.IntN(2))
 	}
@@ -171,15 +197,18 @@ func newWorld(seed uint64, p profile) *world {
 	if !c.idempotent && w.IntN(3) == 0 {
 		c.version = int16(w.IntN(3)) // for the bridge
 	}
-	// A client that renews timestamps changes the CRC, which is all that is known of an unsplit batch.
-	if c.renewsTimestamps = c.renewsTimestamps && c.idempotent; c.renewsTimestamps && p.guarantee == exactlyOnce {
-		c.alwaysOversized, w.compress = true, ""
+	c.renewsTimestamps = c.renewsTimestamps && c.idempotent
+	if c.alwaysOversized {
+		w.compress = ""
 	}
 	if *onlySchedule >= 0 {
-		w.trace = []string{fmt.Sprintf("mode %s, compress %q, max request %d, configs denied %t, append time %d, v%d, acks %d, %d in flight, renews timestamps %t",
-			w.mode, w.compress, w.maxRequestSize, w.configsDenied, w.appendTime, c.version, c.acks, c.maxInFlight, c.renewsTimestamps)}
+		w.trace = []string{fmt.Sprintf("state %d, no echo %t, mode %s, compress %q, max request %d, configs denied %t, append time %d, v%d, acks %d, %d in flight, renews timestamps %t",
+			w.state, w.noEcho, w.mode, w.compress, w.maxRequestSize, w.configsDenied, w.appendTime, c.version, c.acks, c.maxInFlight, c.renewsTimestamps)}
 	}
-	w.limit, w.proxy, w.broker = w.anyLimit(), newSimProxy(w), simBroker{world: w}
+	w.limit, w.replicas, w.broker = w.anyLimit(), []*simProxy{newSimProxy(w)}, simBroker{world: w}
+	if w.state == topic {
+		w.replicas = append(w.replicas, newSimProxy(w))
+	}
 	c.start(1 + w.IntN(2)*w.IntN(len(partitions)))
 	return w
 }
@@ -214,18 +243,27 @@ func (w *world) run() {
 		w.clock = w.clock.Add(200 * time.Microsecond)
 		enabled = w.client.steps(enabled[:0])
 		var alarm time.Time
+		setAlarm := func(at time.Time) {
+			if at.After(w.clock) && (alarm.IsZero() || at.Before(alarm)) {
+				alarm = at
+			}
+		}
 		w.conns = slices.DeleteFunc(w.conns, (*simConn).isOver)
 		for _, c := range w.conns {
 			// Connections that the client has left run slower, so that their requests meet its retries.
 			if steps := c.steps(enabled); c == w.client.conn || len(enabled) == 0 || w.IntN(3) == 0 {
 				enabled = steps
 			}
-			for _, at := range []time.Time{c.wakeAt, c.mutedUntil} {
-				if at.After(w.clock) && (alarm.IsZero() || at.Before(alarm)) {
-					alarm = at
-				}
+			setAlarm(c.wakeAt)
+			setAlarm(c.mutedUntil)
+		}
+		for _, p := range w.replicas {
+			if p.store != nil {
+				enabled = p.store.steps(enabled)
+				setAlarm(p.store.stalledUntil)
 			}
 		}
+		setAlarm(w.client.backoffUntil)
 		switch {
 		case w.faultsLeft > 0 && !w.client.done() && w.IntN(80) == 0:
 			w.faultsLeft--
@@ -247,8 +285,26 @@ func (w *world) finish() {
 		w.require(c.closed || len(c.requests) == 0, "a request is held for ever")
 		c.close()
 	}
-	w.require(w.proxy.held == 0, "decompression memory is not given back")
+	for _, p := range w.replicas {
+		w.require(p.held == 0, "decompression memory is not given back")
+	}
 	w.client.checkLogs()
+}
+
+// kill starts a replica again. What it had sent to the broker or the journal may still arrive.
+func (w *world) kill(replica int) {
+	dead := w.replicas[replica]
+	if dead.store != nil {
+		dead.store.abandon()
+	}
+	for _, c := range w.conns {
+		if c.simProxy == dead {
+			c.close()
+		}
+	}
+	if w.replicas[replica] = newSimProxy(w); w.client.conn.closed {
+		w.client.reconnect()
+	}
 }
 
 func (w *world) inject(f fault) {
@@ -274,23 +330,28 @@ func (w *world) inject(f fault) {
 	case otherProducer:
 		w.broker.logs[w.IntN(len(w.broker.logs))].Append(k.Uncompressed([]k.Record{{}}).Encode(), math.MaxInt)
 	case stranger:
-		if w.client.idempotent && (w.appendTime == 0 || w.guarantee == honest) { // without the echo of a timestamp, it can cause an error
-			w.client.impersonate(w.proxy.connect(false))
+		if w.client.idempotent {
+			w.client.impersonate(w.connect(false))
 		}
 	case limitRaised:
-		// Without configs an oversized batch is first sent whole, so a raise could store one attempt unsplit.
-		if !w.client.alwaysOversized || !w.configsDenied {
-			w.limit += 1 + w.IntN([]int{60, 2000}[w.IntN(2)])
-		}
+		w.limit += 1 + w.IntN([]int{60, 2000}[w.IntN(2)])
 	case limitLowered:
 		w.limit, w.broker.loweredAt = min(w.limit, w.anyLimit()), w.clock
 	case proxyKilled:
 		if w.killsLeft--; w.killsLeft >= 0 {
-			for _, c := range w.conns {
-				c.close()
-			}
-			w.proxy = newSimProxy(w)
-			w.client.reconnect()
+			w.kill(w.IntN(len(w.replicas)))
+		}
+	case brokerRestarts:
+		for _, c := range w.conns {
+			c.close()
+			c.toBroker = nil
+		}
+		for _, log := range w.broker.logs {
+			log.Restart()
+		}
+	case journalSlow, journalFails, journalTorn, journalLost, ledgerForgets:
+		if w.state != noJournal {
+			w.injectInJournal(f)
 		}
 	case clientGivesUp:
 		w.client.giveUp(w.client.streams[w.IntN(len(w.client.streams))])
@@ -306,7 +367,7 @@ func (w *world) inject(f fault) {
 	case topicRecreated:
 		for _, log := range w.broker.logs {
 			log.deleted = append(log.deleted, log.Records)
-			log.Log = k.Log{StrictStart: w.strictStart, AppendTime: w.appendTime}
+			log.Log = w.broker.newLog()
 		}
 	}
 }

@@ -1,12 +1,14 @@
 package produce
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -49,7 +51,9 @@ func (p *Pipeline) Step(now time.Time) Output {
 	default:
 		p.advance(p.requests[0], now)
 	}
-	return p.out
+	out := p.out
+	p.out.Journal = nil
+	return out
 }
 
 func (p *Pipeline) move(r *Request, to requestState) {
@@ -83,7 +87,7 @@ func (p *Pipeline) forward(r *Request, now time.Time) bool {
 		return false
 	case r.Key == kmsg.SASLHandshake && r != p.requests[0]:
 		return false // an earlier batch may need more requests, and a broker accepts none during authentication
-	case r.Key == kmsg.Produce && (r.transaction.ended() || !r.produce.isForwardable(p.budget, now)):
+	case r.Key == kmsg.Produce && (r.transaction.ended() || !r.produce.isForwardable(p, now)):
 		return false
 	}
 	acks0 := r.Acks0() && !p.askForAck(r, now)
@@ -171,19 +175,40 @@ func (p *Pipeline) advance(r *Request, now time.Time) {
 
 	var sendable []*partition
 	advanced := false
+	p.wait = nil
 	for i := range r.produce.partitions {
 		b := &r.produce.partitions[i]
 		if advanced = b.advance(p, now) || advanced; b.state == ready {
 			sendable = append(sendable, b)
+		} else if b.state == done && b.delivery != nil {
+			b.delivery.journalRejection(now)
 		}
 	}
 	switch {
 	case advanced: // that can also have freed the memory for which another partition waits
+	case p.wait != nil:
+		p.out.Journal, p.out.WakeAt = p.wait.Round, p.wait.Until
 	case len(sendable) == 0:
 		p.move(r, finished)
 	default:
 		p.sendReady(r, sendable, now)
 	}
+}
+
+// waits notes that the step has to wait for the journal, unless wait is nil.
+func (p *Pipeline) waits(wait *ledger.Wait) bool {
+	p.wait = cmp.Or(p.wait, wait)
+	return wait != nil
+}
+
+// awaitsLoad reports whether the journal has yet to tell what it knows of a batch's producer. If it cannot, an unsplit
+// batch goes by the log end offset instead, and a piece fails when its plan cannot be written.
+func (p *Pipeline) awaitsLoad(b *partition, now time.Time) bool {
+	if !b.Idempotent() {
+		return false
+	}
+	wait, _ := p.session.Load(&b.PartitionBatch, time.Time{}, now)
+	return p.waits(wait)
 }
 
 // sendReady sends as many of the batches as fit in a request. Only one piece of a partition is in flight at a time,

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/protocol"
 )
@@ -62,12 +63,11 @@ func (c *Cluster) RequiresSASL() bool {
 	return c.requiresSASL
 }
 
-// admit fails if a broker's cluster id is not the first that was seen. Event Hubs and Kafka 0.10.0 give no id, and a new
-// Redpanda cluster gives a placeholder; those prove nothing either way.
+// admit fails if a broker gives a cluster id, and that is not the first that was seen.
 func (c *Cluster) admit(address string, id *string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	known := id != nil && *id != "" && *id != "redpanda.initializing"
+	known := limits.KnownClusterID(id) != ""
 	if known && c.id == "" {
 		c.id = *id
 		c.log.Info().Str("cluster_id", observe.Text(c.id)).Str("broker", address).Msg("serving this cluster, and no other, until the proxy restarts")
@@ -88,6 +88,13 @@ func (c *Cluster) admit(address string, id *string) error {
 		c.OnAnotherCluster(address, other, own)
 	}
 	return err
+}
+
+// Foreign returns the error of an address at which another cluster was last seen, and nil for any other.
+func (c *Cluster) Foreign(address string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.foreign[address]
 }
 
 // learn notes the broker addresses in a response, and returns them.

@@ -5,6 +5,9 @@ replicas: 2
 settings:
   brokers: [] # required
   mode: split
+  # By default the replicas share a journal in kafka://batchfit-state, and a client may use any of them. On a cluster with
+  # SASL that needs service-sasl-mechanism and its user and secret. With state: /state or none, each client stays with one
+  # replica and waits while that is down. That is also the default with sasl-mechanism and no service account.
 
 # A Secret to mount at /secrets, for the files that the TLS and SASL settings name.
 secretName: ""

@@ -37,7 +37,9 @@ type BrokerState struct {
 	Configs map[string]string
 	// DenyConfigs makes DescribeConfigs fail as it does without the ACL.
 	DenyConfigs bool
-	ClusterID   *string
+	// NoEcho is as for a Log.
+	NoEcho    bool
+	ClusterID *string
 	// OldestFetch is the lowest Fetch version that ApiVersions gives.
 	OldestFetch int16
 	// Nodes are the brokers that Metadata lists. At first that is this one, as node 1.
@@ -175,6 +177,7 @@ func (b *Broker) log(topic string, index int32) *Log {
 	if b.logs[partition{topic, index}] == nil {
 		b.logs[partition{topic, index}] = new(Log)
 	}
+	b.logs[partition{topic, index}].NoEcho = b.state.NoEcho
 	return b.logs[partition{topic, index}]
 }
 

@@ -39,6 +39,8 @@ func (e *Exchange) Handle() {
 		e.Response = resp
 	case *kmsg.DescribeConfigsRequest:
 		e.Response = b.describeConfigs(req)
+	case *kmsg.ListOffsetsRequest:
+		e.Response = ListEnds(req, b.log)
 	case *kmsg.ProduceRequest:
 		e.Response = RespondToEach(req, func(t kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) Response {
 			if t.Topic == "" {
@@ -72,6 +74,23 @@ func (b *Broker) describeConfigs(req *kmsg.DescribeConfigsRequest) kmsg.Response
 			}
 		}
 		resp.Resources = append(resp.Resources, resource)
+	}
+	return resp
+}
+
+// ListEnds responds with the log end offsets. Where there is no log, the client is not authorized.
+func ListEnds(req *kmsg.ListOffsetsRequest, logOf func(topic string, index int32) *Log) *kmsg.ListOffsetsResponse {
+	resp := &kmsg.ListOffsetsResponse{Version: req.Version}
+	for _, t := range req.Topics {
+		topic := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			end := kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code, Offset: -1}
+			if log := logOf(t.Topic, p.Partition); log != nil {
+				end.ErrorCode, end.Offset = 0, int64(len(log.Records))
+			}
+			topic.Partitions = append(topic.Partitions, end)
+		}
+		resp.Topics = append(resp.Topics, topic)
 	}
 	return resp
 }

@@ -14,6 +14,8 @@ type Log struct {
 	StrictStart bool
 	// AppendTime, if not 0, makes it a LogAppendTime topic with that clock.
 	AppendTime int64
+	// NoEcho leaves the stored batch's timestamp out of the response to a duplicate, as Redpanda does.
+	NoEcho bool
 
 	Records []Record
 	// Sizes holds the size of each stored batch.
@@ -61,7 +63,9 @@ func (l *Log) Append(data []byte, limit int) Response {
 			stored.timestamp = l.AppendTime
 		}
 		if earlier, ok := l.duplicateOf(p, stored); ok {
-			a.BaseOffset, a.LogAppendTime = earlier.offset, earlier.timestamp
+			if a.BaseOffset = earlier.offset; !l.NoEcho {
+				a.LogAppendTime = earlier.timestamp
+			}
 			return a
 		}
 		if err := l.admit(p, stored); err != nil {
@@ -104,6 +108,13 @@ func (l *Log) admit(p *Producer, batch storedBatch) *kerr.Error {
 	}
 	state.recent = append(state.recent[max(len(state.recent)+1-duplicateWindow, 0):], batch)
 	return nil
+}
+
+// Restart leaves each producer only its last batch, which is all that a broker's snapshot holds.
+func (l *Log) Restart() {
+	for _, state := range l.producers {
+		state.recent = state.recent[len(state.recent)-1:]
+	}
 }
 
 // ForgetProducers drops the producers' state, as its expiry does.

@@ -2,3 +2,19 @@
 app.kubernetes.io/name: batchfit
 app.kubernetes.io/instance: {{ .Release.Name }}
 {{- end }}
+
+{{- define "batchfit.state" -}}
+{{- $settings := .Values.settings -}}
+{{- if $settings.state -}}
+{{ $settings.state }}
+{{- else if and (get $settings "sasl-mechanism") (not (get $settings "service-sasl-mechanism")) -}}
+/state
+{{- else -}}
+kafka://batchfit-state
+{{- end -}}
+{{- end }}
+
+{{- /* Not empty if the replicas share their journal. */ -}}
+{{- define "batchfit.shared" -}}
+{{- if hasPrefix "kafka://" (include "batchfit.state" . | lower) }}true{{ end -}}
+{{- end }}

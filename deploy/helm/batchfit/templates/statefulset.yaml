@@ -38,7 +38,12 @@ spec:
             - --config=/settings/batchfit.yaml
             - --listen=0.0.0.0:19092
             - --admin=0.0.0.0:19090
+            - {{ printf "--state=%s" (include "batchfit.state" .) | quote }}
+            {{- if include "batchfit.shared" . }}
+            - --advertise-host={{ .Release.Name }}.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
+            {{- else }}
             - --advertise-host=$(POD).{{ .Release.Name }}-replicas.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
+            {{- end }}
           env:
             - name: POD
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -60,12 +65,15 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: settings, mountPath: /settings, readOnly: true}
+            - {name: state, mountPath: /state}
             {{- if .Values.secretName }}
             - {name: secrets, mountPath: /secrets, readOnly: true}
             {{- end }}
       volumes:
         - name: settings
           configMap: {name: {{ .Release.Name }}}
+        - name: state
+          emptyDir: {}
         {{- with .Values.secretName }}
         - name: secrets
           secret: {secretName: {{ . }}}

@@ -1,0 +1,71 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// NoState is the State of a proxy that keeps no journal.
+	NoState = "none"
+
+	topicScheme = "kafka://"
+	// defaultRetention is how long a broker remembers a producer by default (producer.id.expiration.ms).
+	defaultRetention = 24 * time.Hour
+	// leastRetention is the default delivery.timeout.ms: for that long a client retries.
+	leastRetention = 2 * time.Minute
+)
+
+var (
+	topicSyntax = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+	// likeURL matches what was meant as a URL, and not a Windows drive.
+	likeURL = regexp.MustCompile(`^(?i)(kafka:|kafka//|[a-z][a-z0-9+.-]+:/)`)
+)
+
+// Journal holds the settings of the journal, which keeps retries exactly-once across restarts and replicas.
+type Journal struct {
+	// State is a folder, kafka://TOPIC or NoState. Empty leaves the choice to the program that runs the proxy.
+	State          string        `placeholder:"DIR|kafka://TOPIC|none" help:"Where to keep the journal that makes retries exactly-once across restarts. Replicas share a topic. By default, a folder named after --listen in the user's state directory."`
+	StateRetention time.Duration `placeholder:"DURATION" default:"24h" help:"How long the journal keeps a producer after its last split batch (default ${default})."`
+}
+
+// StateTopic returns the topic that State names, or "".
+func (j *Journal) StateTopic() string {
+	if len(j.State) < len(topicScheme) || !strings.EqualFold(j.State[:len(topicScheme)], topicScheme) {
+		return ""
+	}
+	return strings.TrimSuffix(j.State[len(topicScheme):], "/")
+}
+
+// StateFolder returns the folder that State names, or "".
+func (j *Journal) StateFolder() string {
+	if strings.EqualFold(j.State, NoState) || likeURL.MatchString(j.State) {
+		return ""
+	}
+	return j.State
+}
+
+// JournalRetention returns StateRetention, or its default if that is 0.
+func (j *Journal) JournalRetention() time.Duration { return cmp.Or(j.StateRetention, defaultRetention) }
+
+func (j *Journal) checkJournal(s *Security, wrong func(flag, problem string)) {
+	switch topic, folder := j.StateTopic(), j.StateFolder(); {
+	case topic != "" && (!topicSyntax.MatchString(topic) || topic == "." || topic == ".."):
+		wrong("state", fmt.Sprintf("%q is not a topic's name; write kafka://TOPIC with no host, since the topic is in the cluster of --brokers", topic))
+	case topic == "" && likeURL.MatchString(j.State):
+		wrong("state", fmt.Sprintf("%q is not a folder, kafka://TOPIC or none", j.State))
+	case slices.Contains([]string{"off", "on", "no", "yes", "false", "true", "null", "disabled", "memory", "kafka"}, strings.ToLower(folder)):
+		wrong("state", fmt.Sprintf("%q would be a folder; write none, kafka://TOPIC, or ./%s for a folder of that name", folder, folder))
+	case strings.HasPrefix(folder, "~"), strings.HasPrefix(folder, "$"):
+		wrong("state", fmt.Sprintf("%q is not expanded here; write the folder's full path", folder))
+	case topic != "" && s.SASLMechanism != "" && s.ServiceSASLMechanism == "":
+		wrong("state", "a topic needs --service-sasl-mechanism on a cluster with SASL; the account that is lent to clients is not used for the journal")
+	}
+	if j.JournalRetention() < leastRetention {
+		wrong("state-retention", "must be at least 2m, which is how long clients retry a batch by default")
+	}
+}

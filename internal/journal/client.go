@@ -1,0 +1,206 @@
+package journal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/ledger"
+)
+
+// The timestamps by which ListOffsets is asked for a partition's ends.
+const latest, earliest = -1, -2
+
+// promptOptions find a new leader soon, since producers wait meanwhile.
+var promptOptions = []kgo.Opt{kgo.MetadataMinAge(100 * time.Millisecond), kgo.RetryBackoffFn(func(tries int) time.Duration {
+	return time.Duration(min(tries, 10)) * 50 * time.Millisecond
+})}
+
+// topicClient makes the requests for partition 0 of the journal's topic.
+type topicClient struct {
+	*kgo.Client
+	topic string
+	// These are set by find.
+	id      [16]byte
+	leader  int32
+	brokers int
+}
+
+// newTopicClient does without idempotence, which needs a further ACL before Kafka 2.8: readers ignore an entry that
+// arrives twice or late.
+func newTopicClient(topic string, options []kgo.Opt) (*topicClient, error) {
+	client, err := kgo.NewClient(slices.Concat(options, promptOptions, []kgo.Opt{
+		kgo.RequiredAcks(kgo.AllISRAcks()), kgo.DisableIdempotentWrite(), kgo.ProduceRequestTimeout(ledger.JournalTimeout), kgo.RetryTimeout(ledger.JournalTimeout),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(2 * ledger.MaxEntryBytes),
+	})...)
+	return &topicClient{Client: client, topic: topic}, err
+}
+
+// explain names what failed, and the likely remedy. It returns nil for nil.
+func explain(doing string, err error) error {
+	remedy := ""
+	_, closed := errors.AsType[*kgo.ErrFirstReadEOF](err)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errTruncated):
+		return err
+	case errors.Is(err, kerr.SaslAuthenticationFailed): // the broker's message can quote a token
+		return errors.New("the broker rejected the credentials of --service-sasl-mechanism")
+	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.ClusterAuthorizationFailed):
+		remedy = "; the proxy's own account needs READ and WRITE on it, and CREATE if it is missing"
+	case closed, errors.Is(err, io.EOF):
+		remedy = "; if the cluster requires SASL, set --service-sasl-mechanism"
+	}
+	return fmt.Errorf("%s its topic: %w%s", doing, err, remedy)
+}
+
+// find fails with UNKNOWN_TOPIC_OR_PARTITION if the topic is missing.
+func (c *topicClient) find(ctx context.Context) error {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &c.topic}}
+	resp, err := req.RequestWith(ctx, c)
+	if err != nil {
+		return explain("looking for", err)
+	}
+	c.brokers, err = len(resp.Brokers), kerr.UnknownTopicOrPartition
+	for _, topic := range resp.Topics {
+		c.id, err = topic.TopicID, kerr.ErrorForCode(topic.ErrorCode)
+		for _, partition := range topic.Partitions {
+			if partition.Partition == 0 {
+				c.leader = partition.Leader
+			}
+		}
+	}
+	return explain("looking for", err)
+}
+
+func (c *topicClient) findOrCreate(ctx context.Context, retention time.Duration) (created bool, err error) {
+	if err = c.find(ctx); !errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return false, err
+	}
+	if err = c.create(ctx, retention, false); err != nil && !errors.Is(err, kerr.TopicAlreadyExists) { // another replica may be first
+		return false, err
+	}
+	created = err == nil
+	for err = c.find(ctx); kerr.IsRetriable(err) && ctx.Err() == nil; err = c.find(ctx) {
+		time.Sleep(firstPause)
+	}
+	return created, err
+}
+
+func (c *topicClient) create(ctx context.Context, retention time.Duration, validateOnly bool) error {
+	const replicas = 3
+	millis := func(d time.Duration) *string { return new(strconv.FormatInt(d.Milliseconds(), 10)) }
+	req := kmsg.NewPtrCreateTopicsRequest()
+	req.TimeoutMillis, req.ValidateOnly = int32(ledger.JournalTimeout.Milliseconds()), validateOnly
+	req.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: c.topic, NumPartitions: 1, ReplicationFactor: int16(min(c.brokers, replicas)), Configs: []kmsg.CreateTopicsRequestTopicConfig{
+		{Name: "cleanup.policy", Value: new("delete")}, {Name: "retention.ms", Value: millis(retention)}, {Name: "retention.bytes", Value: new("-1")},
+		{Name: "segment.ms", Value: millis(max(retention/4, 4*time.Hour))}, // only whole segments are deleted
+	}}}
+	resp, err := req.RequestWith(ctx, c)
+	for i := 0; err == nil && i < len(resp.Topics); i++ {
+		if err = kerr.ErrorForCode(resp.Topics[i].ErrorCode); err != nil && resp.Topics[i].ErrorMessage != nil {
+			err = fmt.Errorf("%w (%s)", err, *resp.Topics[i].ErrorMessage)
+		}
+	}
+	return explain("creating", err)
+}
+
+// checkConfigs fails for a compacted topic, and warns of one that deletes entries early. Without the DESCRIBE_CONFIGS ACL it
+// finds nothing.
+func (c *topicClient) checkConfigs(ctx context.Context, retention time.Duration) (warning string, err error) {
+	req := kmsg.NewPtrDescribeConfigsRequest()
+	req.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: c.topic, ConfigNames: []string{"cleanup.policy", "retention.ms"}}}
+	resp, unknown := req.RequestWith(ctx, c)
+	for i := 0; unknown == nil && i < len(resp.Resources); i++ {
+		for _, config := range resp.Resources[i].Configs {
+			if config.Value == nil {
+				continue
+			}
+			millis, _ := strconv.ParseInt(*config.Value, 10, 64)
+			switch {
+			case config.Name == "cleanup.policy" && strings.Contains(*config.Value, "compact"):
+				err = errors.New("its topic is compacted; set cleanup.policy=delete on it")
+			case config.Name == "retention.ms" && millis >= 0 && millis < retention.Milliseconds():
+				warning = fmt.Sprintf("the journal's topic has retention.ms=%d, and so deletes entries before --state-retention; raise it to %d", millis, retention.Milliseconds())
+			}
+		}
+	}
+	return warning, err
+}
+
+// offset returns the partition's earliest or latest offset. It waits for a leader.
+func (c *topicClient) offset(ctx context.Context, which int64) (offset int64, err error) {
+	partition := kmsg.NewListOffsetsRequestTopicPartition()
+	partition.Timestamp = which
+	for {
+		req := kmsg.NewPtrListOffsetsRequest()
+		req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: c.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}}}
+		resp, err := req.RequestWith(ctx, c)
+		if err == nil {
+			err = kerr.LeaderNotAvailable
+			for _, topic := range resp.Topics {
+				for _, p := range topic.Partitions {
+					offset, err = p.Offset, kerr.ErrorForCode(p.ErrorCode)
+				}
+			}
+		}
+		if !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) {
+			return offset, explain("finding the end of", err)
+		}
+		select {
+		case <-time.After(firstPause):
+		case <-ctx.Done():
+			return 0, explain("finding the end of", err)
+		}
+	}
+}
+
+// fetch returns the first record from an offset on, or nil if there is none.
+func (c *topicClient) fetch(ctx context.Context, leader int32, offset int64) (*kgo.Record, error) {
+	req, partition := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
+	partition.FetchOffset, partition.PartitionMaxBytes = offset, 1 // a broker returns the first batch whole
+	req.Topics = []kmsg.FetchRequestTopic{{Topic: c.topic, TopicID: c.id, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	resp, err := req.RequestWith(ctx, c.Broker(int(leader)))
+	if err == nil && (len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1) {
+		err = cmp.Or(kerr.ErrorForCode(resp.ErrorCode), errors.New("the Fetch response leaves out the partition"))
+	}
+	if err != nil {
+		return nil, explain("reading", err)
+	}
+	fetched, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: offset}, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+	if len(fetched.Records) == 0 {
+		return nil, explain("reading", fetched.Err)
+	}
+	return fetched.Records[0], nil
+}
+
+// produce returns when ctx ends, even with a request in flight. Closing the client then ends that.
+func (c *topicClient) produce(ctx context.Context, records []*kgo.Record) error {
+	results := make(chan error, len(records))
+	for _, record := range records {
+		c.Produce(ctx, record, func(_ *kgo.Record, err error) { results <- err })
+	}
+	for range records {
+		select {
+		case err := <-results:
+			if err != nil {
+				return explain("writing to", err)
+			}
+		case <-ctx.Done():
+			return explain("writing to", ctx.Err())
+		}
+	}
+	return nil
+}

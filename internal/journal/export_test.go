@@ -1,0 +1,6 @@
+package journal
+
+var (
+	AppendFrame = appendFrame
+	Scan        = scan
+)

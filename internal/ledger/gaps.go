@@ -1,0 +1,64 @@
+package ledger
+
+import (
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/batchfit/batchfit/internal/errcode"
+)
+
+const (
+	// maxBehind is how many batches an idempotent producer can have in flight behind one.
+	maxBehind = 4
+	// maxGaps bounds the partitions with a gap on one connection.
+	maxGaps = 10_000
+
+	gapReason = "the batch before this one has to be sent again"
+)
+
+// gap is left by a batch that the client was told to retry. It follows the batches in flight behind that one.
+type gap struct {
+	producerID int64
+	next       Range // starts where the next of them must
+	behind     int
+}
+
+// Review takes each batch's final response, in the order of the requests. Behind a batch that is to be retried, the
+// broker rejects those in flight as out of order, which is fatal to some clients; they get REQUEST_TIMED_OUT instead.
+// That applies only to an unbroken chain of batches, each of them once, so a true gap stays an error.
+func (s *Session) Review(b *PartitionBatch, resp *errcode.Response) {
+	if !b.Idempotent() {
+		return
+	}
+	behind := s.isBehindGap(b)
+	if behind && errcode.OutOfOrder(resp.ErrorCode) && s.isNextBehindGap(b) {
+		errcode.Set(resp, kerr.RequestTimedOut.Code, gapReason)
+	}
+	switch before := s.gaps[b.Partition].behind; {
+	case errcode.Retriable(resp.ErrorCode) && (behind || len(s.gaps) < maxGaps):
+		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), 0}
+	case behind && errcode.Stored(resp.ErrorCode) && before+1 < maxBehind:
+		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), before + 1}
+	default:
+		delete(s.gaps, b.Partition)
+	}
+}
+
+func (s *Session) isBehindGap(b *PartitionBatch) bool {
+	g, ok := s.gaps[b.Partition]
+	return ok && g.producerID == b.ProducerID && g.next.epoch == b.ProducerEpoch && b.IndexOf(g.next) <= 0
+}
+
+func (s *Session) isNextBehindGap(b *PartitionBatch) bool {
+	g := s.gaps[b.Partition]
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	// The client does not send again the batches in between that were acknowledged earlier.
+	for range maxBehind {
+		between := s.ledger.find(b).progressAt(g.next)
+		if g.next == b.Range(0, 0) || between == nil {
+			break
+		}
+		g.next = between.next()
+	}
+	return g.next == b.Range(0, 0)
+}

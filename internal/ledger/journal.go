@@ -1,0 +1,206 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"time"
+)
+
+// This file holds what sessions ask of the journal. Rounds.go has the side that package journal drives.
+
+// JournalTimeout is how long the journal may take for a round before batches stop waiting for it.
+const JournalTimeout = 5 * time.Second
+
+var (
+	// ErrJournalFull is why a producer that the journal does not hold yet cannot be split.
+	ErrJournalFull = errors.New("it holds as many pairs of producer and partition as it can")
+	errJournalSlow = fmt.Errorf("it has not responded for %s", JournalTimeout)
+)
+
+// JournalOptions describe a journal.
+type JournalOptions struct {
+	// Shared is true if other processes write to it too.
+	Shared    bool
+	Retention time.Duration
+	// Capacity, unless 0, takes the place of MaxJournaled.
+	Capacity int
+	// Random must differ from process to process.
+	Random uint64
+}
+
+// journal is what the ledger knows of its journal.
+type journal struct {
+	shared bool
+	index  index
+	// next is the position after the last entry that was read, and readAt when the latest round began that read to the end.
+	next   int64
+	readAt time.Time
+	// reading is true from Rewind until a round has ended: the index is not complete.
+	reading bool
+	failure error
+
+	// queue holds the producers to load or write. The next round is due at once if urgent, and reads to the end if catchUp.
+	queue           []*producer
+	urgent, catchUp bool
+	wake            chan struct{}
+	// waitedSince is when somebody began to wait for the end of a round, or zero. Then round ends.
+	waitedSince time.Time
+	round       context.Context
+	endRound    context.CancelFunc
+}
+
+// UseJournal gives a new ledger a journal, which something must then serve with NextRound. The channel says when a
+// round is due.
+func (l *Ledger) UseJournal(options JournalOptions) (due <-chan struct{}) {
+	l.lastID.Store(options.Random)
+	l.journal = &journal{shared: options.Shared, reading: true, wake: make(chan struct{}, 1)}
+	l.journal.index = index{seed: maphash.MakeSeed(), capacity: cmp.Or(options.Capacity, MaxJournaled), retention: options.Retention}
+	l.journal.index.reset()
+	return l.journal.wake
+}
+
+// Wait says that a batch cannot go on yet. Its question is to be asked again when Round ends, and at Until.
+type Wait struct {
+	Round context.Context
+	Until time.Time
+}
+
+// trouble returns why the journal cannot be waited for, if so.
+func (j *journal) trouble(now time.Time) error {
+	if j.failure == nil && !j.waitedSince.IsZero() && now.Sub(j.waitedSince) >= JournalTimeout {
+		return errJournalSlow
+	}
+	return j.failure
+}
+
+func (j *journal) hurry() {
+	j.urgent = true
+	select {
+	case j.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (j *journal) await(now time.Time) (*Wait, error) {
+	if err := j.trouble(now); err != nil {
+		return nil, err
+	}
+	if j.hurry(); j.waitedSince.IsZero() {
+		j.waitedSince = now
+		j.round, j.endRound = context.WithCancel(context.Background())
+	}
+	return &Wait{j.round, j.waitedSince.Add(JournalTimeout)}, nil
+}
+
+func (j *journal) enqueue(p *producer) {
+	if !p.queued {
+		p.queued, j.queue = true, append(j.queue, p)
+	}
+}
+
+// isLoaded reports whether a producer holds what the journal has of it. It needs mu.
+func (l *Ledger) isLoaded(p *producer) bool {
+	if j := l.journal; !p.loaded && !j.reading {
+		_, found := j.index.find(j.index.hash(l.cluster, p.key))
+		p.loaded = !found
+	}
+	return p.loaded
+}
+
+// isLoadable reports whether the journal has an entry that a producer lacks, and can be asked for it. It needs mu.
+func (l *Ledger) isLoadable(p *producer) bool {
+	j := l.journal
+	return j != nil && l.hasPieces.Load() && !j.reading && j.failure == nil && !l.isLoaded(p)
+}
+
+// changed has a producer written to the journal. It needs mu.
+func (l *Ledger) changed(p *producer, urgent bool) {
+	if j := l.journal; j != nil {
+		p.dirty = true
+		if j.enqueue(p); urgent {
+			j.hurry()
+		}
+	}
+}
+
+// setPlan needs mu.
+func (l *Ledger) setPlan(p *producer, plan *Plan, urgent bool) {
+	l.hasPieces.Store(true)
+	plan.begun, plan.journaled = true, l.journal == nil
+	p.setPlan(plan)
+	p.weigh()
+	l.changed(p, urgent)
+}
+
+// Load makes sure that the ledger holds what the journal has of a batch's producer. That covers what other replicas
+// had written when the connection's first batch was read, and at since unless that is zero.
+func (s *Session) Load(b *PartitionBatch, since, now time.Time) (*Wait, error) {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	return s.load(b, since, now)
+}
+
+func (s *Session) load(b *PartitionBatch, since, now time.Time) (*Wait, error) {
+	j := s.ledger.journal
+	if s.openedAt.IsZero() {
+		s.openedAt = b.ReadAt
+	}
+	if j == nil {
+		s.caughtUp = true
+		return nil, nil
+	}
+	s.caughtUp = s.caughtUp || !j.reading && (!j.shared || !j.readAt.Before(s.openedAt))
+	p, stale := s.open(b), !s.caughtUp || j.shared && j.readAt.Before(since)
+	if s.ledger.isLoaded(p) && !stale {
+		return nil, nil
+	}
+	wait, err := j.await(now)
+	if j.catchUp = j.catchUp || stale; err == nil && !p.loaded {
+		j.enqueue(p)
+	}
+	return wait, err
+}
+
+// WriteAhead gives the ledger a plan, and makes sure that the journal has it. The ledger then also holds every entry
+// that another replica wrote before.
+func (s *Session) WriteAhead(b *PartitionBatch, plan *Plan, now time.Time) (wait *Wait, err error) {
+	l, j := s.ledger, s.ledger.journal
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if plan.journaled || plan.settled && !plan.begun {
+		return nil, nil
+	}
+	if j != nil {
+		if !j.index.hasRoomFor(j.index.hash(l.cluster, b.key())) {
+			return nil, ErrJournalFull
+		}
+		if wait, err = j.await(now); err != nil {
+			return nil, err
+		}
+	}
+	if p := s.open(b); !slices.Contains(p.plans, plan) {
+		l.setPlan(p, plan, true)
+	}
+	return wait, nil
+}
+
+// JournalState is how the journal fares.
+type JournalState struct {
+	// Producers counts the pairs of producer and partition that it holds. If it is Full, it takes no more.
+	Producers int
+	Full      bool
+	// Trouble, unless nil, is why nothing can be written.
+	Trouble error
+}
+
+// JournalState needs a journal.
+func (l *Ledger) JournalState(now time.Time) JournalState {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	x := &l.journal.index
+	return JournalState{len(x.authorized) + len(x.unauthorized), len(x.authorized) >= x.capacity, l.journal.trouble(now)}
+}

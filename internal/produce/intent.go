@@ -1,0 +1,209 @@
+package produce
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/errcode"
+	"github.com/batchfit/batchfit/internal/ledger"
+	"github.com/batchfit/batchfit/internal/limits"
+)
+
+// This file holds what a delivery makes sure of before a send of an idempotent batch leaves, and what it tells the ledger
+// afterwards.
+
+// intent is a delivery's state in that.
+type intent struct {
+	// floor, once hasFloor, is an offset that the partition's log had reached before the delivery's first piece. A
+	// duplicate below it is of an earlier send. Follows is true if it is the end of the producer's previous batch.
+	floor             int64
+	hasFloor, follows bool
+	// knownEnd is where the ledger had the batch's records end in the log, when the floor was asked for.
+	knownEnd int64
+
+	// plan is the latest that was made. Forecast is how many pieces the next may hold, cut under limit.
+	plan     *ledger.Plan
+	forecast int
+	limit    limits.Limit
+}
+
+func usedSequence() errcode.Response {
+	return errcode.New(kerr.OutOfOrderSequenceNumber.Code, "these sequence numbers were used for other records, which may be stored")
+}
+
+// prepare makes the chosen send ready. It leaves it chosen while it waits for the journal.
+func (d *delivery) prepare(now time.Time) {
+	b := d.batch
+	if b.Idempotent() {
+		wait, unread := d.session.Load(&b.PartitionBatch, time.Time{}, now)
+		if d.pipeline.waits(wait) {
+			return
+		}
+		history := d.history()
+		rival, _ := history.Rival(d.attempt, d.owns)
+		if (b.sent.isPiece || rival || unread != nil) && !d.findFloor(history) || b.sent.isPiece && !d.writeAhead(history, now) {
+			return
+		}
+	}
+	if !b.sent.isPiece {
+		d.session.Sending(&b.PartitionBatch, d.intent.floor)
+	}
+	b.state, d.inDoubt, d.retry.tried = ready, true, append(d.retry.tried, d.attempt.Range)
+}
+
+// findFloor reports whether the floor is known, and otherwise has it looked up.
+func (d *delivery) findFloor(history ledger.History) bool {
+	switch in := &d.intent; {
+	case in.hasFloor:
+	case history.Follows:
+		in.floor, in.hasFloor, in.follows = history.Floor, true, true
+	case d.pipeline.broker.ListOffsets < 0:
+		in.hasFloor = true
+	default:
+		for _, stored := range history.Stored {
+			in.knownEnd = max(in.knownEnd, stored.End)
+		}
+		d.batch.state = locating
+	}
+	return d.intent.hasFloor
+}
+
+// located takes the partition's log end offset. If the broker will not tell it, there is only the echoed timestamp to go by.
+func (d *delivery) located(end kmsg.ListOffsetsResponseTopicPartition) {
+	switch code := end.ErrorCode; {
+	case code == 0:
+		d.intent.floor = max(end.Offset, 0)
+	case code == kerr.UnknownTopicOrPartition.Code:
+		d.fail(errcode.New(code, "the broker does not have the partition"))
+		return
+	case errcode.Retriable(code): // only some of these are errors that a producer knows
+		d.fail(errcode.New(kerr.NotLeaderForPartition.Code, "ListOffsets failed with "+kerr.TypedErrorForCode(code).Message))
+		return
+	default:
+		d.intent.knownEnd = 0
+	}
+	d.batch.state, d.intent.hasFloor = chosen, true
+}
+
+// writeAhead reports whether the journal has the chosen piece, and otherwise has it written or ends the delivery.
+func (d *delivery) writeAhead(history ledger.History, now time.Time) (written bool) {
+	b, in := d.batch, &d.intent
+	if !d.avoidRivals(history) {
+		d.fail(usedSequence())
+		return false
+	}
+	inOrder := d.retry.trusted || d.retry.probe == 0 && (d.position > 0 || in.follows || d.hasPlanInOrder(history))
+	if _, planned := in.plan.Piece(d.attempt.Range); !planned || in.plan.InOrder && !inOrder {
+		in.plan = d.session.Replan(&b.PartitionBatch, in.plan, ledger.Plan{Pieces: d.forecast(inOrder), Floor: in.floor, InOrder: inOrder})
+	}
+	wait, err := d.session.WriteAhead(&b.PartitionBatch, in.plan, now)
+	if err != nil {
+		d.timeOut("the journal cannot be written: " + err.Error())
+	}
+	return !d.pipeline.waits(wait) && err == nil
+}
+
+// avoidRivals shortens the piece while other records may be stored under its exact range, since a success would then say
+// nothing. It returns false if such records are left that came from a connection that may write.
+func (d *delivery) avoidRivals(history ledger.History) bool {
+	for b, limit := d.batch, d.intent.limit; ; {
+		found, authorized := history.Rival(d.attempt, d.owns)
+		from, to := b.sent.From, b.sent.To
+		if !found || d.retry.pinned || d.retry.probe > 0 || to-from == 1 {
+			return !authorized
+		}
+		if d.choose(d.cutter.Build(limit, from, to-1), limit); limit.Unsendable(len(b.sent.Data)) { // compressed, it can grow
+			d.choose(d.cutter.Build(limit, from, from+1), limit)
+		}
+	}
+}
+
+// forecast returns the pieces of a new plan: the chosen one and, if it is in order, those that will probably follow. So one
+// write usually serves a whole batch. Otherwise the next plan brings the journal this piece's result, and a retry after a
+// kill knows that the batch had begun.
+func (d *delivery) forecast(inOrder bool) []ledger.Attempt {
+	in, pieces := &d.intent, []ledger.Attempt{d.attempt}
+	if in.plan != nil && in.plan.InOrder && d.batch.IndexOf(in.plan.Pieces[len(in.plan.Pieces)-1].Range) >= d.batch.sent.From {
+		in.forecast = max(in.forecast/4, 2) // the last one was wrong, and each piece costs a digest
+	}
+	for from := d.batch.sent.To; inOrder && from < d.batch.Count && len(pieces) < in.forecast; {
+		to := d.cutter.LikelyEnd(in.limit, from)
+		pieces, from = append(pieces, d.attemptOf(from, to)), to
+	}
+	return pieces
+}
+
+func (d *delivery) attemptOf(from, to int) ledger.Attempt {
+	r := d.batch.Range(from, to)
+	if piece, planned := d.intent.plan.Piece(r); planned || !d.batch.Idempotent() {
+		return piece
+	}
+	return ledger.Attempt{Range: r, Content: ledger.Content{CRC: d.batch.CRC, Digest: d.cutter.Digest(from, to), Piece: true}, MaxTimestamp: d.cutter.MaxTimestampOf(from, to)}
+}
+
+// believes reports whether a success shows that the latest send's own records are stored. Loaded is false if the journal
+// could not be read.
+func (d *delivery) believes(resp *errcode.Response, loaded bool) bool {
+	b := d.batch
+	if in := &d.intent; in.follows && resp.BaseOffset >= 0 { // below the batch before, it shows a log that was truncated since
+		in.floor = min(in.floor, resp.BaseOffset)
+	}
+	if !b.sent.isPiece && b.echoesOtherTimestamp() && d.open() { // some clients leave the header's max timestamp for the broker to set
+		d.attempt.MaxTimestamp = d.cutter.MaxTimestampOf(0, b.Count)
+	}
+	history, floor := d.history(), d.intent.floor
+	if rival, _ := history.Rival(d.attempt, d.owns); !b.sent.isPiece && !rival && loaded {
+		floor = 0 // it can only be the duplicate of another unsplit batch, as without a proxy
+	}
+	return history.Believes(d.attempt, resp, floor, d.timestamps(), d.owns)
+}
+
+func (d *delivery) timestamps() ledger.Timestamps {
+	switch configs := d.batch.limit.Configs; {
+	case configs == nil, d.cutter == nil: // only the records themselves tell which echo is right
+		return ledger.UnknownTimestamps
+	case configs.CreateTime:
+		return ledger.CreateTime
+	}
+	return ledger.LogAppendTime
+}
+
+// noteStored tells the ledger that the latest send is stored, and how far its batch is with that.
+func (d *delivery) noteStored(resp errcode.Response, reached ledger.Progress) {
+	b, in := d.batch, &d.intent
+	if d.inDoubt = false; !b.Idempotent() {
+		return
+	}
+	appended := in.hasFloor && resp.BaseOffset >= in.floor
+	d.recovered = d.recovered || in.hasFloor && !appended
+	d.session.Stored(&b.PartitionBatch, ledger.Success{Range: d.attempt.Range, Offset: resp.BaseOffset, Reached: reached, Appended: appended, Truncated: appended && in.knownEnd > in.floor})
+	if appended {
+		in.knownEnd = 0
+	}
+}
+
+// settle replaces the plan with what the delivery leaves in doubt.
+func (d *delivery) settle() {
+	b, in := d.batch, &d.intent
+	if in.plan == nil {
+		return
+	}
+	last := ledger.Plan{Floor: in.floor, InOrder: in.plan.InOrder}
+	if d.inDoubt && slices.Contains(in.plan.Pieces, d.attempt) {
+		last.Pieces = []ledger.Attempt{d.attempt}
+	}
+	in.plan = d.session.Replan(&b.PartitionBatch, in.plan, last)
+	d.session.Settle(&b.PartitionBatch, in.plan, d.position < b.Count)
+}
+
+// journalRejection holds a final error back until the journal knows that the rest of the plan was not sent. The client
+// may use those sequence numbers again at once, on another replica.
+func (d *delivery) journalRejection(now time.Time) {
+	if code := d.batch.response.ErrorCode; d.intent.plan != nil && !errcode.Stored(code) && !errcode.Retriable(code) {
+		wait, _ := d.session.WriteAhead(&d.batch.PartitionBatch, d.intent.plan, now) // without it, they only get an error
+		d.pipeline.waits(wait)
+	}
+}
