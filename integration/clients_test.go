@@ -68,6 +68,15 @@ func goClients(t *testing.T) []string {
 	})
 }
 
+// oldFranzGo returns that of the same driver with franz-go 1.20.6, which uses a failed batch's sequence numbers again.
+func oldFranzGo(t *testing.T) []string {
+	t.Helper()
+	return buildOnce(t, "go-clients-old", func(dir string) ([]string, error) {
+		binary := filepath.Join(dir, "clients")
+		return []string{binary, "franz-go"}, run("clients/go", "go", "build", "-modfile", "old.mod", "-o", binary, ".")
+	})
+}
+
 // python returns the command line of a Python driver, with a version of kafka-python installed.
 func python(t *testing.T, script, kafkaPython string) []string {
 	t.Helper()

@@ -54,11 +54,18 @@ func batchAt(producer k.Producer, sequence int32, records []k.Record) k.Batch {
 	return k.Batch{Magic: 2, Producer: &producer, Records: records}
 }
 
-// proxyProcess starts the real binary.
+// proxyProcess starts the real binary. Unless the flags say otherwise, it has a journal in a folder of its own.
 func proxyProcess(t testing.TB, brokers string, flags ...string) *realkafka.Process {
 	t.Helper()
-	p := &realkafka.Process{Address: realkafka.FreeAddress(7), LogFile: filepath.Join(t.TempDir(), "log")}
-	p.Args = slices.Concat(batchfit(t), []string{"serve", "--brokers", brokers, "--listen", p.Address, "--broker-ports", "7", "--admin", "127.0.0.1:0"}, flags)
+	return proxyProcessAt(t, realkafka.FreeAddress(brokerPorts), brokers, flags...)
+}
+
+const brokerPorts = 7
+
+func proxyProcessAt(t testing.TB, address, brokers string, flags ...string) *realkafka.Process {
+	t.Helper()
+	p := &realkafka.Process{Address: address, LogFile: filepath.Join(t.TempDir(), "log")}
+	p.Args = slices.Concat(batchfit(t), []string{"serve", "--brokers", brokers, "--listen", address, "--broker-ports", fmt.Sprint(brokerPorts), "--admin", "127.0.0.1:0", "--state", t.TempDir()}, flags)
 	k.Must(t, p.Restart(os.Kill))
 	t.Cleanup(func() {
 		if p.Stop(os.Kill); t.Failed() {
@@ -111,11 +118,11 @@ func TestFiveBatchesAreRetriedWhileTheOldConnectionStillLives(t *testing.T) {
 	})
 }
 
-func TestRetryAfterAKillGoesOnFromThePieceThatTheBrokerRemembers(t *testing.T) {
+func TestRetryAfterAKillWithoutAJournalGoesOnFromThePieceThatTheBrokerRemembers(t *testing.T) {
 	onBoth(t, func(t *testing.T, c cluster) {
 		for _, piece := range []int{2, 8, 12} {
 			topic, batch := c.topic(tenRecords), batchAt(c.newProducer(), 0, k.Noise(1, 120, 1000))
-			p := proxyProcess(t, c.tapAt(piece, stall))
+			p := proxyProcess(t, c.tapAt(piece, stall), "--state", "none")
 			k.Dial(t, p.Address).Send(c.request(topic, batch))
 			k.Eventually(t, "the piece is stored", func() bool { return c.end(topic, 0) == int64(10*piece) })
 			k.Must(t, p.Restart(os.Kill))
@@ -128,7 +135,7 @@ func TestRetryAfterAKillGoesOnFromThePieceThatTheBrokerRemembers(t *testing.T) {
 	})
 }
 
-func TestRetryAfterARestartIsAnErrorWhereNothingCanBeProved(t *testing.T) {
+func TestRetryAfterARestartWithoutAJournalIsAnErrorWhereNothingCanBeProved(t *testing.T) {
 	onBoth(t, func(t *testing.T, c cluster) {
 		topic, batch := c.topic(tenRecords, "message.timestamp.type=LogAppendTime"), batchAt(c.newProducer(), 0, k.Noise(1, 120, 1000))
 		k.WantCode(t, c.produce(proxytest.Start(t, c.Addr()).Dial(), topic, batch), nil)

@@ -5,7 +5,6 @@ package integration
 import (
 	"bytes"
 	"flag"
-	"math"
 	"math/rand/v2"
 	"os"
 	"strconv"
@@ -21,7 +20,7 @@ import (
 )
 
 var (
-	soakTime = flag.Duration("soak", 30*time.Second, "how long the soak test kills brokers and the proxy")
+	soakTime = flag.Duration("soak", 30*time.Second, "how long the soak test kills brokers and replicas of the proxy")
 	soakSeed = flag.Uint64("soak-seed", 1, "the seed of the soak test's choices")
 )
 
@@ -33,12 +32,15 @@ func TestSoak(t *testing.T) {
 	k.Must(t, err)
 	defer started.Close()
 	c := cluster{started, t}
-	proxy := proxyProcess(t, c.Addr())
+	proxies := c.twoReplicas(c.Addr())
 
 	topics, producers := map[string]string{}, map[string]*driver{}
-	for name, start := range strictProducers {
-		topics[name] = c.topic(tenRecords)
-		producers[name] = start(t, proxy.Address, topics[name])
+	for client, start := range strictProducers {
+		for _, timestamps := range timestampTypes {
+			name := client + ", " + timestamps
+			topics[name] = c.topic(tenRecords, "message.timestamp.type="+timestamps)
+			producers[name] = start(t, proxies.address, topics[name])
+		}
 	}
 	end := time.Now().Add(*soakTime)
 	var feeders sync.WaitGroup
@@ -46,17 +48,22 @@ func TestSoak(t *testing.T) {
 		feeders.Go(func() {
 			for next := 0; time.Now().Before(end); next += 100 {
 				producer.send(lines(next, 100, soakRecordBytes)...)
-				time.Sleep(100 * time.Millisecond)
+				time.Sleep(200 * time.Millisecond)
 			}
 		})
 	}
 
 	choices := rand.New(rand.NewPCG(*soakSeed, 0))
-	brokerKills, proxyKills := 0, 0
+	brokerKills, proxyKills, cuts := 0, 0, 0
 	for time.Now().Before(end) {
 		time.Sleep(time.Duration(1000+choices.IntN(3000)) * time.Millisecond)
-		if choices.IntN(3) > 0 {
-			k.Must(t, proxy.Restart(os.Kill))
+		switch fault := choices.IntN(6); {
+		case fault == 0:
+			proxies.cutConnections()
+			cuts++
+			continue
+		case fault < 4:
+			k.Must(t, proxies.processes[choices.IntN(2)].Restart(os.Kill))
 			proxyKills++
 			continue
 		}
@@ -67,8 +74,8 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	feeders.Wait()
-	t.Logf("%d kills of a broker and %d of the proxy; at least %d retries were found partly or wholly stored",
-		brokerKills, proxyKills, strings.Count(proxy.Output(math.MaxInt32), `"recovered":true`))
+	t.Logf("%d kills of a broker, %d of a replica, and %d cuts of all connections; at least %d retries were found partly or wholly stored",
+		brokerKills, proxyKills, cuts, strings.Count(proxies.log(), `"recovered":true`))
 	for name, producer := range producers {
 		c.audit(name, topics[name], producer.finish())
 	}

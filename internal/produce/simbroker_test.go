@@ -56,12 +56,13 @@ type simLog struct {
 	deleted [][]k.Record
 	// unsplit holds the first value of each batch that arrived whole, by its range.
 	unsplit map[batchRange][]string
-	// late holds the sends that reached the broker after the client had given their sequence numbers to other records.
-	late []lateSend
+	// misleading holds, above all, the late sends: those that reached the broker after the client had given their sequence
+	// numbers to other records, where no echoed timestamp shows that.
+	misleading []misleadingSend
 }
 
-// lateSend is unheralded if no other process could have learned of it from the journal, or from an authorized connection.
-type lateSend struct {
+// misleadingSend is unheralded if no other process could have learned of it from the journal, or from an authorized connection.
+type misleadingSend struct {
 	batchRange
 	unheralded bool
 }
@@ -71,9 +72,17 @@ type batchRange struct {
 	count int
 }
 
-// isInvisible reports whether the proxy cannot tell by an echoed timestamp whose duplicate a batch is.
-func (b *simBroker) isInvisible() bool {
-	return b.noEcho || b.appendTime != 0 || b.configsDenied || !b.client.distinctTimestamps
+// noteMisleading notes the sends under which a known limit can strike.
+func (b *simBroker) noteMisleading(log *simLog, data []byte, resp k.Response, late, unheralded bool) {
+	sent, _ := k.Decode(data)
+	r := batchRange{*sent.Producer, len(sent.Records)}
+	if late && (b.noEcho || b.appendTime != 0 || b.configsDenied || !b.client.distinctTimestamps) {
+		log.misleading = append(log.misleading, misleadingSend{r, unheralded})
+	}
+	// While the journal cannot be read an echo is proof, and other records can have the same timestamp.
+	if b.journal.troubled && resp.LogAppendTime == sent.Records[r.count-1].Timestamp && !log.holds(sent.Records) {
+		log.misleading = append(log.misleading, misleadingSend{r, true})
+	}
 }
 
 func (b *simBroker) newLog() k.Log {
@@ -99,7 +108,7 @@ func (l *simLog) mistook(b *k.Batch) bool {
 		return false
 	}
 	unsplit := l.unsplit[batchRange{*b.Producer, len(b.Records)}]
-	return len(unsplit) > 1 || slices.ContainsFunc(l.late, func(late lateSend) bool {
+	return len(unsplit) > 1 || slices.ContainsFunc(l.misleading, func(late misleadingSend) bool {
 		at := (late.Sequence - b.Producer.Sequence) & math.MaxInt32
 		return late.Epoch == b.Producer.Epoch && int(at)+late.count <= len(b.Records) && (late.unheralded || len(unsplit) > 0)
 	})
@@ -166,9 +175,8 @@ func (b *simBroker) produce(c *simConn, sent simSend, req *kmsg.ProduceRequest) 
 		entry := k.Rejection(kerr.TopicAuthorizationFailed)
 		if c.authorized {
 			log, of := b.logs[at], sent.of.batches[at]
-			if entry = b.append(log, p.Records, of); b.client.reusesSequences && b.isInvisible() && b.client.hasReused(at, of) {
-				piece, _ := k.Decode(p.Records)
-				log.late = append(log.late, lateSend{batchRange{*piece.Producer, len(piece.Records)}, bytes.Equal(p.Records, of.data) || !c.hasWritten[at]})
+			if entry = b.append(log, p.Records, of); b.client.reusesSequences {
+				b.noteMisleading(log, p.Records, entry, b.client.hasReused(at, of), bytes.Equal(p.Records, of.data) || !c.hasWritten[at])
 			}
 			c.hasWritten[at] = c.hasWritten[at] || errcode.Authorized(entry.ErrorCode)
 		}

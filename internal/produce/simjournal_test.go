@@ -21,7 +21,9 @@ const (
 // simJournal is the log that outlives the replicas.
 type simJournal struct {
 	entries [][]byte
-	torn    []int // their places in entries
+	// troubled is true once a replica has had to go without it.
+	troubled bool
+	torn     []int // their places in entries
 	// stragglers are the entries of rounds that have failed, or whose replica is dead. A broker may yet append them.
 	stragglers [][]byte
 }
@@ -119,7 +121,7 @@ func (s *simStore) abandon() {
 func (w *world) injectInJournal(f fault) {
 	replica := w.IntN(len(w.replicas))
 	s, until := w.replicas[replica].store, w.clock.Add(time.Duration(1+w.IntN(8000))*time.Millisecond)
-	switch f {
+	switch w.journal.troubled = w.journal.troubled || f == journalSlow || f == journalFails; f {
 	case journalSlow:
 		s.stalledUntil = until
 	case journalFails:

@@ -20,8 +20,14 @@ func produceFranzGo(j job) error {
 		return err
 	}
 	defer client.Close()
+	sent, keyless := 0, j.number("keyless", -1) // if that names a record, all the others have keys
 	for value := range input() {
-		client.Produce(context.Background(), kgo.SliceRecord(value), func(r *kgo.Record, err error) { report(r.Value, err) })
+		record := kgo.SliceRecord(value)
+		if keyless >= 0 && sent != keyless {
+			record.Key = value[:8]
+		}
+		client.Produce(context.Background(), record, func(r *kgo.Record, err error) { report(r.Value, err) })
+		sent++
 	}
 	return client.Flush(context.Background())
 }

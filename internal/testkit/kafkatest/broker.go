@@ -55,6 +55,7 @@ type partition struct {
 type Exchange struct {
 	Key           kmsg.Key
 	CorrelationID int32
+	ClientID      string
 	// Frame is the request without its length. Request is nil if its API or version is unknown.
 	Frame   []byte
 	Request kmsg.Request
@@ -218,7 +219,9 @@ func ParseExchange(frame []byte) *Exchange {
 	r := kbin.Reader{Src: frame}
 	key, version := kmsg.Key(r.Int16()), r.Int16()
 	e := &Exchange{Key: key, CorrelationID: r.Int32(), Frame: frame}
-	r.NullableString()
+	if id := r.NullableString(); id != nil {
+		e.ClientID = *id
+	}
 	if req := key.Request(); req != nil && version <= req.MaxVersion() {
 		if req.SetVersion(version); req.IsFlexible() {
 			kmsg.SkipTags(&r)

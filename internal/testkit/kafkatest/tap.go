@@ -24,8 +24,11 @@ const (
 )
 
 // Tap stands between the proxy and real brokers, so that a fault can be placed at a chosen piece. It gives each
-// broker that it sees in Metadata a port of its own. It does not support acks=0.
+// broker that it sees in Metadata a port of its own. It does not support acks=0, and lets the journal's writes pass.
 type Tap struct {
+	// NoEcho, if set before For, clears the log append time of each response, as if the broker echoed no timestamps.
+	NoEcho bool
+
 	t       testing.TB
 	running sync.WaitGroup
 	// decide is called with the number of each batch or piece that a broker has stored, from 1.
@@ -143,7 +146,10 @@ func (tap *Tap) inspect(e *Exchange, response []byte) (frame []byte, verdict Ver
 		for i, b := range resp.Brokers {
 			redirect(b.Host, &resp.Brokers[i].Port)
 		}
-		if resp.Topics[0].Partitions[0].ErrorCode == 0 {
+		if tap.NoEcho {
+			resp.Topics[0].Partitions[0].LogAppendTime = -1
+		}
+		if resp.Topics[0].Partitions[0].ErrorCode == 0 && e.ClientID != "batchfit" {
 			tap.mu.Lock()
 			tap.stored++
 			stored := tap.stored
