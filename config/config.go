@@ -56,7 +56,7 @@ type Config struct {
 	MaxDecompressed  Size          `group:"Guards:" placeholder:"SIZE" default:"256MiB" help:"Most that one batch may decompress to, if it has to be opened (default ${default})."`
 	MaxConnections   int           `group:"Guards:" placeholder:"N" default:"10000" help:"Most client connections (default ${default})."`
 	MaxProducers     int           `group:"Guards:" placeholder:"N" default:"50000" help:"Most pairs of idempotent producer and partition whose retries are recognised (default ${default})."`
-	Memory           Size          `group:"Guards:" placeholder:"SIZE" default:"512MiB" help:"Memory for the data of all connections; reading pauses when it is spent (default ${default})."`
+	Memory           Size          `group:"Guards:" placeholder:"SIZE" default:"512MiB" help:"Memory for the data of all connections; the heaviest wait when it is spent (default ${default})."`
 	StallTimeout     time.Duration `group:"Guards:" placeholder:"DURATION" default:"2m" help:"How long a client or broker may stall before its connection is closed (default ${default})."`
 
 	Security `embed:"" group:"Security:"`

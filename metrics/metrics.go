@@ -31,11 +31,17 @@ type Metrics struct {
 	accepted, inDoubt prometheus.Counter
 	faults            *prometheus.CounterVec
 
+	bound   prometheus.Gauge
+	waiting *prometheus.GaugeVec
+	waited  *prometheus.CounterVec
+
 	maxLabels int
 	mu        sync.Mutex // guards the rest, and the series in the maps
 	topics    map[string]*topicSeries
 	clients   map[clientKey]*clientSeries
 	sweptAt   time.Time
+	// waitedSoFar is what has been added to waited, for each pool.
+	waitedSoFar map[string]time.Duration
 }
 
 // New registers the series. At most maxLabels topics, and as many pairs of topic and client id, get series of
@@ -81,6 +87,14 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 			Help: "Records with acks=0 that a broker had not confirmed when their connection ended, and that may be lost.",
 		}),
 
+		bound: prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_memory_bound_bytes", Help: "The most resident memory that the settings allow."}),
+		waiting: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "batchfit_memory_waiting_connections",
+			Help: "Connections that wait for memory: for frames to read a request, or for working memory to open or split a batch.",
+		}, []string{"pool"}),
+		waited:      counter("batchfit_memory_wait_seconds_total", "Time that connections have waited for memory.", "pool"),
+		waitedSoFar: map[string]time.Duration{},
+
 		maxLabels: maxLabels,
 		topics:    map[string]*topicSeries{},
 		clients:   map[clientKey]*clientSeries{},
@@ -88,7 +102,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 	var err error
 	for _, c := range []prometheus.Collector{
 		m.batches, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, m.size, m.fill, m.limit,
-		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.faults,
+		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.faults, m.bound, m.waiting, m.waited,
 	} {
 		err = errors.Join(err, registry.Register(c))
 	}
@@ -141,4 +155,18 @@ func (m *Metrics) Acks0InDoubt(records int) { m.inDoubt.Add(float64(records)) }
 func (m *Metrics) Usage(memoryBytes, producers int) {
 	m.memory.Set(float64(memoryBytes))
 	m.producers.Set(float64(producers))
+}
+
+// MemoryBound notes the most resident memory that the settings allow.
+func (m *Metrics) MemoryBound(bytes int) { m.bound.Set(float64(bytes)) }
+
+// Memory notes the waits for memory.
+func (m *Metrics) Memory(memory *observe.Memory) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for pool, waits := range map[string]observe.Waits{"frames": memory.Frames, "working": memory.Working} {
+		m.waiting.WithLabelValues(pool).Set(float64(waits.Connections))
+		m.waited.WithLabelValues(pool).Add(max(waits.Total-m.waitedSoFar[pool], 0).Seconds())
+		m.waitedSoFar[pool] = waits.Total
+	}
 }

@@ -33,6 +33,11 @@ func (c Codec) String() string {
 	return [...]string{"none", "gzip", "snappy", "lz4", "zstd"}[c]
 }
 
+// compressorBytes returns the size of a compressor's own state.
+func (c Codec) compressorBytes() int {
+	return [...]int{Gzip: 1280 << 10, Snappy: 256 << 10, LZ4: 512 << 10, Zstd: 7 << 20}[c]
+}
+
 // dialect is how a client framed its codec. Pieces keep it, since the broker is known to read it.
 type dialect struct {
 	xerial bool // snappy in the framing of the Java library, not as one raw block

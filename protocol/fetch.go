@@ -28,29 +28,32 @@ func PassFetchBody(s Stream) {
 		abortedTransaction      = 8 + 8
 		preferredReplica        = 4
 	)
-	length := func() int { return max(int(s.Uvarint())-1, 0) }
-	tags := func() {
-		for n := s.Uvarint(); n > 0 && s.Ok(); n-- {
-			s.Uvarint()
-			s.Pass(int(s.Uvarint()))
-		}
-	}
 	s.Pass(lengthAndCorrelationID)
-	tags()
+	passTags(s)
 	s.Pass(throttleErrorAndSession)
-	for topics := length(); topics > 0 && s.Ok(); topics-- {
+	for topics := passLength(s); topics > 0 && s.Ok(); topics-- {
 		s.Pass(topicID)
-		for partitions := length(); partitions > 0 && s.Ok(); partitions-- {
+		for partitions := passLength(s); partitions > 0 && s.Ok(); partitions-- {
 			s.Pass(indexErrorAndOffsets)
-			for aborted := length(); aborted > 0 && s.Ok(); aborted-- {
+			for aborted := passLength(s); aborted > 0 && s.Ok(); aborted-- {
 				s.Pass(abortedTransaction)
-				tags()
+				passTags(s)
 			}
 			s.Pass(preferredReplica)
-			s.Pass(length())
-			tags()
+			s.Pass(passLength(s))
+			passTags(s)
 		}
-		tags()
+		passTags(s)
+	}
+}
+
+// passLength passes the length of a compact array or string, and returns it.
+func passLength(s Stream) int { return max(int(s.Uvarint())-1, 0) }
+
+func passTags(s Stream) {
+	for n := s.Uvarint(); n > 0 && s.Ok(); n-- {
+		s.Uvarint()
+		s.Pass(int(s.Uvarint()))
 	}
 }
 
@@ -66,25 +69,35 @@ func RewriteFetchTags(tags []byte, version int16, rewrite func(*kmsg.FetchRespon
 	}
 	rewrite(&resp)
 	for _, brokers := range [][]kmsg.FetchResponseBroker{resp.Brokers, nil} {
-		// One padding tag cannot take every length, as its own length field grows in steps.
-		for pads := range uint32(3) {
-			padded := kmsg.FetchResponse{Version: version, Brokers: brokers}
-			resp.UnknownTags.Each(padded.UnknownTags.Set)
-			const lastPadTag = 127
-			for pad := range pads {
-				padded.UnknownTags.Set(lastPadTag-pad, nil)
-			}
-			spare := len(head) + len(tags) - len(padded.AppendTo(nil))
-			for size := spare; size >= max(spare-4, 0); size-- {
-				if pads > 0 {
-					padded.UnknownTags.Set(lastPadTag, make([]byte, size))
-				}
-				if encoded := padded.AppendTo(nil)[len(head):]; len(encoded) == len(tags) {
-					copy(tags, encoded)
-					return nil
-				}
-			}
+		if overwritePadded(tags, resp.UnknownTags, func(unknown kmsg.Tags) []byte {
+			return (&kmsg.FetchResponse{Version: version, Brokers: brokers, UnknownTags: unknown}).AppendTo(nil)[len(head):]
+		}) {
+			return nil
 		}
 	}
 	return errors.New("a Fetch response's tagged fields are not in their shortest form")
+}
+
+// overwritePadded adds to the tags until encode gives exactly as many bytes as dst has, and copies those there.
+func overwritePadded(dst []byte, tags kmsg.Tags, encode func(kmsg.Tags) []byte) (ok bool) {
+	// One padding tag cannot take every length, as its own length field grows in steps.
+	for pads := range uint32(3) {
+		var padded kmsg.Tags
+		tags.Each(padded.Set)
+		const lastPadTag = 127
+		for pad := range pads {
+			padded.Set(lastPadTag-pad, nil)
+		}
+		spare := len(dst) - len(encode(padded))
+		for size := spare; size >= max(spare-4, 0); size-- {
+			if pads > 0 {
+				padded.Set(lastPadTag, make([]byte, size))
+			}
+			if encoded := encode(padded); len(encoded) == len(dst) {
+				copy(dst, encoded)
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -18,7 +19,7 @@ var gzipReaders, lz4Readers, zstdReaders sync.Pool
 
 // inflate decompresses src onto the end of r.data, and notes the client's dialect.
 func (r *Records) inflate(src []byte) error {
-	err := r.grow(max(min(2*len(src), r.maxBytes-len(r.data)), 1))
+	err := r.grow(max(min(r.Codec.likelySize(src), r.maxBytes-len(r.data)), 1))
 	if err != nil {
 		return err
 	}
@@ -39,7 +40,21 @@ func (r *Records) inflate(src []byte) error {
 	return err
 }
 
+// likelySize guesses what src decompresses to. Gzip ends in that size, which is believed up to its best ratio.
+func (c Codec) likelySize(src []byte) int {
+	const bestGzipRatio = 1032
+	if c == Gzip && len(src) >= 4 {
+		return min(int(binary.LittleEndian.Uint32(src[len(src)-4:]))+1, bestGzipRatio*len(src)) // one more byte finds the end
+	}
+	return 2 * len(src)
+}
+
 func (r *Records) inflateGzip(src []byte) error {
+	const readerBytes = 64 << 10
+	if err := r.Take(readerBytes); err != nil {
+		return err
+	}
+	defer r.Give(readerBytes)
 	reader, ok := gzipReaders.Get().(*gzip.Reader)
 	if !ok {
 		reader = new(gzip.Reader)
@@ -106,10 +121,10 @@ func (r *Records) inflateLZ4(src []byte) error {
 	}
 	// The reader holds a block twice, at the size that the header claims.
 	blockBytes := 1 << (8 + 2*(header[lz4DescriptorAt+1]>>4&7))
-	if err := r.take(2 * blockBytes); err != nil {
+	if err := r.Take(2 * blockBytes); err != nil {
 		return err
 	}
-	defer r.give(2 * blockBytes)
+	defer r.Give(2 * blockBytes)
 
 	reader, ok := lz4Readers.Get().(*lz4.Reader)
 	if !ok {
@@ -123,6 +138,11 @@ func (r *Records) inflateLZ4(src []byte) error {
 // inflateZstd starts again with a larger buffer when it runs out. Streaming would instead allocate whatever window the
 // frame claims.
 func (r *Records) inflateZstd(src []byte) (err error) {
+	const decoderBytes = 512 << 10
+	if err := r.Take(decoderBytes); err != nil {
+		return err
+	}
+	defer r.Give(decoderBytes)
 	decoder, ok := zstdReaders.Get().(*zstd.Decoder)
 	if !ok {
 		if decoder, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true)); err != nil {

@@ -115,7 +115,7 @@ func (r *Records) appendMessageSet(dst []byte, from, to int) []byte {
 	if r.Codec == None {
 		return r.appendMessages(dst, from, to)
 	}
-	size := int(r.index[to-1].end - r.index[from].start)
+	size := r.MaxEncodedSize(from, to)
 	uncompressed, packed := buffer.Get(size), buffer.Get(size)
 	defer uncompressed.Release()
 	defer packed.Release()

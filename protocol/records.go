@@ -27,6 +27,8 @@ type Records struct {
 
 	budget          Room
 	maxBytes, taken int
+	// inflatedBytes is inflated's part of taken. EncodingRoom is what the allowance has left once the batch is open.
+	inflatedBytes, encodingRoom int
 }
 
 // entry locates a record in Records.data. It holds no pointers, so a large index costs the collector nothing.
@@ -76,7 +78,7 @@ func OpenRecords(data []byte, budget Room) (*Records, error) {
 func (r *Records) Close() {
 	r.inflated.Release()
 	r.inflated, r.data, r.index = nil, nil, nil
-	r.give(r.taken)
+	r.Give(r.taken)
 }
 
 // At describes record i.
@@ -107,7 +109,7 @@ func (r *Records) AppendBatch(dst []byte, from, to int) []byte {
 // MaxEncodedSize returns, without looking at each record, about the most bytes that AppendBatch needs for a run.
 func (r *Records) MaxEncodedSize(from, to int) int {
 	const longestRecordHeader = 21
-	size := 2*BatchOverhead + int(r.index[to-1].end-r.index[from].start) + longestRecordHeader
+	size := 2*BatchOverhead + r.runBytes(from, to) + longestRecordHeader
 	if r.Codec != None {
 		size += size / 5 // snappy asks for a sixth
 	}
@@ -135,15 +137,33 @@ func (r *Records) Reach(from, limit int) (to int) {
 	return to
 }
 
-// SizeWith returns the size of a run as a magic 2 batch compressed with codec, framed as a broker frames it.
+// SizeWith returns the size of a run as a magic 2 batch compressed with codec, framed as a broker frames it. A long run
+// is compressed in parts, and a part that there is no memory for counts as uncompressed.
 func (r *Records) SizeWith(codec Codec, from, to int) int {
 	if codec == None {
 		return r.PlainSize(from, to)
 	}
-	packed := buffer.Get(r.PlainSize(from, to))
+	const longestPart = 4 << 20
+	size := BatchOverhead
+	for end := from; from < to; from = end {
+		end = min(r.reachBytes(from, min(longestPart, r.encodingRoom/8)), to)
+		size += r.compressedSize(codec, from, end)
+	}
+	return size
+}
+
+func (r *Records) compressedSize(codec Codec, from, to int) int {
+	uncompressed := r.PlainSize(from, to)
+	most := max(uncompressed+uncompressed/5, r.MaxEncodedSize(from, to)) // snappy asks for a sixth
+	bytes := 2*buffer.Capacity(most) + codec.compressorBytes()
+	if uncompressed > r.encodingRoom/6 || r.Take(bytes) != nil {
+		return uncompressed - BatchOverhead
+	}
+	defer r.Give(bytes)
+	packed := buffer.Get(most)
 	defer packed.Release()
 	packed.B = r.appendRecords(packed.B, codec, dialect{xerial: true}, from, to)
-	return BatchOverhead + len(packed.B)
+	return len(packed.B)
 }
 
 func (r *Records) uncompressedRecordSize(first, i int) int {

@@ -29,7 +29,7 @@ func TestLengthsThatAreOnlyClaimedCostLittleAndBlockNobody(t *testing.T) {
 		for range 200 {
 			p.Dial().SendRaw(append(kbin.AppendInt32(nil, 100_000_000), "and then nothing"...))
 		}
-		k.Eventually(t, "all are counted", func() bool { return p.Metric("batchfit_memory_bytes") == 200*32<<10 })
+		k.Eventually(t, "all are counted", func() bool { return p.Metric("batchfit_memory_bytes") == 200*16<<10 })
 		k.WantCode(t, client.Produce(topic, large(1)), nil)
 		wantStored(t, broker, large(1))
 		k.Equal(t, "faults", p.Metric("batchfit_connection_faults_total"), 0)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/batchfit/batchfit/internal/admin"
 	"github.com/batchfit/batchfit/internal/client"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/socket"
@@ -80,9 +81,8 @@ func (p *Proxy) accept(listener net.Listener, conns *sync.WaitGroup) {
 		pause = firstPause
 
 		c := client.New(&p.shared, conn, p.ports.Route(portOf(listener), p.advertisedHost(conn)))
-		if !p.admit(c) {
-			p.shared.Monitor.Fault(observe.TooManyConnections, conn.RemoteAddr().String(), "",
-				fmt.Errorf("%d clients are connected, as many as --max-connections allows", p.config.MaxConnections))
+		if err := p.admit(c); err != nil {
+			p.shared.Monitor.Fault(observe.TooManyConnections, conn.RemoteAddr().String(), "", err)
 			c.Close()
 			continue
 		}
@@ -97,14 +97,22 @@ func (p *Proxy) accept(listener net.Listener, conns *sync.WaitGroup) {
 	}
 }
 
-func (p *Proxy) admit(c *client.Conn) bool {
+// admit keeps descriptors for the admin server, so that probes and scrapes work however many clients come.
+func (p *Proxy) admit(c *client.Conn) error {
+	const ownFiles = 32 // the log, the poller, the cluster's probe, DNS, and files that are read again
+	limit, forSockets := socket.Descriptors()
+	// Each port also takes one for a connection that it is turning away, and each client one for its broker.
+	most := max((forSockets-2*len(p.listeners)-admin.MaxConnections-ownFiles)/2, limit/32)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.conns) >= p.config.MaxConnections {
-		return false
+	switch clients := len(p.conns); {
+	case clients >= p.config.MaxConnections:
+		return fmt.Errorf("%d clients are connected, as many as --max-connections allows", clients)
+	case clients >= most:
+		return fmt.Errorf("%d clients are connected, as many as the limit of %d open files allows; raise it (ulimit -n, or LimitNOFILE)", clients, limit)
 	}
 	p.conns[c] = struct{}{}
-	return true
+	return nil
 }
 
 // advertisedHost returns the host under which a client is told to find the brokers.

@@ -22,9 +22,10 @@ import (
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/admin"
 	"github.com/batchfit/batchfit/internal/broker"
-	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/certs"
 	"github.com/batchfit/batchfit/internal/client"
+	"github.com/batchfit/batchfit/internal/diagnosis"
+	"github.com/batchfit/batchfit/internal/footprint"
 	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/monitor"
@@ -84,9 +85,10 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	}
 	p := &Proxy{config: cfg, log: options.Log, conns: map[*client.Conn]struct{}{}}
+	statistics := footprint.Statistics(&cfg)
 	p.shared = client.Shared{
-		Config: &p.config, Produce: &produce.Shared{Topics: limits.NewTable(), Ledger: ledger.New(cfg.MaxProducers)},
-		Frames: budget.New(int(cfg.Memory / 2)), Decompression: budget.New(int(cfg.Memory / 2)),
+		Config: &p.config, Produce: &produce.Shared{Topics: limits.NewTableWithin(statistics / 6), Ledger: ledger.New(cfg.MaxProducers)},
+		Memory: client.NewPools(&cfg),
 	}
 	p.shared.Produce.Config.Store(&p.config)
 	dialer, err := broker.NewDialer(network, cfg.Security, p.log)
@@ -110,7 +112,8 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 		closeAll(append(p.listeners, p.adminListener))
 		return nil, fmt.Errorf("registering the metrics: %w", err)
 	}
-	m := monitor.New(p.log, series)
+	series.MemoryBound(footprint.Bound(&cfg))
+	m := monitor.New(p.log, series, diagnosis.NewWithin(statistics-statistics/6))
 	p.shared.Monitor, p.cluster = m, route.NewCluster(cfg.Seeds(), dialer, p.log)
 	p.cluster.OnAnotherCluster = m.Diagnosis.AnotherCluster
 	p.ports = route.NewPorts(p.cluster, portOf(p.listeners[0]), cfg.BrokerPorts)

@@ -26,6 +26,8 @@ func TestClientThatStallsOnTheWholeBudgetIsCutOff(t *testing.T) {
 		k.Ask[*kmsg.MetadataResponse](client, kmsg.NewPtrMetadataRequest())
 		k.Equal(t, "faults while only small requests come", p.Faults("client_stalled"), 0)
 		k.WantCode(t, client.Produce(topic, large(1)), nil)
+		k.Equal(t, "faults while only light requests come", p.Faults("client_stalled"), 0)
+		k.WantCode(t, client.Produce(topic, k.Uncompressed(k.Noise(1, 1000, 1000))), nil)
 		wantOneFault(t, p, "client_stalled", "in the middle of a request")
 	}, func(c *config.Config) { c.Memory = 1 << 20 })
 }

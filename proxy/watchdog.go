@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/client"
+	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/socket"
 )
-
-// pressedTimeout replaces the stall timeout for clients while others wait for memory.
-const pressedTimeout = 5 * time.Second
 
 // watch expires the ledger, updates the gauges and ends the connections whose peers have stalled, until ctx ends.
 func (p *Proxy) watch(ctx context.Context) {
@@ -22,18 +22,35 @@ func (p *Proxy) watch(ctx context.Context) {
 			return
 		}
 		p.shared.Produce.Ledger.Expire(time.Now())
-		frames, waitingForFrames := p.shared.Frames.Usage()
-		decompressed, waitingToDecompress := p.shared.Decompression.Usage()
-		p.shared.Monitor.Metrics.Usage(frames+decompressed, p.shared.Produce.Ledger.Len())
-		clientTimeout := p.config.StallTimeout
-		if waitingForFrames+waitingToDecompress > 0 {
-			clientTimeout = min(clientTimeout, pressedTimeout)
-		}
-		for _, c := range p.connections() {
-			c.Watch(clientTimeout, p.config.StallTimeout)
+		buffer.Expire(time.Now())
+		conns := p.connections()
+		pressed := p.reportMemory(conns)
+		for _, c := range conns {
+			c.Watch(p.config.StallTimeout, pressed)
 		}
 		p.watchedAt.Store(time.Now().UnixNano())
 	}
+}
+
+// reportMemory reports the state of the pools, and whether any connection waits for memory.
+func (p *Proxy) reportMemory(conns []*client.Conn) (pressed bool) {
+	pools := p.shared.Memory
+	frames, working := pools.Frames.Usage(), pools.Working.Usage()
+	m := observe.Memory{
+		Time: time.Now(), Budget: int(p.config.Memory), Held: frames.Held + working.Held + pools.Responses.Usage().Held,
+		Frames: observe.Waits{Connections: frames.Waiting, Total: frames.Waited}, Working: observe.Waits{Connections: working.Waiting, Total: working.Waited},
+	}
+	for i := 0; m.Waiting() > 0 && i < len(conns); i++ {
+		if who, bytes := conns[i].Holding(); bytes > m.HeaviestBytes {
+			m.Heaviest, m.HeaviestBytes = who, bytes
+		}
+		if conns[i].HasSlowBroker() {
+			m.Slow++
+		}
+	}
+	p.shared.Monitor.Metrics.Usage(m.Held, p.shared.Produce.Ledger.Len())
+	p.shared.Monitor.Memory(&m)
+	return m.Waiting() > 0
 }
 
 // healthy fails if the watchdog is stuck. It takes the locks that connections share, so a deadlock on one shows here.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -29,6 +30,10 @@ func (*inspectCommand) Help() string {
 }
 
 func (c *inspectCommand) Run(ctx context.Context) (err error) {
+	const goLimit = 512 << 20 // without it, garbage doubles what a capture with many connections takes
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(goLimit)
+	}
 	file := os.Stdin
 	if c.File != "" && c.File != "-" {
 		if file, err = os.Open(c.File); err != nil {

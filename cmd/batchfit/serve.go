@@ -31,7 +31,9 @@ func (*serveCommand) Run(args commandArgs) error {
 	if err != nil {
 		return usageError{err}
 	}
-	log := s.logger()
+	log, limit := s.logger(), s.containerLimit()
+	s.fitTo(limit, log)
+	s.limitGarbage(limit, log)
 	stops, hangups := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -41,7 +43,7 @@ func (*serveCommand) Run(args commandArgs) error {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	go follow(ctx, s.File, hangups, func() { reload(p, args, log) })
+	go follow(ctx, s.File, hangups, func() { reload(p, args, limit, log) })
 	go func() {
 		// SIGTERM starts the grace period. Ctrl-C, or a second signal, ends it. The next ends the process.
 		if <-stops == syscall.SIGTERM {
@@ -59,9 +61,10 @@ func (*serveCommand) Run(args commandArgs) error {
 	return p.Serve(ctx)
 }
 
-func reload(p *proxy.Proxy, args []string, log zerolog.Logger) {
+func reload(p *proxy.Proxy, args []string, containerLimit int, log zerolog.Logger) {
 	s, err := load(args)
 	if err == nil {
+		s.fitTo(containerLimit, zerolog.Nop()) // or the guards would seem to have changed
 		err = p.Reload(s.Config)
 	}
 	if err != nil {

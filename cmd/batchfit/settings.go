@@ -16,8 +16,12 @@ import (
 type settings struct {
 	File string `name:"config" placeholder:"FILE" help:"Settings file in YAML. Its keys are these flags' names, and rules. Flags win over variables, and those over the file."`
 	config.Config
-	Grace time.Duration `placeholder:"DURATION" default:"20s" help:"How long to serve on after SIGTERM while clients are connected (default ${default})."`
+	Grace           time.Duration `placeholder:"DURATION" default:"20s" help:"How long to serve on after SIGTERM while clients are connected (default ${default})."`
+	ContainerMemory config.Size   `group:"Guards:" placeholder:"SIZE" help:"Most memory that the process may have; by default, its cgroup's limit. Guards that are not set are lowered to fit."`
 	logFlags
+
+	// set holds the flags that the command line, a variable or the file gives.
+	set map[string]bool
 }
 
 // load returns the settings of a command line, with those of its settings file, and checks them. Kong has to parse
@@ -26,7 +30,10 @@ func load(args []string) (*settings, error) {
 	parse := func(options ...kong.Option) (*settings, []*kong.Flag, error) {
 		var s settings
 		parser := kong.Must(&s, append(options, kong.DefaultEnvars("BATCHFIT"), kong.NoDefaultHelp())...)
-		_, err := parser.Parse(args)
+		parsed, err := parser.Parse(args)
+		if err == nil {
+			s.set = flagsSet(parsed)
+		}
 		return &s, slices.DeleteFunc(parser.Model.Flags, func(f *kong.Flag) bool { return f.Name == "config" }), err
 	}
 	s, flags, err := parse()
@@ -44,6 +51,21 @@ func load(args []string) (*settings, error) {
 		return nil, err
 	}
 	return s, file.Complete(&s.Config)
+}
+
+func flagsSet(parsed *kong.Context) map[string]bool {
+	set := map[string]bool{}
+	for _, step := range parsed.Path { // the file's values are among these
+		if step.Flag != nil {
+			set[step.Flag.Name] = true
+		}
+	}
+	for _, flag := range parsed.Flags() {
+		if slices.ContainsFunc(flag.Envs, func(name string) bool { return os.Getenv(name) != "" }) {
+			set[flag.Name] = true
+		}
+	}
+	return set
 }
 
 type logFlags struct {

@@ -34,15 +34,15 @@ type Source struct {
 
 // NewServer returns the admin server, not yet listening.
 func NewServer(source Source) *http.Server {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(source.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	mux, spool, conns := http.NewServeMux(), newSpool(), new(connections)
+	mux.Handle("GET /metrics", spool.serve(promhttp.HandlerFor(source.Metrics, promhttp.HandlerOpts{})))
 	mux.Handle("GET /healthz", probe(source.Healthy))
 	mux.Handle("GET /readyz", probe(source.Ready))
-	mux.HandleFunc("GET /api/v1/report", func(w http.ResponseWriter, _ *http.Request) {
+	mux.Handle("GET /api/v1/report", spool.serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(source.Diagnosis.Report(time.Now()))
-	})
-	mux.Handle("GET /api/v1/tail", streamTail(source.Tail))
+	})))
+	mux.Handle("GET /api/v1/tail", streamTail(source.Tail, conns))
 	page, _ := fs.Sub(files, "page") // the name is constant
 	mux.Handle("GET /", http.FileServerFS(page))
 	if source.Pprof {
@@ -54,6 +54,8 @@ func NewServer(source Source) *http.Server {
 		WriteTimeout:   writeTimeout,
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 16 << 10,
+		ConnContext:    withConn,
+		ConnState:      conns.changed,
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 )
 
 // streamTail writes a JSON line for each batch, until the reader leaves or has taken nothing for a long time.
-func streamTail(hub *tail.Hub) http.HandlerFunc {
+func streamTail(hub *tail.Hub, conns *connections) http.HandlerFunc {
 	const patience = 10 * time.Minute // a reader may be a pager
 	return func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
@@ -19,6 +19,7 @@ func streamTail(hub *tail.Hub) http.HandlerFunc {
 			return
 		}
 		defer hub.Unsubscribe(reader)
+		defer conns.keep(r)()
 		w.Header().Set("Content-Type", "application/x-ndjson")
 		control, out := http.NewResponseController(w), json.NewEncoder(w)
 		_ = control.SetReadDeadline(time.Time{})

@@ -37,6 +37,10 @@ type Request struct {
 // confirmAfter is how soon a request with acks=0 is followed by one that gets a response, if the client sends none.
 const confirmAfter = 500 * time.Millisecond
 
+// A broker is slow for slowTicks after it has throttled the connection, or has taken slowAfter to read or to respond to
+// a Produce request.
+const slowAfter, slowTicks = time.Second, 5
+
 // Link carries a client's requests over a Conn, several at a time. Any goroutine may send. One receives, with Next and
 // then Read or Stream.
 type Link struct {
@@ -45,6 +49,8 @@ type Link struct {
 	ctx    context.Context // ends when the link is closed
 	// waiting runs from when the oldest request in flight became the oldest.
 	waiting socket.Wait
+	// slowFor counts down the ticks for which the broker is still taken as slow. It is the watchdog's.
+	slowFor int
 
 	// sending is held to send, and guards the next three. Drained tells its holder that nothing is in flight.
 	sending, drained chan struct{}
@@ -67,6 +73,9 @@ func (c *Conn) Link(ctx context.Context) *Link {
 	l.frames = frame.NewReader(l.Conn, frame.AnyLength)
 	return l
 }
+
+// EndReceiving frees the receiver's buffer.
+func (l *Link) EndReceiving() { l.frames.Close() }
 
 // Address returns the address that was dialled.
 func (l *Link) Address() string { return l.conn.Address }
@@ -282,8 +291,11 @@ func (l *Link) Stalled(timeout time.Duration, ending bool) error {
 	muted := time.Now().Before(l.mutedUntil)
 	l.mu.Unlock()
 	oldest, busy := l.Oldest()
+	writing := l.Writing.Tick(l.Conn)
+	l.slowFor = max(l.slowFor-1, 0)
+	l.noteSlow(muted || writing >= slowAfter)
 	if !busy {
-		if writing := l.Writing.Tick(l.Conn); writing >= timeout && !muted {
+		if writing >= timeout && !muted {
 			return fmt.Errorf("the broker has not read a request for %s", writing)
 		}
 		return nil
@@ -291,8 +303,19 @@ func (l *Link) Stalled(timeout time.Duration, ending bool) error {
 	if muted {
 		l.waiting.Begin()
 	}
-	if waited := l.waiting.Tick(nil); ending && waited >= timeout || oldest.Timeout > 0 && waited >= oldest.Timeout+timeout {
+	waited := l.waiting.Tick(nil)
+	l.noteSlow(oldest.Key == kmsg.Produce && waited >= slowAfter)
+	if ending && waited >= timeout || oldest.Timeout > 0 && waited >= oldest.Timeout+timeout {
 		return fmt.Errorf("the broker has not responded to %s for %s", oldest.Key.Name(), waited)
 	}
 	return nil
 }
+
+func (l *Link) noteSlow(slow bool) {
+	if slow {
+		l.slowFor = slowTicks
+	}
+}
+
+// Slow reports whether Stalled has lately found a quota throttle or a slow broker. It is for the same goroutine.
+func (l *Link) Slow() bool { return l.slowFor > 0 }

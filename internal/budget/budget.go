@@ -1,117 +1,236 @@
-// Package budget bounds the memory that all connections hold together.
+// Package budget shares a pool of memory among connections, so that the heavy ones wait and the light ones do not.
 package budget
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
-// Budget is a number of bytes that holders take from as their needs grow.
+// Budget is a pool of bytes. Work that has not begun is admitted by these rules:
 //
-// Holders that each have a part and wait for more would wait for ever. So when the budget is spent, one of them
-// at a time may overdraw it, until it has given everything back. The most that is ever held is therefore the
-// budget plus what one holder needs.
+//   - A connection must leave free four times what it then holds, up to a quarter of the pool. So there is always
+//     space for a lighter one.
+//   - Connections that wait on a slow broker or a quota begin nothing beyond half of the pool, taken together.
+//   - Heavy connections take turns, and those that hold nothing come first. Light ones pass them.
+//   - Work that has begun and needs more comes before all but the lightest.
+//
+// Holders that each have a part and wait for more would wait for ever. So one of them at a time may overdraw the pool,
+// as may one that is too large ever to be admitted. The most that is held is the pool, what that one holder needs, and
+// each account's allowance.
 type Budget struct {
 	size int
 
-	mu        sync.Mutex // guards the rest, and the holders' counts
-	used      int
-	overdrawn *Holder
-	waiting   int
-	// freed is closed when something is given back. It is nil while nobody waits.
-	freed chan struct{}
+	mu sync.Mutex // guards the rest, and the counts of the accounts and holders
+	// held counts every byte. Used leaves out allowances and the overdraft, and slow is the slow accounts' part of it.
+	held, used, slow int
+	overdrawn        *Holder
+	waiters          []*waiter // in order of arrival
+	waited           time.Duration
 }
 
-// New returns a budget of size bytes.
+// New returns a pool of size bytes.
 func New(size int) *Budget { return &Budget{size: size} }
 
-// Usage returns the bytes held, and how many holders wait for more.
-func (b *Budget) Usage() (used, waiting int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.used, b.waiting
+// Size returns the size of the pool.
+func (b *Budget) Size() int { return b.size }
+
+// Largest returns the most that can be admitted without an overdraft.
+func (b *Budget) Largest() int { return b.size - b.size/4 }
+
+// Usage is the state of a pool.
+type Usage struct {
+	Held, Waiting int
+	// Waited sums the time of all waits so far.
+	Waited time.Duration
 }
 
-// Holder is one user's share. It must not be copied once used.
-type Holder struct {
-	budget *Budget
-	held   int
-}
-
-// Holder returns a share that holds nothing yet.
-func (b *Budget) Holder() Holder { return Holder{budget: b} }
-
-// Take waits until n more bytes may be held, or ctx ends.
-func (h *Holder) Take(ctx context.Context, n int) error {
-	b := h.budget
+// Usage returns the state of the pool.
+func (b *Budget) Usage() Usage {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.used+n > b.size && b.overdrawn != h {
-		if b.overdrawn == nil {
-			b.overdrawn = h
-			break
-		}
-		if b.freed == nil {
-			b.freed = make(chan struct{})
-		}
-		freed := b.freed
-		b.waiting++
-		b.mu.Unlock()
-		select {
-		case <-freed:
-		case <-ctx.Done():
-		}
-		b.mu.Lock()
-		if b.waiting--; ctx.Err() != nil {
-			return ctx.Err()
-		}
+	usage := Usage{Held: b.held, Waiting: len(b.waiters), Waited: b.waited}
+	for _, w := range b.waiters {
+		usage.Waited += time.Since(w.since)
 	}
-	b.used += n
-	h.held += n
-	return nil
+	return usage
 }
 
-// TryTake takes n bytes if they are free.
-func (h *Holder) TryTake(n int) bool {
-	b := h.budget
+// Account is one connection's part of a pool.
+type Account struct {
+	budget *Budget
+	ctx    context.Context
+	// allowance is how much it may hold whatever the pool's state.
+	allowance int
+
+	held   atomic.Int64 // written under the lock
+	pooled int          // held, less any overdraft
+	isSlow bool
+}
+
+// Account returns a new connection's account, whose waits to begin end with ctx.
+func (b *Budget) Account(ctx context.Context, allowance int) *Account {
+	return &Account{budget: b, ctx: ctx, allowance: allowance}
+}
+
+// Held returns the bytes that all its holders hold.
+func (a *Account) Held() int { return int(a.held.Load()) }
+
+// SetSlow says whether the connection waits on a slow broker or a quota.
+func (a *Account) SetSlow(slow bool) {
+	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.used+n > b.size {
+	if slow == a.isSlow {
+		return
+	}
+	if a.isSlow = slow; slow {
+		b.slow += a.charge(0)
+	} else {
+		b.slow -= a.charge(0)
+	}
+	b.serveWaiters()
+}
+
+// charge returns what the account uses of the pool once it has n more bytes.
+func (a *Account) charge(n int) int { return max(a.pooled+n-a.allowance, 0) }
+
+func (a *Account) addPooled(n int) {
+	more := a.charge(n) - a.charge(0)
+	a.pooled += n
+	if a.budget.used += more; a.isSlow {
+		a.budget.slow += more
+	}
+}
+
+// need is a holder's wish for n more bytes.
+type need struct {
+	holder *Holder
+	n      int
+	begun  bool
+}
+
+type waiter struct {
+	need
+	since   time.Time
+	granted chan struct{}
+}
+
+// queue says which kinds of waiter are ahead of a need.
+type queue struct{ begun, heavy bool }
+
+type verdict uint8
+
+const (
+	fromPool verdict = iota
+	asOverdraft
+	waitForSpace // heavy needs behind it wait too, or it would starve
+	waitAside    // for something that those behind it do not need
+)
+
+// judge applies the rules in Budget's comment.
+func (b *Budget) judge(want need, ahead queue) verdict {
+	a := want.holder.account
+	holds := a.charge(want.n)
+	more := holds - a.charge(0)
+	free := b.size - b.used - more
+	tiny, light := holds <= b.size/256, holds <= b.size/32
+	switch {
+	case more == 0, want.begun && free >= min(4*more, b.size/16):
+		return fromPool
+	case want.begun, want.n-a.allowance > b.Largest():
+		if b.overdrawn == nil || b.overdrawn == want.holder {
+			return asOverdraft
+		}
+		return waitAside
+	case !tiny && a.isSlow && b.slow > 0 && b.slow+more > b.size/2:
+		return waitAside
+	case !tiny && ahead.begun, !light && ahead.heavy, free < min(4*holds, b.size/4):
+		return waitForSpace
+	}
+	return fromPool
+}
+
+// grant reports whether the verdict lets the need be met, and meets it then.
+func (b *Budget) grant(want need, v verdict) bool {
+	switch v {
+	case fromPool:
+		want.holder.account.addPooled(want.n)
+	case asOverdraft:
+		b.overdrawn = want.holder
+		want.holder.overdraft += want.n
+	default:
 		return false
 	}
-	b.used += n
-	h.held += n
+	want.holder.addHeld(want.n)
 	return true
 }
 
-// Seize holds n more bytes without waiting, for memory that is bounded in another way.
-func (h *Holder) Seize(n int) { h.Give(-n) }
-
-// Give gives n bytes back.
-func (h *Holder) Give(n int) {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	h.give(n)
+// try meets a need at once, if it may pass those that wait.
+func (b *Budget) try(want need) bool {
+	var ahead queue
+	for _, w := range b.waiters {
+		ahead.begun = ahead.begun || w.begun
+		ahead.heavy = ahead.heavy || b.judge(w.need, queue{}) == waitForSpace
+	}
+	return b.grant(want, b.judge(want, ahead))
 }
 
-func (h *Holder) give(n int) {
-	b := h.budget
-	b.used -= n
-	if h.held -= n; h.held == 0 && b.overdrawn == h {
-		b.overdrawn = nil
+// rank orders the waiters: work that has begun, then connections that hold nothing, then the rest.
+func (w *waiter) rank() int {
+	switch {
+	case w.begun:
+		return 0
+	case w.holder.account.charge(0) == 0:
+		return 1
 	}
-	if b.freed != nil && n >= 0 {
-		close(b.freed)
-		b.freed = nil
+	return 2
+}
+
+func (b *Budget) serveWaiters() {
+	var ahead queue
+	for rank := 0; rank <= 2 && len(b.waiters) > 0; rank++ {
+		b.waiters = slices.DeleteFunc(b.waiters, func(w *waiter) bool {
+			if w.rank() != rank {
+				return false
+			}
+			v := b.judge(w.need, ahead)
+			if !b.grant(w.need, v) {
+				ahead.begun, ahead.heavy = ahead.begun || w.begun, ahead.heavy || v == waitForSpace
+				return false
+			}
+			b.waited += time.Since(w.since)
+			close(w.granted)
+			return true
+		})
 	}
 }
 
-// Held returns the bytes held. Only the goroutine that takes and gives may call it.
-func (h *Holder) Held() int { return h.held }
-
-// Release gives everything back.
-func (h *Holder) Release() {
-	h.budget.mu.Lock()
-	defer h.budget.mu.Unlock()
-	h.give(h.held)
+func (b *Budget) wait(want need) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.try(want) {
+		return nil
+	}
+	w, ctx := &waiter{want, time.Now(), make(chan struct{})}, want.holder.account.ctx
+	if want.begun {
+		ctx = context.Background()
+	}
+	b.waiters = append(b.waiters, w)
+	b.serveWaiters() // it may rank above those that it could not pass
+	b.mu.Unlock()
+	select {
+	case <-w.granted:
+	case <-ctx.Done():
+	}
+	b.mu.Lock()
+	at := slices.Index(b.waiters, w)
+	if at < 0 {
+		return nil
+	}
+	b.waiters, b.waited = slices.Delete(b.waiters, at, at+1), b.waited+time.Since(w.since)
+	b.serveWaiters()
+	return ctx.Err()
 }

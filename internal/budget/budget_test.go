@@ -4,68 +4,150 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/batchfit/batchfit/internal/budget"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
+// In a pool of this size, a connection is light up to 800 bytes and among the lightest up to 100.
+const size = 25_600
+
 // usage returns the bytes held and the holders waiting, once all goroutines are blocked.
 func usage(b *budget.Budget) string {
 	synctest.Wait()
-	return fmt.Sprint(b.Usage())
+	u := b.Usage()
+	return fmt.Sprint(u.Held, u.Waiting)
 }
 
-func take(ctx context.Context, h *budget.Holder, n int) <-chan error {
-	taken := make(chan error, 1)
-	go func() { taken <- h.Take(ctx, n) }()
-	return taken
+func inBubble(t *testing.T, test func(*testing.T, *budget.Budget)) {
+	synctest.Test(t, func(t *testing.T) { test(t, budget.New(size)) })
 }
 
-func TestOneHolderAtATimeMayOverdrawUntilItHasGivenEverythingBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := budget.New(100)
-		first, second := b.Holder(), b.Holder()
-		k.Must(t, first.Take(t.Context(), 60))
-		k.Must(t, second.Take(t.Context(), 40))
-		k.Must(t, first.Take(t.Context(), 50))
-		taken := take(t.Context(), &second, 70)
-		k.Equal(t, "while the first overdraws", usage(b), "150 1")
+// begin starts a request of a connection, and returns once it is admitted or waits.
+func begin(a *budget.Account, n int) *budget.Holder {
+	h := new(a.Holder())
+	go func() { _ = h.Begin(n) }()
+	synctest.Wait()
+	return h
+}
 
-		k.Must(t, first.Take(t.Context(), 50))
-		first.Give(159)
-		k.Equal(t, "while it still holds a byte", usage(b), "41 1")
+func connect(t *testing.T, b *budget.Budget) *budget.Account { return b.Account(t.Context(), 0) }
+
+func TestHeavyConnectionsLeaveSpaceForLighterOnes(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		for range 10 {
+			begin(connect(t, b), 3000)
+		}
+		k.Equal(t, "the heavy ones leave a quarter", usage(b), "18000 4")
+		for range 10 {
+			begin(connect(t, b), 800)
+		}
+		k.Equal(t, "light ones pass them, and leave four times their own", usage(b), "22000 9")
+		k.Equal(t, "a lighter one still", begin(connect(t, b), 100).Held(), 100)
+	})
+}
+
+func TestSlowConnectionsTogetherBeginNothingBeyondHalf(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		var last *budget.Account
+		for range 6 {
+			last = connect(t, b)
+			last.SetSlow(true)
+			begin(last, 3000)
+		}
+		k.Equal(t, "the slow ones", usage(b), "12000 2")
+		k.Equal(t, "a heavy one that is not slow passes them", begin(connect(t, b), 4000).Held(), 4000)
+		last.SetSlow(false)
+		k.Equal(t, "once one is no longer slow", usage(b), "19000 1")
+	})
+}
+
+func TestHeavyConnectionsTakeTurnsAndThoseThatHoldNothingComeFirst(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		greedy := connect(t, b)
+		first, second := begin(greedy, 9000), begin(greedy, 9000)
+		third := begin(greedy, 2000)
+		large, small := begin(connect(t, b), 10_000), begin(connect(t, b), 1000)
+		k.Equal(t, "the small one would fit, and waits its turn", usage(b), "18000 3")
 		first.Release()
-		k.Must(t, <-taken)
-		k.Equal(t, "once the second overdraws", usage(b), "110 0")
-		k.Equal(t, "held", fmt.Sprint(first.Held(), second.Held()), "0 110")
+		synctest.Wait()
+		k.Equal(t, "held after one release", fmt.Sprint(third.Held(), large.Held(), small.Held()), "0 10000 1000")
+		second.Release()
+		k.Equal(t, "after both", usage(b), "13000 0")
 	})
 }
 
-func TestWaitingEndsWhenEnoughIsFreeOrWithTheContext(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := budget.New(100)
-		hog, patient, impatient := b.Holder(), b.Holder(), b.Holder()
-		k.Must(t, hog.Take(t.Context(), 120))
-		ctx, cancel := context.WithCancel(t.Context())
-		taken, abandoned := take(t.Context(), &patient, 30), take(ctx, &impatient, 30)
-		k.Equal(t, "at first", usage(b), "120 2")
-		cancel()
-		k.Equal(t, "the context's error", errors.Is(<-abandoned, context.Canceled), true)
-		hog.Give(50)
-		k.Must(t, <-taken)
-		k.Equal(t, "at the end", usage(b), "100 0")
+func TestWorkThatHasBegunComesBeforeMoreBegins(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		first, second := begin(connect(t, b), 8000), begin(connect(t, b), 8000)
+		first.Take(20_000)
+		go second.Take(10_000)
+		k.Equal(t, "while the first overdraws", usage(b), "36000 1")
+		light, lightest := begin(connect(t, b), 800), begin(connect(t, b), 100)
+		k.Equal(t, "only the lightest passes", fmt.Sprint(light.Held(), lightest.Held()), "0 100")
+		first.Release()
+		k.Equal(t, "at the end", usage(b), "18900 0")
 	})
 }
 
-func TestTryTakeNeverOverdrawsAndSeizeNeverWaits(t *testing.T) {
-	b := budget.New(100)
-	h := b.Holder()
-	k.Equal(t, "all of it", h.TryTake(100), true)
-	k.Equal(t, "one more", h.TryTake(1), false)
-	h.Seize(25)
-	k.Equal(t, "held", h.Held(), 125)
-	h.Release()
-	k.Equal(t, "usage", fmt.Sprint(b.Usage()), "0 0")
+func TestOneHolderAtATimeMayOverdrawAndLeavesThePoolToOthers(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		first, second := begin(connect(t, b), 2*size), begin(connect(t, b), 3*size)
+		k.Equal(t, "while the first overdraws", usage(b), "51200 1")
+		k.Equal(t, "one that fits", begin(connect(t, b), 5000).Held(), 5000)
+		first.Give(size)
+		k.Equal(t, "while the pool cannot cover the rest", usage(b), "30600 1")
+		first.Give(size - 1000)
+		synctest.Wait()
+		k.Equal(t, "once it can", second.Held(), 3*size)
+	})
+}
+
+func TestAllowanceIsGrantedThoughThePoolIsSpent(t *testing.T) {
+	b := budget.New(size)
+	hog, h := b.Holder(), b.Account(t.Context(), 500).Holder()
+	hog.Seize(size)
+	k.Equal(t, "within it", h.TryBegin(500), true)
+	k.Equal(t, "beyond it", h.TryBegin(1), false)
+}
+
+func TestWaitToBeginEndsWithTheContextAndIsTimed(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		begin(connect(t, b), 19_000)
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		h := b.Account(ctx, 0).Holder()
+		k.Equal(t, "the context's error", errors.Is(h.Begin(5000), context.DeadlineExceeded), true)
+		k.Equal(t, "usage", b.Usage(), budget.Usage{Held: 19_000, Waited: 3 * time.Second})
+	})
+}
+
+// A deadlock would end the bubble with a panic.
+func TestAnyMixOfWorkFinishesWithinThePoolAndOneOverdraft(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		const mostOfOne = 2 * size
+		var conns sync.WaitGroup
+		for seed := range uint64(50) {
+			conns.Go(func() {
+				random, a := rand.New(rand.NewPCG(seed, 0)), connect(t, b)
+				for range 100 {
+					h, most := a.Holder(), mostOfOne/2>>random.IntN(10)
+					a.SetSlow(random.IntN(3) == 0)
+					k.Must(t, h.Begin(1+random.IntN(most)))
+					time.Sleep(time.Duration(random.IntN(100)))
+					h.Take(random.IntN(most))
+					k.Equal(t, "within the bound", b.Usage().Held <= size+mostOfOne, true)
+					time.Sleep(time.Duration(random.IntN(100)))
+					h.Release()
+				}
+			})
+		}
+		conns.Wait()
+		k.Equal(t, "at the end", usage(b), "0 0")
+	})
 }

@@ -4,39 +4,69 @@ package buffer
 import (
 	"math/bits"
 	"sync"
+	"sync/atomic"
 )
 
 const (
 	smallestClass = 9  // 512 B
-	largestClass  = 28 // 256 MiB; anything larger is left to the garbage collector
+	largestClass  = 20 // 1 MiB; larger buffers are kept in idle
+
+	// MaxReadAhead bounds the buffers from ReadAhead that are larger than their callers' least.
+	MaxReadAhead = 4 << 20
 )
 
 // pools[c] holds buffers whose capacity is at least 1<<c.
 var pools [largestClass + 1]sync.Pool
 
+var readAhead atomic.Int64
+
 // Buffer is a pooled slice. Its owner may reslice B from the start and append to it.
-type Buffer struct{ B []byte }
+type Buffer struct {
+	B []byte
+	// readAhead is its part of MaxReadAhead.
+	readAhead int
+}
 
 func classOf(n int) int { return max(bits.Len(uint(max(n, 1)-1)), smallestClass) }
 
-// Capacity returns the memory that a buffer for n bytes takes.
+// Capacity returns the memory that a buffer for n bytes takes: a power of two up to 1 MiB, and at most a quarter more
+// than n above that.
 func Capacity(n int) int {
-	if class := classOf(n); class <= largestClass {
+	class := classOf(n)
+	if class <= largestClass {
 		return 1 << class
 	}
-	return n
+	step := 1 << (class - 3)
+	return (n + step - 1) / step * step
 }
 
 // Get returns an empty buffer with capacity for at least n bytes.
 func Get(n int) *Buffer {
 	class := classOf(n)
 	if class > largestClass {
-		return &Buffer{B: make([]byte, 0, n)}
+		return idle.get(Capacity(n))
 	}
 	if b, ok := pools[class].Get().(*Buffer); ok {
 		return b
 	}
+	idle.makeWay(1 << class)
 	return &Buffer{B: make([]byte, 0, 1<<class)}
+}
+
+// ReadAhead returns a buffer for n bytes, or for only least while all such buffers together are at MaxReadAhead. It is
+// for reads that are large only to save system calls.
+func ReadAhead(n, least int) *Buffer {
+	if n <= least {
+		return Get(n)
+	}
+	size := Capacity(n)
+	if readAhead.Add(int64(size)) > MaxReadAhead {
+		readAhead.Add(-int64(size))
+		return Get(least)
+	}
+	b := Get(n)
+	b.readAhead = size
+	return b
 }
 
 // Grow makes space for n more bytes and keeps the contents.
@@ -54,8 +84,17 @@ func (b *Buffer) Release() {
 	if b == nil {
 		return
 	}
-	if class := bits.Len(uint(cap(b.B))) - 1; class >= smallestClass && class <= largestClass {
+	if b.readAhead > 0 {
+		readAhead.Add(-int64(b.readAhead))
+		b.readAhead = 0
+	}
+	switch size := cap(b.B); {
+	case size < 1<<smallestClass:
+	case size <= 1<<largestClass:
 		b.B = b.B[:0]
-		pools[class].Put(b)
+		pools[bits.Len(uint(size))-1].Put(b)
+	case size == Capacity(size): // append can have given it any other size
+		b.B = b.B[:0]
+		idle.put(b)
 	}
 }

@@ -3,6 +3,7 @@ package capture
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ const (
 	// A missing segment is waited for this long, and for this many pages of 1900 bytes.
 	gapPatience                     = 5 * time.Second
 	maxPagesPerConnection, maxPages = 8 << 10, 32 << 10
-	// A connection is forgotten after idleAfter, or after gapPatience while there are more than maxConnections.
+	// A connection is forgotten after idleAfter. Above maxConnections, the quietest are forgotten at once.
 	idleAfter      = 15 * time.Minute
 	maxConnections = 20_000
 )
@@ -38,7 +39,7 @@ type reader struct {
 	limit int
 	// start is the clock that the limits are given, so that nothing which the capture showed expires.
 	start, now time.Time
-	// open counts the connections being followed, and buffered the bytes of their unfinished frames.
+	// open counts the connections being followed, and buffered the memory of what they have left unfinished.
 	open, buffered int
 	closings       observe.Closings
 	// closedOn is the latest client on whose request a broker closed the connection.
@@ -60,7 +61,7 @@ func Read(src io.Reader, limit int) (diagnosis.Report, error) {
 	assembler := reassembly.NewAssembler(reassembly.NewStreamPool(r))
 	assembler.MaxBufferedPagesPerConnection, assembler.MaxBufferedPagesTotal = maxPagesPerConnection, maxPages
 	decoder := newDecoder()
-	var flushedAt time.Time
+	var flushedAt, thinnedAt time.Time
 	for {
 		p, err := next()
 		if err != nil {
@@ -75,12 +76,12 @@ func Read(src io.Reader, limit int) (diagnosis.Report, error) {
 			assembler.AssembleWithContext(network, &decoder.tcp, p)
 		}
 		if r.now.Sub(flushedAt).Abs() > time.Second {
-			idle := idleAfter
-			if r.open > maxConnections {
-				idle = gapPatience
-			}
-			assembler.FlushWithOptions(reassembly.FlushOptions{T: r.now.Add(-gapPatience), TC: r.now.Add(-idle)})
+			assembler.FlushWithOptions(reassembly.FlushOptions{T: r.now.Add(-gapPatience), TC: r.now.Add(-idleAfter)})
 			flushedAt = r.now
+		}
+		if r.open > maxConnections {
+			r.thin(assembler, cmp.Or(thinnedAt, r.start))
+			thinnedAt = r.now
 		}
 	}
 	assembler.FlushAll()
@@ -90,6 +91,19 @@ func Read(src io.Reader, limit int) (diagnosis.Report, error) {
 	report := r.engine.Report(r.now)
 	report.Notes = append(report.Notes, r.notes()...)
 	return report, nil
+}
+
+// thin forgets the connections that have been quiet for longest, until a quarter of the places are free.
+func (r *reader) thin(assembler *reassembly.Assembler, lastThinned time.Time) {
+	before := r.open
+	for quiet := r.now.Sub(lastThinned).Abs(); r.open > maxConnections*3/4; quiet /= 2 {
+		if quiet < time.Microsecond {
+			assembler.FlushAll()
+			break
+		}
+		assembler.FlushCloseOlderThan(r.now.Add(-quiet))
+	}
+	r.forgotten += before - r.open
 }
 
 // packet lasts until the next is read.

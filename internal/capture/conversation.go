@@ -33,6 +33,16 @@ type request struct {
 	batches       []batch
 }
 
+// memory returns about what the request takes while it awaits its response.
+func (r *request) memory() int { return 64 + 512*cap(r.batches) }
+
+func (s *stream) takeOldest() *request {
+	r := s.talk.awaited[0]
+	s.talk.awaited[0] = nil
+	s.talk.awaited, s.buffered = s.talk.awaited[1:], s.buffered-r.memory()
+	return r
+}
+
 func (c *conversation) find(correlationID int32) int {
 	return slices.IndexFunc(c.awaited, func(r *request) bool { return r.correlationID == correlationID })
 }
@@ -58,10 +68,11 @@ func (s *stream) frameEnded(from *side) {
 	if from.damaged {
 		return
 	}
-	if !s.response(id, frame) && len(frame) == from.length && len(s.talk.early) < maxAwaited {
+	if !s.response(id, frame) && len(frame) == from.length && len(s.talk.early) < maxAwaited && s.buffered < maxBuffered {
 		if s.talk.early == nil {
 			s.talk.early = map[int32][]byte{}
 		}
+		s.buffered += len(frame) - len(s.talk.early[id])
 		s.talk.early[id] = slices.Clone(frame)
 	}
 }
@@ -72,7 +83,7 @@ func (s *stream) request(from *side) {
 	if err != nil || h.Version > 100 || h.Key > kmsg.MaxKey && h.Key < 10_000 { // such as a bare SASL token
 		return
 	}
-	c.who.ID, c.who.Host = observe.Text(string(h.ClientID)), from.host
+	c.who.ID, c.who.Host = observe.Text(string(h.ClientID[:min(len(h.ClientID), observe.MaxText)])), from.host
 	if h.Key == kmsg.ApiVersions {
 		c.who.Software, c.who.SoftwareVersion = protocol.ClientSoftware(frame, h)
 	}
@@ -86,12 +97,13 @@ func (s *stream) request(from *side) {
 			return
 		}
 	}
-	if c.awaited = append(c.awaited, r); len(c.awaited) > maxAwaited {
-		s.conclude(c.awaited[0], nil)
-		c.awaited = c.awaited[1:]
+	c.awaited, s.buffered = append(c.awaited, r), s.buffered+r.memory()
+	for len(c.awaited) > maxAwaited || s.buffered > maxBuffered && len(c.awaited) > 0 {
+		s.conclude(s.takeOldest(), nil)
 	}
 	if response, ok := c.early[h.CorrelationID]; ok {
 		delete(c.early, h.CorrelationID)
+		s.buffered -= len(response)
 		s.response(h.CorrelationID, response)
 	}
 }
@@ -103,11 +115,10 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 	if i < 0 {
 		return false
 	}
-	for _, overtaken := range c.awaited[:i] {
-		s.conclude(overtaken, nil)
+	for range i { // those were overtaken
+		s.conclude(s.takeOldest(), nil)
 	}
-	r := c.awaited[i]
-	c.awaited = c.awaited[i+1:]
+	r := s.takeOldest()
 	resp := r.key.Response()
 	if resp != nil {
 		resp.SetVersion(r.version)
@@ -165,8 +176,8 @@ func (s *stream) inProduce() bool { return s.client.length > 0 && s.talk.needs(t
 
 // end accounts for what the connection left unfinished.
 func (s *stream) end() {
-	for _, r := range s.talk.awaited {
-		s.conclude(r, nil)
+	for len(s.talk.awaited) > 0 {
+		s.conclude(s.takeOldest(), nil)
 	}
 	if s.inProduce() {
 		s.unreadRequests++

@@ -42,7 +42,7 @@ func (s *stream) seek(from *side, data []byte) []byte {
 	if len(from.unplaced) > 0 {
 		data = append(from.unplaced, data...)
 	}
-	from.unplaced = nil
+	s.setUnplaced(from, nil)
 	for at := range data {
 		if rest := data[at:]; len(rest) >= 8 && (rest[4] != 0 || rest[6] != 0 || rest[0] > maxFrameBytes>>24) {
 			continue // the high bytes of key, version and length
@@ -54,7 +54,8 @@ func (s *stream) seek(from *side, data []byte) []byte {
 			}
 			return data[at:]
 		case tooShort:
-			from.unplaced, from.skipped = slices.Clone(data[at:]), from.skipped+at
+			from.skipped += at
+			s.setUnplaced(from, data[at:])
 			return nil
 		case no:
 		}

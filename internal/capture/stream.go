@@ -2,6 +2,7 @@ package capture
 
 import (
 	"encoding/binary"
+	"slices"
 	"time"
 
 	"github.com/gopacket/gopacket"
@@ -13,8 +14,9 @@ import (
 
 const (
 	maxFrameBytes = 128 << 20
-	// maxBuffered bounds the unfinished frames of all connections. Beyond it, frames are skipped.
-	maxBuffered = 512 << 20
+	// maxBuffered bounds the unfinished frames and requests of all connections. Beyond it, frames are skipped and
+	// responses not waited for.
+	maxBuffered = 320 << 20
 	// headBytes is how much is kept of a frame whose contents are not needed.
 	headBytes = 1 << 10
 )
@@ -92,6 +94,9 @@ func (s *stream) ReassemblyComplete(reassembly.AssemblerContext) (remove bool) {
 		s.skippedBytes += s.client.skipped
 		s.end()
 	}
+	for _, response := range s.talk.early {
+		s.buffered -= len(response)
+	}
 	for i := range s.sides {
 		s.drop(&s.sides[i])
 	}
@@ -118,12 +123,20 @@ func (s *stream) skip(from *side, missing int) {
 
 func (s *stream) drop(from *side) {
 	s.release(from)
-	from.inStep, from.unplaced = false, nil
+	s.setUnplaced(from, nil)
+	from.inStep = false
+}
+
+func (s *stream) setUnplaced(from *side, data []byte) {
+	if s.buffered -= len(from.unplaced); s.buffered > maxBuffered {
+		from.skipped, data = from.skipped+len(data), nil
+	}
+	from.unplaced, s.buffered = slices.Clone(data), s.buffered+len(data)
 }
 
 func (s *stream) release(from *side) {
 	if from.frame != nil {
-		s.buffered -= len(from.frame.B)
+		s.buffered -= cap(from.frame.B)
 		from.frame.Release()
 	}
 	from.frame, from.length, from.keep, from.got, from.damaged = nil, 0, 0, 0, false
@@ -155,16 +168,19 @@ func (s *stream) take(from *side, data []byte) {
 func (s *stream) store(from *side, step []byte) {
 	if from.frame == nil {
 		from.frame = buffer.Get(headBytes)
+		s.buffered += cap(from.frame.B)
 	}
-	if s.buffered > maxBuffered {
-		from.keep = min(from.keep, max(len(from.frame.B), headBytes))
-	}
-	if kept := step[:max(min(len(step), from.keep-from.got), 0)]; len(kept) > 0 {
-		if cap(from.frame.B)-len(from.frame.B) < len(kept) {
-			from.frame.Grow(min(from.keep-from.got, max(len(kept), 8*from.got)))
+	kept := step[:max(min(len(step), from.keep-from.got), 0)]
+	if before := cap(from.frame.B); before-len(from.frame.B) < len(kept) {
+		more := min(from.keep-from.got, max(len(kept), 8*from.got))
+		if s.buffered+buffer.Capacity(len(from.frame.B)+more) > maxBuffered {
+			from.keep, kept = before, kept[:before-len(from.frame.B)]
+		} else {
+			from.frame.Grow(more)
+			s.buffered += cap(from.frame.B) - before
 		}
-		from.frame.B, s.buffered = append(from.frame.B, kept...), s.buffered+len(kept)
 	}
+	from.frame.B = append(from.frame.B, kept...)
 	from.got += len(step)
 }
 

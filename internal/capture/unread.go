@@ -23,6 +23,7 @@ type unread struct {
 	gaps, missingBytes      int
 	skippedBytes            int
 	damaged, unreadRequests int
+	forgotten               int
 }
 
 func (u *unread) ended(err error) {
@@ -49,5 +50,6 @@ func (u *unread) notes() (notes []string) {
 	note(u.skippedBytes > 0, fmt.Sprintf("Bytes skipped to find the start of a request, in mid-stream or after a gap: %d.", u.skippedBytes))
 	note(u.damaged > 0, fmt.Sprintf("Produce requests with bytes missing, whose batches were measured from their headers alone: %d.", u.damaged))
 	note(u.unreadRequests > 0, fmt.Sprintf("Produce requests that are incomplete or could not be read: %d.", u.unreadRequests))
+	note(u.forgotten > 0, fmt.Sprintf("Quiet connections that were forgotten, as more than %d were open: %d. Their batches can lack responses.", maxConnections, u.forgotten))
 	return notes
 }

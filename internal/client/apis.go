@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/footprint"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
@@ -23,11 +25,13 @@ type api struct {
 	request func(*reader, *produce.Request, protocol.RequestHeader) error
 	// response returns what the client gets in place of the broker's response, or nil for that.
 	response func(*Conn, *produce.Request, time.Time) (kmsg.Response, error)
-	// stream does the same for a large response as it arrives. Without it, one that has to be read is held whole.
+	// edit changes the broker's response without decoding all of it. An API has at most one of edit and response.
+	edit func(*Conn, *produce.Request) error
+	// stream does what edit does to a large response as it arrives.
 	stream func(*Conn, *produce.Request, *frame.Relay) error
 }
 
-func (a *api) streams() bool { return a.response == nil || a.stream != nil }
+func (a *api) streams() bool { return a.response == nil }
 
 // apis is set by init, since the handlers refer to it.
 var apis [kmsg.MaxKey + 1]api
@@ -42,22 +46,33 @@ func apiOf(key kmsg.Key) *api {
 func init() {
 	apis = [len(apis)]api{
 		kmsg.Produce:          {request: decodeProduce, response: produceResponse},
-		kmsg.Fetch:            {response: rewriteAddresses, stream: streamFetch},
+		kmsg.Fetch:            {edit: fetch.edit, stream: fetch.stream},
+		kmsg.ShareFetch:       {edit: shareFetch.edit, stream: shareFetch.stream},
+		kmsg.Metadata:         {edit: editMetadata, stream: streamMetadata},
 		kmsg.EndTxn:           {request: decodeEndTxn},
 		kmsg.ApiVersions:      {beforeAuthentication: true, request: noteSoftware, response: lowerVersions},
 		kmsg.SASLHandshake:    {beforeAuthentication: true, request: beginSASL},
 		kmsg.SASLAuthenticate: {beforeAuthentication: true},
 	}
-	for key := range apis { // Metadata, FindCoordinator and the rest
-		if apis[key].response == nil && protocol.CarriesAddresses(kmsg.Key(key), math.MaxInt16) {
+	for key := range apis { // FindCoordinator and the rest, which hold little but addresses
+		if apis[key].response == nil && apis[key].edit == nil && protocol.CarriesAddresses(kmsg.Key(key), math.MaxInt16) {
 			apis[key].response = rewriteAddresses
 		}
 	}
 }
 
 func decodeProduce(r *reader, request *produce.Request, header protocol.RequestHeader) error {
-	const bytesPerEntry = 640 // about what one decoded topic or partition takes
-	admit := func(entries int) error { return r.reserve(request, entries*bytesPerEntry) }
+	if len(header.ClientID) > len(request.ClientID) { // rules and lookups need all of it
+		r.reserveMore(request, len(header.ClientID))
+		request.ClientID = string(header.ClientID)
+	}
+	admit := func(entries int) error {
+		if most := footprint.Decoded(r.shared.Config) / bytesPerEntry; entries > most {
+			return fmt.Errorf("a Produce request counts more than %d topics, partitions and tagged fields; raise --max-client-request", most)
+		}
+		r.reserveMore(request, entries*bytesPerEntry)
+		return nil
+	}
 	return r.shared.Produce.DecodeProduce(request, header, &r.budget, admit, time.Now())
 }
 
@@ -73,49 +88,11 @@ func decodeEndTxn(r *reader, request *produce.Request, header protocol.RequestHe
 	return nil
 }
 
-func rewriteAddresses(c *Conn, r *produce.Request, _ time.Time) (kmsg.Response, error) {
-	if !protocol.CarriesAddresses(r.Key, r.Version) {
-		return nil, nil
-	}
-	resp := r.Key.Response()
-	resp.SetVersion(r.Version)
-	if err := protocol.DecodeResponse(r.Response.B, resp); err != nil {
-		return nil, err
-	}
-	if metadata, ok := resp.(*kmsg.MetadataResponse); ok {
-		if err := c.route.Confirm(c.brokerLink.Load().Address(), metadata); err != nil {
-			return nil, err
-		}
-		c.shared.Produce.Topics.NameAll(metadata)
-	}
-	if c.route.Rewrite(resp) {
-		return resp, nil
-	}
-	return nil, nil
-}
-
-func streamFetch(c *Conn, r *produce.Request, relay *frame.Relay) error {
-	const maxTags = 1 << 20 // far more than the addresses of every broker take
-	if !protocol.CarriesAddresses(r.Key, r.Version) {
-		return nil
-	}
-	protocol.PassFetchBody(relay)
-	switch tags := relay.Left(); {
-	case !relay.Ok() || tags == 1: // only their count of 0
-	case tags > maxTags:
-		return fmt.Errorf("a Fetch response ends in %d bytes of tagged fields", tags)
-	default:
-		relay.Edit(func(tags []byte) error {
-			return protocol.RewriteFetchTags(tags, r.Version, func(resp *kmsg.FetchResponse) { c.route.Rewrite(resp) })
-		})
-	}
-	return nil
-}
-
 // noteSoftware also responds, as a broker would, to a version that is too new for the proxy to read.
 func noteSoftware(r *reader, request *produce.Request, header protocol.RequestHeader) error {
 	if header.Version >= 3 {
-		r.who.Software, r.who.SoftwareVersion = protocol.ClientSoftware(request.Frame.B, header)
+		name, version := protocol.ClientSoftware(request.Frame.B, header)
+		r.who.Software, r.who.SoftwareVersion = strings.Clone(observe.Text(name)), strings.Clone(observe.Text(version))
 	}
 	if header.Version > protocol.MaxVersion(kmsg.ApiVersions) {
 		request.Response = &buffer.Buffer{B: protocol.AppendResponse(nil, header.CorrelationID, protocol.UnsupportedAPIVersions())}

@@ -18,7 +18,6 @@ import (
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/broker"
-	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/certs"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/monitor"
@@ -40,8 +39,7 @@ type Shared struct {
 	TLS     *certs.Source // nil unless the listeners use TLS
 	Produce *produce.Shared
 	Monitor *monitor.Monitor
-	// The memory budget is in two halves. Were it one, frames that wait to be decompressed could fill it for good.
-	Frames, Decompression *budget.Budget
+	Memory  Pools
 }
 
 // Conn is the life of a client connection and of the broker connection that serves it. The reader, on Serve's
@@ -53,6 +51,7 @@ type Conn struct {
 	brokerLink atomic.Pointer[broker.Link] // nil until the broker is dialled
 	peer, host string
 	openedAt   time.Time
+	memory     accounts
 
 	// ctx ends when the connection is closed.
 	ctx    context.Context
@@ -66,6 +65,7 @@ type Conn struct {
 	// reading runs from the latest bytes of a request that is not complete, streaming while a response is passed on as
 	// it arrives, and ending from when the client's requests have ended.
 	reading, streaming, ending socket.Wait
+	arrival                    arrival
 }
 
 // New returns a connection for Serve.
@@ -76,6 +76,7 @@ func New(shared *Shared, client net.Conn, route route.Route) *Conn {
 	c := &Conn{shared: shared, route: route, socket: socket.New(client), peer: client.RemoteAddr().String(), openedAt: time.Now()}
 	c.host, _, _ = net.SplitHostPort(c.peer)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.memory = shared.Memory.open(c.ctx)
 	c.clientID.Store(new(""))
 	return c
 }
@@ -188,6 +189,12 @@ func (c *Conn) reportUnconfirmed(link *broker.Link) (records int, latest broker.
 	return records, latest
 }
 
+// Holding returns who the client is, and how much memory its connection holds.
+func (c *Conn) Holding() (who observe.Client, bytes int) { return c.identity(), c.memory.held() }
+
+// HasSlowBroker reports whether Watch has lately found a quota throttle or a slow broker. It is for the same goroutine.
+func (c *Conn) HasSlowBroker() bool { return c.memory.slow }
+
 func (c *Conn) identity() observe.Client { return observe.Client{ID: *c.clientID.Load(), Host: c.host} }
 
 // Stop ends the connection once the requests already read are finished.
@@ -226,12 +233,20 @@ func (c *Conn) failWith(fault observe.Fault, err error) {
 }
 
 // Watch is called at every socket.TickInterval, and ends the connection if a peer has made no progress for its timeout.
-func (c *Conn) Watch(clientTimeout, brokerTimeout time.Duration) {
+// Pressed says that connections wait for memory: a client that holds some must then keep up a pace.
+func (c *Conn) Watch(timeout time.Duration, pressed bool) {
+	clientTimeout, brokerTimeout := timeout, timeout
+	if pressed = pressed && c.memory.held() > frameAllowance; pressed {
+		clientTimeout = min(timeout, paceWindow)
+	}
+	arrived, measured := c.arrival.tick()
 	reading, writing, streaming := c.reading.Tick(nil), c.socket.Writing.Tick(c.socket), c.streaming.Tick(c.socket)
 	linger := min(brokerTimeout, lingerTimeout)
 	switch link, ending := c.brokerLink.Load(), c.ending.Tick(nil) >= linger; {
 	case reading >= clientTimeout:
 		c.failWith(observe.ClientStalled, fmt.Errorf("the client has sent nothing for %s in the middle of a request", reading))
+	case pressed && measured && arrived < leastPace*int(paceWindow/time.Second):
+		c.failWith(observe.ClientStalled, fmt.Errorf("the client has sent only %d bytes in %s in the middle of a request, while others wait for the memory that it holds", arrived, paceWindow))
 	case streaming >= brokerTimeout:
 		c.failWith(observe.ClientStalled, fmt.Errorf("the client has not read any more of a large response, or the broker has not sent any, for %s (--stall-timeout)", streaming))
 	case c.streaming.Running():
@@ -244,5 +259,6 @@ func (c *Conn) Watch(clientTimeout, brokerTimeout time.Duration) {
 		if err := link.Stalled(brokerTimeout, ending); err != nil {
 			c.failWith(observe.BrokerStalled, err)
 		}
+		c.memory.setSlow(link.Slow())
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
@@ -17,9 +18,6 @@ import (
 	"github.com/batchfit/batchfit/internal/route"
 	"github.com/batchfit/batchfit/protocol"
 )
-
-// streamFrom is the length from which a response is passed on as it arrives, if its API allows.
-const streamFrom = 64 << 10
 
 // driver gives a produce.Pipeline its events and does the I/O that it asks for. Three goroutines call it:
 //
@@ -32,10 +30,12 @@ const streamFrom = 64 << 10
 type driver struct {
 	*Conn
 	link *broker.Link
-	// requests and bytes count what has been read and not yet retired. Progress wakes the reader to look at them.
-	requests, bytes atomic.Int64
-	progress        chan struct{}
-	workers         sync.WaitGroup
+	// requests counts those that have been read and not yet retired, and backlog holds their memory beside the frames.
+	// Progress wakes the reader to look at them.
+	requests atomic.Int64
+	backlog  budget.Holder
+	progress chan struct{}
+	workers  sync.WaitGroup
 	// responding is read-locked in respond, so that closing can wait for a response that is being written.
 	responding sync.RWMutex
 
@@ -44,13 +44,14 @@ type driver struct {
 
 	mu       sync.Mutex // guards the rest
 	pipeline *produce.Pipeline
-	budget   decompression
+	budget   working
+	held     []heldResponse // in the order of their requests
 	working  bool
 	timer    *time.Timer
 }
 
 func newDriver(c *Conn, link *broker.Link) *driver {
-	d := &driver{Conn: c, link: link, progress: make(chan struct{}, 1), writer: newWriter(c), budget: newDecompression(c)}
+	d := &driver{Conn: c, link: link, progress: make(chan struct{}, 1), writer: newWriter(c), budget: newWorking(c), backlog: c.memory.frames.Holder()}
 	d.pipeline = c.shared.Produce.NewPipeline(&d.budget)
 	return d
 }
@@ -129,7 +130,7 @@ func (d *driver) clientGone() {
 }
 
 func (d *driver) hasSpace() bool {
-	return d.requests.Load() < maxUnfinishedRequests && d.bytes.Load() < maxUnfinishedBytes
+	return d.requests.Load() < maxUnfinishedRequests && d.memory.frames.Held() < d.memory.share
 }
 
 func (d *driver) isEmpty() bool { return d.requests.Load() == 0 }
@@ -169,7 +170,15 @@ func (d *driver) send(out produce.Output) {
 	}
 	switch err := d.link.Send(d.sends, out.Frames...); {
 	case err == nil:
-		d.respond((*produce.Pipeline).Written)
+		d.respond(func(p *produce.Pipeline) {
+			for _, s := range out.Sends {
+				if s.For.Key != kmsg.Produce { // it is never sent again, and its response may take minutes
+					s.For.Frame.Release()
+					s.For.Frame = nil
+				}
+			}
+			p.Written()
+		})
 	case errors.Is(err, broker.ErrAuthentication):
 		d.failWith(observe.AuthenticationFailed, err)
 	} // after a failed write, the receiver meets the same end
@@ -177,6 +186,7 @@ func (d *driver) send(out produce.Output) {
 
 // receive takes the broker's responses until that fails.
 func (d *driver) receive() error {
+	defer d.link.EndReceiving()
 	for {
 		err := d.receiveOne()
 		if err != nil {
@@ -196,18 +206,7 @@ func (d *driver) receiveOne() error {
 	if err != nil {
 		return err
 	}
-	if length >= streamFrom {
-		d.respond(nil)
-	}
-	var r *produce.Request
-	var first bool
-	d.locked(func(p *produce.Pipeline) { r, first = p.Awaited() })
-	var response []byte
-	if length >= streamFrom && first && apiOf(r.Key).streams() {
-		err = d.stream(r, length)
-	} else {
-		response, err = d.read(r, length)
-	}
+	response, err := d.takeResponse(length)
 	if err != nil {
 		return err
 	}
@@ -223,45 +222,15 @@ func (d *driver) receiveOne() error {
 	return frame.Malformed(err)
 }
 
-func (d *driver) stream(r *produce.Request, length int) error {
-	var edit func(*frame.Relay) error
-	if stream := apiOf(r.Key).stream; stream != nil {
-		edit = func(relay *frame.Relay) error { return stream(d.Conn, r, relay) }
-	}
-	d.streaming.Begin()
-	err := d.link.Stream(length, d.socket, edit)
-	if err == nil {
-		d.streaming.End()
-	}
-	return err
-}
-
-// read reads the response to r, or with nil to the pipeline, which may keep pointers into it. It never waits for
-// memory, since only responses free it; it makes requests wait instead.
-func (d *driver) read(r *produce.Request, length int) ([]byte, error) {
-	response, err := d.link.Read(length, func(bytes int) error {
-		if r != nil && bytes > smallRequest {
-			r.Memory.Seize(bytes)
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	if r != nil {
-		r.Response = response
-	}
-	return response.B, nil
-}
-
 // respond gives the pipeline an event, unless that is nil, and writes the responses that are then finished.
 func (d *driver) respond(event func(*produce.Pipeline)) {
 	d.responding.RLock()
 	defer d.responding.RUnlock()
+	var retired []*produce.Request
 	for {
 		var finished []*produce.Request
 		d.locked(func(p *produce.Pipeline) {
-			if event != nil {
+			if d.releaseResponses(retired); event != nil {
 				event(p)
 			}
 			finished = p.Finished()
@@ -274,9 +243,9 @@ func (d *driver) respond(event func(*produce.Pipeline)) {
 			return
 		}
 		d.writer.write(finished)
-		for _, r := range finished {
-			d.bytes.Add(-int64(len(r.Frame.B)))
-			d.requests.Add(-1)
+		retired = finished
+		if left := int(d.requests.Add(-int64(len(finished)))); left+len(finished) >= freeRequests {
+			d.backlog.Keep(max(left-freeRequests, 0) * bytesPerRequest)
 		}
 		event = (*produce.Pipeline).Retire
 	}
@@ -296,6 +265,7 @@ func (d *driver) explainClosing(lost broker.Request) bool {
 func (d *driver) close() {
 	defer d.budget.Release() // these hold nothing, unless there was a panic
 	defer d.writer.budget.Release()
+	defer d.backlog.Release()
 	d.locked(func(*produce.Pipeline) {}) // no worker starts after this
 	d.workers.Wait()
 	d.locked(func(p *produce.Pipeline) {
@@ -306,6 +276,9 @@ func (d *driver) close() {
 		for _, r := range p.Close(now) {
 			d.writer.observe(r, now)
 			r.Release()
+		}
+		for _, response := range d.held {
+			response.memory.Release()
 		}
 	})
 }

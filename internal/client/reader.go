@@ -15,22 +15,12 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-const (
-	// Reading pauses while a connection holds this much. That covers the five batches that a producer keeps in flight,
-	// so that its closing is seen behind them.
-	maxUnfinishedBytes    = 64 << 20
-	maxUnfinishedRequests = 1024
-	// smallRequest is how much a connection with at most one other request may read though the memory budget is spent,
-	// so that heartbeats and Metadata get through.
-	smallRequest = 16 << 10
-)
-
 // reader reads the client's requests. All its fields belong to its goroutine.
 type reader struct {
 	*Conn
 	driver *driver
 	frames *frame.Reader
-	budget decompression
+	budget working
 	// batch holds requests that arrived together. They are forwarded together, since a write costs far more than the
 	// bytes in it, and before the reader waits for anything.
 	batch      []*produce.Request
@@ -44,12 +34,16 @@ type reader struct {
 
 func newReader(c *Conn, d *driver) *reader {
 	frames := frame.NewReader(c.socket, int(min(c.shared.Config.MaxClientRequest, frame.AnyLength)))
-	frames.OnRead = c.reading.Begin
-	return &reader{Conn: c, driver: d, frames: frames, budget: newDecompression(c), who: observe.Client{Host: c.host}}
+	frames.OnRead = func(bytes int) {
+		c.reading.Begin()
+		c.arrival.add(bytes)
+	}
+	return &reader{Conn: c, driver: d, frames: frames, budget: newWorking(c), who: observe.Client{Host: c.host}}
 }
 
 func (r *reader) run() {
 	defer r.budget.Release() // it holds nothing, unless there was a panic
+	defer r.frames.Close()
 	defer r.flush()
 	for {
 		if !r.frames.HasFrame() || !r.driver.hasSpace() {
@@ -58,13 +52,12 @@ func (r *reader) run() {
 		if !r.driver.waitUntil(r.ctx, r.driver.hasSpace) || r.stopped.Load() {
 			return
 		}
-		request := &produce.Request{Memory: r.shared.Frames.Holder()}
-		if r.read(request) != nil {
+		request := &produce.Request{Memory: r.memory.frames.Holder()}
+		if r.reserveBacklog() != nil || r.read(request) != nil {
 			request.Release()
 			return
 		}
 		r.driver.requests.Add(1)
-		r.driver.bytes.Add(int64(len(request.Frame.B)))
 		r.batch = append(r.batch, request)
 	}
 }
@@ -82,7 +75,8 @@ func (r *reader) read(request *produce.Request) (err error) {
 		r.reading.Begin()
 	}
 	r.frames.Bare = r.bareTokens > 0
-	request.Frame, err = r.frames.Read(func(bytes int) error { return r.reserve(request, bytes) })
+	request.Frame, err = r.frames.Read(func(bytes int) error { return r.reserveFrame(request, bytes) })
+	r.arrival.end()
 	if r.reading.End(); err != nil {
 		r.readFailed(err)
 	} else if err = r.handle(request); err != nil {
@@ -106,20 +100,36 @@ func (r *reader) readFailed(err error) {
 	}
 }
 
-// reserve waits until the memory budget covers more of a request.
-func (r *reader) reserve(request *produce.Request, bytes int) error {
-	if request.Memory.Held()+bytes <= smallRequest && r.driver.requests.Load() <= 1 {
-		request.Memory.Seize(bytes)
-		return nil
+// reserveFrame waits until the frames pool covers more of a request's frame.
+func (r *reader) reserveFrame(request *produce.Request, bytes int) (err error) {
+	if !request.Memory.TryBegin(bytes) {
+		r.arrival.end() // it is not the client that stalls meanwhile
+		r.reading.End()
+		r.flush()
+		err = request.Memory.Begin(bytes)
+		r.reading.Begin()
 	}
-	if request.Memory.TryTake(bytes) {
-		return nil
+	if request.Memory.Held() > frame.FirstAllocation {
+		r.arrival.begin()
 	}
-	if r.reading.End() { // it is not the client that stalls meanwhile
-		defer r.reading.Begin()
+	return err
+}
+
+// reserveMore waits until the frames pool covers what a request takes beside its frame.
+func (r *reader) reserveMore(request *produce.Request, bytes int) {
+	if !request.Memory.TryTake(bytes) {
+		r.flush()
+		request.Memory.Take(bytes)
 	}
-	r.flush()
-	return request.Memory.Take(r.ctx, bytes)
+}
+
+// reserveBacklog waits until the frames pool covers one more unfinished request, if there are many.
+func (r *reader) reserveBacklog() error {
+	if backlog := &r.driver.backlog; r.driver.requests.Load() >= freeRequests && !backlog.TryBegin(bytesPerRequest) {
+		r.flush()
+		return backlog.Begin(bytesPerRequest)
+	}
+	return nil
 }
 
 // handle reads a request's header, and gives it to its API's handler.
@@ -132,8 +142,8 @@ func (r *reader) handle(request *produce.Request) error {
 	if err != nil {
 		return err
 	}
-	if r.who.ID != string(header.ClientID) {
-		r.who.ID, r.told = string(header.ClientID), [len(r.told)]uint8{}
+	if id := header.ClientID[:min(len(header.ClientID), observe.MaxText)]; r.who.ID != string(id) {
+		r.who.ID, r.told = string(id), [len(r.told)]uint8{}
 		r.clientID.Store(new(r.who.ID))
 	}
 	request.Key, request.Version, request.CorrelationID, request.ClientID = header.Key, header.Version, header.CorrelationID, r.who.ID

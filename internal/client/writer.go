@@ -14,13 +14,15 @@ import (
 // writer observes finished requests, and writes their responses to the client.
 type writer struct {
 	*Conn
-	budget      decompression
+	budget      working
 	observation observe.Batch
 	frames      [][]byte
 }
 
 func newWriter(c *Conn) writer {
-	return writer{Conn: c, budget: newDecompression(c), observation: observe.Batch{Client: c.peer, Host: c.host}}
+	budget := newWorking(c)
+	budget.neverWaits = true // a batch is rather described without its largest record
+	return writer{Conn: c, budget: budget, observation: observe.Batch{Client: c.peer, Host: c.host}}
 }
 
 func (w *writer) observe(r *produce.Request, now time.Time) {
@@ -57,11 +59,16 @@ func (w *writer) write(finished []*produce.Request) {
 
 // rewrite lets the API's handler replace the response. One that was streamed has been written already.
 func (w *writer) rewrite(r *produce.Request, now time.Time) error {
-	handle := apiOf(r.Key).response
-	if handle == nil || r.Response == nil && r.Key != kmsg.Produce {
+	api := apiOf(r.Key)
+	switch {
+	case r.Response == nil && r.Key != kmsg.Produce:
+		return nil
+	case api.edit != nil:
+		return api.edit(w.Conn, r)
+	case api.response == nil:
 		return nil
 	}
-	resp, err := handle(w.Conn, r, now)
+	resp, err := api.response(w.Conn, r, now)
 	if resp != nil {
 		old := r.Response
 		defer old.Release()

@@ -18,10 +18,12 @@ import (
 )
 
 const (
-	// These bound the memory, to about 20 MB. At a bound, what has been idle for idleAfter is dropped; if nothing
+	// These bound the memory, with that for making a report, to FullBytes. At a bound, what has been idle for idleAfter is dropped; if nothing
 	// has, new traffic is counted only in the totals.
 	maxTopics, maxClients, maxFlows = 2000, 2000, 10_000
 	idleAfter                       = 15 * time.Minute
+	// FullBytes is the most memory that an engine from New takes.
+	FullBytes = 80 << 20
 
 	// keptFailures is how many of a flow's failed batches are recognised when they come again.
 	keptFailures = 64
@@ -31,7 +33,9 @@ const (
 
 // Engine is safe for concurrent use.
 type Engine struct {
-	mu          sync.Mutex // guards everything
+	maxTopics, maxClients, maxFlows int
+
+	mu          sync.Mutex // guards the rest
 	first, last time.Time
 	sweptAt     time.Time
 	total       tally
@@ -42,6 +46,8 @@ type Engine struct {
 	flows       map[flowKey]*flow
 	// foreign is the latest broker that was turned away for belonging to another cluster, or nil.
 	foreign *foreignBroker
+	// pressure is the latest spell of waiting for memory.
+	pressure pressure
 }
 
 type foreignBroker struct {
@@ -117,6 +123,7 @@ type trouble struct {
 func (t *trouble) add(b *observe.Batch) {
 	if t.tally.add(b); t.worst == nil || b.Bytes > t.worst.Bytes || b.Limit != t.worst.Limit {
 		t.worst = new(*b)
+		t.worst.ClientID, t.worst.Cause, t.worst.BrokerErrors = "", "", nil // no finding reads them, and they can be long
 	}
 	t.lastAt = b.Time
 }
@@ -128,8 +135,15 @@ type fingerprint struct {
 }
 
 // New returns an engine that has seen nothing.
-func New() *Engine {
-	return &Engine{topics: map[string]*topic{}, clients: map[clientKey]*client{}, flows: map[flowKey]*flow{}}
+func New() *Engine { return NewWithin(FullBytes) }
+
+// NewWithin is New for an engine that follows fewer topics and clients, so that it takes at most so many bytes.
+func NewWithin(bytes int) *Engine {
+	share := func(full int) int { return int(float64(full) * min(float64(bytes)/FullBytes, 1)) }
+	return &Engine{
+		maxTopics: share(maxTopics), maxClients: share(maxClients), maxFlows: share(maxFlows),
+		topics: map[string]*topic{}, clients: map[clientKey]*client{}, flows: map[flowKey]*flow{},
+	}
 }
 
 // Batch takes an observation. It keeps nothing that b points to.
@@ -257,11 +271,11 @@ func (e *Engine) flow(key flowKey, now time.Time) *flow {
 	if f := e.flows[key]; f != nil {
 		return f
 	}
-	if len(e.flows) >= maxFlows || len(e.topics) >= maxTopics {
+	if len(e.flows) >= e.maxFlows || len(e.topics) >= e.maxTopics {
 		e.sweep(now)
 	}
 	c, t := e.client(key.client, now), e.topics[key.topic]
-	if c == nil || len(e.flows) >= maxFlows || t == nil && len(e.topics) >= maxTopics {
+	if c == nil || len(e.flows) >= e.maxFlows || t == nil && len(e.topics) >= e.maxTopics {
 		return nil
 	}
 	if t == nil {
@@ -276,10 +290,10 @@ func (e *Engine) flow(key flowKey, now time.Time) *flow {
 func (e *Engine) client(key clientKey, now time.Time) *client {
 	key.id = key.id[:min(len(key.id), observe.MaxText)]
 	if e.clients[key] == nil {
-		if len(e.clients) >= maxClients {
+		if len(e.clients) >= e.maxClients {
 			e.sweep(now)
 		}
-		if len(e.clients) < maxClients {
+		if len(e.clients) < e.maxClients {
 			e.clients[clientKey{strings.Clone(key.id), key.host}] = &client{apis: map[kmsg.Key]int16{}, seenAt: now}
 		}
 	}

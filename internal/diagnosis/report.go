@@ -10,6 +10,9 @@ import (
 	"github.com/batchfit/batchfit/internal/observe"
 )
 
+// maxFindings bounds the memory of a report.
+const maxFindings = 500
+
 // Report is the JSON of /api/v1/report. Its field names are a promise to users. Lists are never null.
 type Report struct {
 	// From and To are the times of the first and the latest batch.
@@ -65,6 +68,7 @@ func (e *Engine) snapshot() *Engine {
 	defer e.mu.Unlock()
 	s := New()
 	s.first, s.last, s.total, s.untracked, s.rates, s.foreign = e.first, e.last, e.total, e.untracked, e.rates, e.foreign
+	s.pressure = e.pressure
 	for name, t := range e.topics {
 		s.topics[name] = new(*t)
 		s.topics[name].outcomes = maps.Clone(t.outcomes)
@@ -87,14 +91,28 @@ func (e *Engine) Report(now time.Time) Report {
 		From: s.first, To: s.last, Batches: s.total.batches, Records: s.total.records, Bytes: s.total.bytes,
 		Findings: []Finding{}, Topics: []Topic{}, Clients: []Client{}, Rates: s.rates.until(now), Notes: []string{},
 	}
+	leftOut := 0
+	keepWorst := func() {
+		slices.SortStableFunc(r.Findings, func(a, b Finding) int {
+			return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.ClientID, b.ClientID), cmp.Compare(a.Address, b.Address), cmp.Compare(a.Topic, b.Topic))
+		})
+		kept := min(len(r.Findings), maxFindings)
+		leftOut, r.Findings = leftOut+len(r.Findings)-kept, r.Findings[:kept]
+	}
 	add := func(key clientKey, topic string, findings []Finding) {
 		for _, f := range findings {
 			f.ClientID, f.Address, f.Topic = observe.Text(key.id), key.host, observe.Text(topic)
 			r.Findings = append(r.Findings, f)
 		}
+		if len(r.Findings) >= 2*maxFindings {
+			keepWorst()
+		}
 	}
 	if s.foreign != nil {
 		r.Findings = append(r.Findings, s.foreign.finding())
+	}
+	if s.pressure.isRecent(now) {
+		r.Findings = append(r.Findings, s.pressure.finding())
 	}
 	identities := map[clientKey]identity{}
 	for key, c := range s.clients {
@@ -112,9 +130,9 @@ func (e *Engine) Report(now time.Time) Report {
 		r.Notes = append(r.Notes, count(s.untracked, "batch is", "batches are")+" counted only in the totals, as there are too many topics or clients to follow.")
 	}
 
-	slices.SortStableFunc(r.Findings, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.ClientID, b.ClientID), cmp.Compare(a.Address, b.Address), cmp.Compare(a.Topic, b.Topic))
-	})
+	if keepWorst(); leftOut > 0 {
+		r.Notes = append(r.Notes, count(leftOut, "further finding is", "further findings are")+" left out.")
+	}
 	slices.SortFunc(r.Topics, func(a, b Topic) int {
 		return cmp.Or(cmp.Compare(b.Max*a.Limit, a.Max*b.Limit), cmp.Compare(a.Name, b.Name))
 	})

@@ -41,6 +41,8 @@ type Log struct {
 	mu       sync.Mutex // guards the rest
 	subjects map[subject]*repeats
 	others   repeats
+	// waitingAt is the time of the latest line on waiting for memory.
+	waitingAt time.Time
 }
 
 // New returns a Log that writes to out. Summaries are written only while Run runs.
@@ -111,6 +113,22 @@ func (l *Log) Fault(fault observe.Fault, peer, clientID string, err error) {
 	if l.isNews(s, 0, 0) {
 		l.out.Warn().Str("fault", string(fault)).Str("client", peer).Str("client_id", observe.Text(clientID)).
 			Err(err).Msg(message)
+	}
+}
+
+// WaitingForMemory reports that connections wait for memory, once in an Interval.
+func (l *Log) WaitingForMemory(m *observe.Memory) {
+	l.mu.Lock()
+	due := m.Time.Sub(l.waitingAt) >= Interval
+	if due {
+		l.waitingAt = m.Time
+	}
+	l.mu.Unlock()
+	if due {
+		l.out.Warn().Int("waiting_for_frames", m.Frames.Connections).Int("waiting_for_working_memory", m.Working.Connections).
+			Int("held_bytes", m.Held).Int("slow_broker_connections", m.Slow).
+			Str("heaviest_client_id", observe.Text(m.Heaviest.ID)).Str("heaviest_client", m.Heaviest.Host).Int("heaviest_bytes", m.HeaviestBytes).
+			Msg("connections are waiting for memory")
 	}
 }
 

@@ -18,8 +18,8 @@ const (
 	// frame has to be copied; the rest of that frame is read straight into its own buffer.
 	minLookahead, maxLookahead = 4 << 10, 256 << 10
 
-	// firstAllocation is the most that is allocated before a frame's bytes arrive.
-	firstAllocation = 32 << 10
+	// FirstAllocation is the most that is allocated before a frame's bytes arrive.
+	FirstAllocation = 16 << 10
 
 	// AnyLength is the largest length that a frame can announce.
 	AnyLength = math.MaxInt32 - 4
@@ -44,14 +44,14 @@ var ErrTooLong = errors.New("over the limit")
 
 // Reader reads frames. It is not safe for concurrent use.
 type Reader struct {
-	// OnRead, if set, is called whenever bytes have arrived.
-	OnRead func()
+	// OnRead, if set, is told of all bytes that arrive.
+	OnRead func(bytes int)
 	// Bare says that the next frame is a SASL token, which has no header and may be empty.
 	Bare bool
 
 	src       io.Reader
 	maxLength int
-	// trusted is the size of the largest frame so far. Beyond it, a buffer grows with the bytes that really arrive.
+	// trusted is the size of the largest frame so far. A larger one gets its buffer once its first bytes have arrived.
 	trusted int
 
 	// ahead holds, from at on, the bytes that are read but not consumed. An idle Reader holds none.
@@ -61,7 +61,7 @@ type Reader struct {
 
 // NewReader returns a Reader that rejects frames longer than maxLength.
 func NewReader(src io.Reader, maxLength int) *Reader {
-	return &Reader{src: src, maxLength: maxLength, trusted: firstAllocation, size: minLookahead}
+	return &Reader{src: src, maxLength: maxLength, trusted: FirstAllocation, size: minLookahead}
 }
 
 // Wait waits until the next frame has begun.
@@ -98,6 +98,9 @@ func (r *Reader) buffered() []byte {
 	return r.ahead.B[r.at:]
 }
 
+// Close frees what has been read ahead.
+func (r *Reader) Close() { r.drop() }
+
 func (r *Reader) drop() {
 	r.ahead.Release()
 	r.ahead, r.at = nil, 0
@@ -128,7 +131,7 @@ func (r *Reader) fill(midFrame bool) (err error) {
 		return err
 	}
 	if r.OnRead != nil {
-		r.OnRead()
+		r.OnRead(len(r.ahead.B))
 	}
 	if got := len(r.ahead.B); got == r.size {
 		r.size = min(4*r.size, maxLookahead)
@@ -151,7 +154,7 @@ func (r *Reader) readFull(p []byte) (got int, err error) {
 		var n int
 		n, err = r.src.Read(p[got:])
 		if got += n; r.OnRead != nil {
-			r.OnRead()
+			r.OnRead(n)
 		}
 	}
 	if got == len(p) {
@@ -161,7 +164,8 @@ func (r *Reader) readFull(p []byte) (got int, err error) {
 }
 
 // Read returns the next frame, its length prefix included. It returns io.EOF only between frames. Before it uses
-// more memory it calls reserve, unless that is nil.
+// more memory it calls reserve, unless that is nil: for at most FirstAllocation, and then for all the rest. So a frame
+// that has begun never waits for memory that other begun frames hold.
 func (r *Reader) Read(reserve func(bytes int) error) (*buffer.Buffer, error) {
 	length, err := r.peekLength()
 	if err != nil {
@@ -170,7 +174,10 @@ func (r *Reader) Read(reserve func(bytes int) error) (*buffer.Buffer, error) {
 	total := 4 + length
 	var b *buffer.Buffer
 	for got, held := 0, 0; got < total; got = len(b.B) {
-		size := min(total, max(r.trusted, 4*got))
+		size := total
+		if got == 0 && total > r.trusted {
+			size = FirstAllocation
+		}
 		if reserve != nil {
 			err = reserve(buffer.Capacity(size) - held)
 		}

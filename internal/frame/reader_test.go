@@ -23,7 +23,9 @@ func FuzzReader(f *testing.F) {
 		for {
 			reserved := 0
 			next, err := frames.Read(func(bytes int) error { reserved += bytes; return nil })
-			k.Equal(t, "memory follows the bytes received", reserved <= 32<<10+8*len(stream), true)
+			if len(stream) < frame.FirstAllocation {
+				k.Equal(t, "a length that is only claimed costs little", reserved <= frame.FirstAllocation, true)
+			}
 			if err != nil {
 				k.Equal(t, "a clean end only after whole frames", errors.Is(err, io.EOF), bytes.Equal(read, stream))
 				return

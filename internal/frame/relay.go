@@ -73,6 +73,33 @@ func (s *Relay) Uvarint() (value uint32) {
 	return 0
 }
 
+// ReplaceHead passes something else in place of the frame's head, and must be called first. Measure returns the head's
+// length, or false if it has not been shown enough of the frame.
+func (s *Relay) ReplaceHead(measure func(start []byte) (length int, ok bool), replace func(head []byte) ([]byte, error)) {
+	const firstTry, maxHead = 1 << 10, 1 << 20
+	var start []byte
+	length, ok := 0, false
+	for !ok {
+		more := min(s.left, max(len(start), firstTry))
+		if more == 0 || len(start) >= maxHead {
+			more = -1
+		}
+		if !s.claim(more) {
+			return
+		}
+		start = append(start, make([]byte, more)...)
+		_, s.err = s.r.readFull(start[len(start)-more:])
+		if s.unsent = s.r.at; s.err != nil {
+			return
+		}
+		length, ok = measure(start)
+	}
+	head, err := replace(start[:length])
+	if s.err = Malformed(err); err == nil {
+		s.err = s.dst.WriteAll(head, start[length:])
+	}
+}
+
 // Edit shows the rest of the frame to edit, which may overwrite it or find it malformed, and passes it.
 func (s *Relay) Edit(edit func(rest []byte) error) {
 	if s.err != nil {

@@ -9,21 +9,28 @@ import (
 )
 
 const (
-	// maxTopics bounds the table. A topic that is dropped only has its configs read again.
-	maxTopics = 100_000
+	// These are about what an entry takes beside its name. A topic that is dropped only has its configs read again.
+	bytesPerTopic, bytesPerID = 384, 96
 	// maxNameLength is Kafka's own bound. Longer names are cut, so that they cannot fill the table's memory.
 	maxNameLength = 249
 )
 
 // Table holds every topic that clients have produced to. It is safe for concurrent use.
 type Table struct {
-	mu     sync.RWMutex // guards the maps
+	mu     sync.RWMutex // guards the rest
 	topics map[string]*Topic
 	names  map[[16]byte]string
+	// topicsLeft and namesLeft are the bytes that each map may still take.
+	topicsLeft, namesLeft int
 }
 
-// NewTable returns an empty table.
-func NewTable() *Table { return &Table{topics: map[string]*Topic{}, names: map[[16]byte]string{}} }
+// NewTable returns an empty table for about 100000 topics.
+func NewTable() *Table { return NewTableWithin(56 << 20) }
+
+// NewTableWithin returns an empty table that takes at most about so many bytes.
+func NewTableWithin(bytes int) *Table {
+	return &Table{topics: map[string]*Topic{}, names: map[[16]byte]string{}, topicsLeft: bytes - bytes/4, namesLeft: bytes / 4}
+}
 
 // Topic returns the entry for a name. It keeps a copy of the name, never the caller's.
 func (t *Table) Topic(name string) *Topic {
@@ -38,7 +45,14 @@ func (t *Table) Topic(name string) *Topic {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if topic = t.topics[name]; topic == nil {
-		evictIfFull(t.topics)
+		t.topicsLeft -= bytesPerTopic + len(name)
+		for other := range t.topics { // a random one
+			if t.topicsLeft >= 0 {
+				break
+			}
+			t.topicsLeft += bytesPerTopic + len(other)
+			delete(t.topics, other)
+		}
 		topic = newTopic(strings.Clone(name))
 		t.topics[topic.Name] = topic
 	}
@@ -76,16 +90,16 @@ func (t *Table) name(id [16]byte, name string) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	evictIfFull(t.names)
-	t.names[id] = name
-}
-
-// evictIfFull drops a random entry from a full map.
-func evictIfFull[K comparable, V *Topic | string](m map[K]V) {
-	for key := range m {
-		if len(m) < maxTopics {
-			return
-		}
-		delete(m, key)
+	if _, known = t.names[id]; known {
+		return
 	}
+	t.namesLeft -= bytesPerID + len(name)
+	for other, otherName := range t.names {
+		if t.namesLeft >= 0 {
+			break
+		}
+		t.namesLeft += bytesPerID + len(otherName)
+		delete(t.names, other)
+	}
+	t.names[id] = name
 }

@@ -31,8 +31,8 @@ type Monitor struct {
 }
 
 // New returns a Monitor. Events.Run must run for the log to get its summaries.
-func New(log zerolog.Logger, m *metrics.Metrics) *Monitor {
-	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: diagnosis.New(), warned: map[string]bool{}}
+func New(log zerolog.Logger, m *metrics.Metrics, engine *diagnosis.Engine) *Monitor {
+	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: engine, warned: map[string]bool{}}
 }
 
 // Batch reports a batch, and keeps nothing that b points to.
@@ -53,6 +53,14 @@ func (m *Monitor) Batch(b *observe.Batch) {
 func (m *Monitor) Fault(fault observe.Fault, peer, clientID string, err error) {
 	m.Metrics.Fault(fault)
 	m.Events.Fault(fault, peer, clientID, err)
+}
+
+// Memory reports the state of the memory pools.
+func (m *Monitor) Memory(memory *observe.Memory) {
+	if m.Metrics.Memory(memory); memory.Waiting() > 0 {
+		m.Events.WaitingForMemory(memory)
+		m.Diagnosis.WaitingForMemory(memory)
+	}
 }
 
 // Acks0InDoubt reports that a connection ended before the broker had confirmed some records with acks=0.

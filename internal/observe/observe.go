@@ -122,6 +122,7 @@ const (
 	LegacyProduce        Fault = "legacy_produce"
 	AnotherCluster       Fault = "another_cluster"
 	TooManyConnections   Fault = "too_many_connections"
+	ResponseNotHeld      Fault = "response_not_held"
 	// DecompressionLimit alone does not end its connection: the batch is sent whole, and the broker decides.
 	DecompressionLimit Fault = "decompression_limit"
 	AcceptFailed       Fault = "accept_failed"

@@ -1,8 +1,11 @@
 package produce
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
+	"math"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -20,26 +23,25 @@ const bridgeVersion = 3
 // bridge turns a request of an older version into one that Kafka 4 accepts. From then on it is a request like any
 // other, until its response is put in the client's version.
 func bridge(r *Request, budget protocol.Room) {
-	p, old, batches := r.produce, r.Frame, buffer.Get(len(r.Frame.B))
-	defer old.Release()
-	defer batches.Release()
-	eachEntry(p, func(b *partition, _ string, entry *kmsg.ProduceRequestTopicPartition) {
-		records, err := protocol.OpenRecords(entry.Records, budget)
-		if bad, failed := errors.AsType[*protocol.BatchError](err); failed {
-			b.cause = bad.Reason
-			b.respond(observe.Rejected, errcode.New(bad.Code, bad.Reason))
-			return
-		}
-		defer records.Close()
-		start := len(batches.B)
-		b.sentMagic = records.Magic
-		records.Upgrade()
-		batches.B = records.AppendBatch(batches.B, 0, records.Count)
-		entry.Records = batches.B[start:]
-	})
+	p, old := r.produce, r.Frame
 	p.bridged, p.changed, p.request.Version = true, true, bridgeVersion
-	_, bytes := protocol.ProduceFrame(p.header, &p.request)
-	r.Memory.Seize(buffer.Capacity(bytes) - cap(old.B))
+	// Nothing may wait for frames while it holds working memory. If it has to, it converts the batches again afterwards.
+	var bytes, working, reserved int
+	for {
+		working = convert(p, budget)
+		_, bytes = protocol.ProduceFrame(p.header, &p.request)
+		more := buffer.Capacity(bytes) - reserved
+		if more <= 0 || r.Memory.TryTake(more) {
+			break
+		}
+		eachEntry(p, func(b *partition, _ string, entry *kmsg.ProduceRequestTopicPartition) { entry.Records = b.data })
+		budget.Give(working)
+		r.Memory.Take(more)
+		reserved += more
+	}
+	defer budget.Give(working)
+	defer r.Memory.Give(min(buffer.Capacity(len(old.B)), r.Memory.Held()))
+	defer old.Release()
 	r.Frame = buffer.Get(bytes)
 	r.Frame.B = protocol.AppendRequest(r.Frame.B, p.header, &p.request)
 	binary.BigEndian.PutUint16(r.Frame.B[4+2:], bridgeVersion)
@@ -50,6 +52,52 @@ func bridge(r *Request, budget protocol.Room) {
 	eachEntry(p, func(b *partition, topic string, entry *kmsg.ProduceRequestTopicPartition) {
 		b.name.topic, b.data = topic, entry.Records
 	})
+}
+
+// convert replaces the request's message sets with batches, and returns the working memory that those take. A set that
+// cannot be converted is rejected.
+func convert(p *produceRequest, budget protocol.Room) (working int) {
+	eachEntry(p, func(b *partition, _ string, entry *kmsg.ProduceRequestTopicPartition) {
+		if b.state == done {
+			return
+		}
+		batch, err := convertOne(b, budget, cmp.Or(int(p.config.MaxClientRequest), math.MaxInt)-working)
+		if bad, failed := errors.AsType[*protocol.BatchError](err); failed {
+			b.cause = bad.Reason
+			b.respond(observe.Rejected, errcode.New(bad.Code, bad.Reason))
+			return
+		}
+		entry.Records, working = batch, working+len(batch)
+	})
+	return working
+}
+
+// convertOne returns a batch of at most so many bytes, which stay taken from the budget.
+func convertOne(b *partition, budget protocol.Room, most int) ([]byte, error) {
+	records, err := protocol.OpenRecords(b.data, budget)
+	if err != nil {
+		return nil, err
+	}
+	defer records.Close()
+	b.sentMagic = records.Magic
+	records.Upgrade()
+	size := records.MaxEncodedSize(0, records.Count)
+	if err = records.CheckRuns(records.Count); err == nil {
+		err = records.Take(buffer.Capacity(size) + records.EncodingBytes(0, records.Count))
+	}
+	if err != nil {
+		return nil, err
+	}
+	batch := buffer.Get(size)
+	defer batch.Release()
+	batch.B = records.AppendBatch(batch.B, 0, records.Count)
+	if len(batch.B) > most {
+		return nil, &protocol.BatchError{Code: kerr.MessageTooLarge.Code, Reason: "once converted, the request is over --max-client-request"}
+	}
+	if err := budget.Take(len(batch.B)); err != nil {
+		return nil, &protocol.BatchError{Code: kerr.RequestTimedOut.Code, Reason: "there was no memory to convert the batch"}
+	}
+	return slices.Clone(batch.B), nil
 }
 
 func eachEntry(p *produceRequest, visit func(b *partition, topic string, entry *kmsg.ProduceRequestTopicPartition)) {

@@ -60,8 +60,8 @@ func (r *raw) fill(size int) (*buffer.Buffer, error) {
 }
 
 func (r *raw) fillOnce(fd uintptr) (done bool) {
-	b := buffer.Get(r.size)
-	r.into = b.B[:r.size]
+	b := buffer.ReadAhead(r.size, waitingBytes)
+	r.into = b.B[:min(r.size, cap(b.B))]
 	if done = r.readOnce(fd); done && r.readErr == nil {
 		b.B, r.filled = b.B[:r.got], b
 	} else {

@@ -59,8 +59,8 @@ func (c *Conn) Fill(size int) (*buffer.Buffer, error) {
 
 // Fill is Conn.Fill for any reader.
 func Fill(src io.Reader, size int) (*buffer.Buffer, error) {
-	b := buffer.Get(size)
-	n, err := io.ReadAtLeast(src, b.B[:size], 1)
+	b := buffer.ReadAhead(size, waitingBytes)
+	n, err := io.ReadAtLeast(src, b.B[:min(size, cap(b.B))], 1)
 	if err != nil {
 		b.Release()
 		return nil, err
@@ -108,10 +108,15 @@ func (c *Conn) transport() net.Conn {
 }
 
 // CanSplice reports whether Splice passes bytes from src without copying them.
-func (c *Conn) CanSplice(src *Conn) bool { return c.raw != nil && src.raw != nil }
+// It does not while pipes have their share of the descriptors.
+func (c *Conn) CanSplice(src *Conn) bool {
+	return c.raw != nil && src.raw != nil && splices.Load() < maxSplices
+}
 
 // Splice writes the next n bytes of src.
 func (c *Conn) Splice(src *Conn, n int) error {
+	splices.Add(1)
+	defer splices.Add(-1)
 	c.writing.Lock()
 	defer c.writing.Unlock()
 	if passed, err := io.CopyN(c.Conn, src.Conn, int64(n)); passed < int64(n) {

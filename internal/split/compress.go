@@ -39,9 +39,22 @@ func (c *Cutter) Compress(allowed Compression, limit limits.Limit, whole limits.
 	floor := min(limit.Rejected-1, cmp.Or(limit.MaxSent, limits.Unbounded))
 	_, aloneAsSent := c.largestAlone(limit, floor)
 	c.setCodec(codec)
+	if c.CheckRuns(1) != nil {
+		c.setCodec(sent)
+		return false
+	}
 	if _, alone := c.largestAlone(limit, floor); alone <= aloneAsSent && limit.Configs.Validate(c.Records, now) == nil {
-		if size := c.Build(limit, 0, c.Count).Size.Bytes; sent == protocol.None || size < whole.Bytes {
-			c.ratio, c.compressed = float64(size)/float64(c.PlainSize(0, c.Count)), size
+		// If there is no memory to compress it all at once, its start stands for the rest, and it goes in pieces.
+		to := c.LongestRun(0)
+		size := c.Build(limit, 0, to).Size.Bytes
+		ratio := float64(size) / float64(c.PlainSize(0, to))
+		if to < c.Count {
+			size = int(ratio * float64(c.PlainSize(0, c.Count)))
+		}
+		if sent == protocol.None || size < whole.Bytes {
+			if c.ratio = ratio; to == c.Count {
+				c.compressed = size
+			}
 			return true
 		}
 	}

@@ -32,8 +32,8 @@ type Piece struct {
 	Size     limits.Size
 }
 
-// Cutter makes the pieces of one batch. A cut depends only on the batch, its start and the limit, so a restarted
-// proxy makes the same.
+// Cutter makes the pieces of one batch. A cut depends only on the batch, its start, the limit and --max-decompressed, so a
+// restarted proxy makes the same.
 type Cutter struct {
 	*protocol.Records
 	// ratio is the size that the broker counts for each uncompressed byte of the whole batch.
@@ -46,21 +46,40 @@ type Cutter struct {
 	last      Piece
 	lastLimit limits.Limit
 	ahead     bool
+	// counted is what the budget has for out. It stays at promised or more, so that a batch which is open takes no more
+	// memory later, however many others its connection opens meanwhile.
+	counted, promised int
+	// onlyMeasures is true if a piece without memory may be left unmade. Starved is then the budget's error.
+	onlyMeasures bool
+	starved      error
 }
 
 // Open verifies and decompresses a batch of the given size. Errors are of type *protocol.BatchError.
 func Open(data []byte, whole limits.Size, budget protocol.Room) (*Cutter, error) {
-	records, err := protocol.OpenRecords(data, budget)
+	records, err := openRecords(data, budget)
 	if err != nil {
 		return nil, err
 	}
 	return &Cutter{Records: records, ratio: float64(whole.Bytes) / float64(records.PlainSize(0, records.Count))}, nil
 }
 
+// openRecords fails too if there would be no memory to encode one of the records.
+func openRecords(data []byte, budget protocol.Room) (*protocol.Records, error) {
+	records, err := protocol.OpenRecords(data, budget)
+	if err != nil {
+		return nil, err
+	}
+	if err := records.CheckRuns(1); err != nil {
+		records.Close()
+		return nil, err
+	}
+	return records, nil
+}
+
 // Close frees the decompressed records and the last piece.
 func (c *Cutter) Close() {
-	c.Records.Close()
 	c.out.Release()
+	c.Records.Close()
 }
 
 // Build returns the piece with exactly these records, whatever its size.
@@ -68,11 +87,9 @@ func (c *Cutter) Build(limit limits.Limit, from, to int) Piece {
 	if c.last.From == from && c.last.To == to && c.lastLimit == limit {
 		return c.last
 	}
-	if need := c.MaxEncodedSize(from, to); c.out == nil || cap(c.out.B) < need {
-		c.out.Release()
-		c.out = buffer.Get(need)
+	if !c.encode(from, to) {
+		return Piece{}
 	}
-	c.out.B = c.AppendBatch(c.out.B[:0], from, to)
 	c.last, c.lastLimit, c.ahead = Piece{from, to, c.out.B, limit.MeasureRun(c.Records, from, to, len(c.out.B))}, limit, false
 	return c.last
 }
@@ -95,6 +112,9 @@ func (c *Cutter) First(limit limits.Limit, now time.Time) (Piece, *limits.Violat
 	// A first piece is over half the target, so once it is stored, every record up to that size is known to fit.
 	target := limit.PieceSize()
 	index, alone := c.largestAlone(limit, min(max(limit.Safe, target/2), cmp.Or(limit.MaxSent, limits.Unbounded)))
+	if c.LongestRun(0) < c.Count { // then memory, not the target, may end the first piece
+		index, alone = c.largestAlone(limit, min(limit.Safe, cmp.Or(limit.MaxSent, limits.Unbounded)))
+	}
 	if alone >= limit.Rejected || alone > 0 && limit.Unsendable(len(c.Build(limit, index, index+1).Data)) {
 		return Piece{}, RecordTooLarge(index, alone)
 	}
@@ -106,8 +126,8 @@ func (c *Cutter) First(limit limits.Limit, now time.Time) (Piece, *limits.Violat
 	}
 	// The limit is not known closely enough to tell whether that record fits. A first piece of its size either
 	// proves that it does, or is rejected while nothing is stored yet.
-	last := sort.Search(index, func(last int) bool { return c.Build(limit, 0, last+1).Size.Bytes >= alone })
-	if p := c.Build(limit, 0, last+1); p.Size.Bytes < limit.Rejected && !limit.Unsendable(len(p.Data)) {
+	last := sort.Search(min(index, c.LongestRun(0)-1), func(last int) bool { return c.Build(limit, 0, last+1).Size.Bytes >= alone })
+	if p := c.Build(limit, 0, last+1); (last == index || p.Size.Bytes >= alone) && p.Size.Bytes < limit.Rejected && !limit.Unsendable(len(p.Data)) {
 		return p, nil
 	}
 	// No piece can prove it. Go on only if it probably fits: the record is within Kafka's default limit and, on a
@@ -126,12 +146,13 @@ func RecordTooLarge(index, alone int) *limits.Violation {
 // cut returns a well-filled piece of at most target bytes that starts at a record, or that record alone if even
 // it is larger.
 func (c *Cutter) cut(limit limits.Limit, from, target int) Piece {
-	// A piece that ends at fits is within the target. One that ends at over is not, or does not exist.
-	fits, over := from, c.Count+1
+	// A piece that ends at fits is within the target. One that ends at over is not, does not exist, or is too long to encode.
+	fits, over := from, c.LongestRun(from)+1
+	c.promised = buffer.Capacity(min(target, c.MaxEncodedSize(from, over-1)))
 	to := c.guess(from, target, c.ratio)
 	if limit.Configs.StoredCodec(c.Codec) == protocol.None || c.Codec == protocol.None && c.Magic == 2 {
 		to = c.Reach(from, target) // the limit applies to the uncompressed size, as received or as stored
-		over = to + 1
+		over = min(over, to+1)
 	}
 	for try := 1; ; try++ {
 		p := c.Build(limit, from, max(min(to, over-1), fits+1))

@@ -15,13 +15,13 @@ type Examination struct {
 
 // Examine opens a batch to find that out.
 func Examine(data []byte, limit limits.Limit, budget protocol.Room) (e Examination, err error) {
-	records, err := protocol.OpenRecords(data, budget)
+	records, err := openRecords(data, budget)
 	if err != nil {
 		return e, err
 	}
-	c := &Cutter{Records: records} // it cuts nothing, so it needs no ratio
+	c := &Cutter{Records: records, onlyMeasures: true} // it cuts nothing, so it needs no ratio
 	defer c.Close()
 	e.LargestIndex, e.LargestBytes = c.Largest(0, c.Count)
 	e.UnfitIndex, e.UnfitBytes = c.largestAlone(limit, limit.Bytes)
-	return e, nil
+	return e, c.starved
 }

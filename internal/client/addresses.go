@@ -1,0 +1,132 @@
+package client
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/frame"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/produce"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// This file holds the handlers that replace brokers' addresses. A response that can be large is never decoded whole.
+
+func rewriteAddresses(c *Conn, r *produce.Request, _ time.Time) (kmsg.Response, error) {
+	resp := r.Key.Response()
+	resp.SetVersion(r.Version)
+	if err := protocol.DecodeResponse(r.Response.B, resp); err != nil || !c.route.Rewrite(resp) {
+		return nil, err
+	}
+	return resp, nil
+}
+
+func editMetadata(c *Conn, r *produce.Request) error {
+	length, ok := protocol.MetadataHeadLength(r.Response.B, r.Version)
+	if !ok {
+		return cutShort(r)
+	}
+	head, err := rewriteMetadataHead(c, r.Response.B[:length], r.Version)
+	if err == nil {
+		r.Response.Grow(len(head) - length)
+		r.Response.B = slices.Replace(r.Response.B, 0, length, head...)
+	}
+	return err
+}
+
+func streamMetadata(c *Conn, r *produce.Request, relay *frame.Relay) error {
+	relay.ReplaceHead(
+		func(start []byte) (int, bool) { return protocol.MetadataHeadLength(start, r.Version) },
+		func(head []byte) ([]byte, error) {
+			head, err := rewriteMetadataHead(c, head, r.Version)
+			if err != nil {
+				c.failWith(observe.BadResponse, err)
+			}
+			return head, err
+		})
+	return nil
+}
+
+func rewriteMetadataHead(c *Conn, head []byte, version int16) ([]byte, error) {
+	return protocol.RewriteMetadataHead(head, version, func(resp *kmsg.MetadataResponse) error {
+		err := c.route.Confirm(c.brokerLink.Load().Address(), resp)
+		if err == nil {
+			c.route.Rewrite(resp)
+		}
+		return err
+	})
+}
+
+// tailed is a response whose records come first, and its addresses last.
+type tailed struct {
+	passBody func(s protocol.Stream, version int16)
+	// emptyTail is the length of a tail without addresses or tagged fields.
+	emptyTail int
+	// rewrite keeps the length of the tail, since that of a streamed response has been sent by then.
+	rewrite func(c *Conn, tail []byte, version int16) error
+}
+
+var (
+	fetch = tailed{func(s protocol.Stream, _ int16) { protocol.PassFetchBody(s) }, 1, func(c *Conn, tail []byte, version int16) error {
+		return protocol.RewriteFetchTags(tail, version, func(resp *kmsg.FetchResponse) { c.route.Rewrite(resp) })
+	}}
+	shareFetch = tailed{protocol.PassShareFetchBody, 2, func(c *Conn, tail []byte, version int16) error {
+		return protocol.RewriteShareFetchTail(tail, version, func(resp *kmsg.ShareFetchResponse) { c.route.Rewrite(resp) })
+	}}
+)
+
+func (t tailed) stream(c *Conn, r *produce.Request, relay *frame.Relay) error {
+	const maxTail = 1 << 20 // far more than the addresses of every broker take
+	if !protocol.CarriesAddresses(r.Key, r.Version) {
+		return nil
+	}
+	t.passBody(relay, r.Version)
+	switch tail := relay.Left(); {
+	case !relay.Ok() || tail == t.emptyTail:
+	case tail > maxTail:
+		return fmt.Errorf("a %s response ends in %d bytes of addresses and tagged fields", r.Key.Name(), tail)
+	default:
+		relay.Edit(func(tail []byte) error { return t.rewrite(c, tail, r.Version) })
+	}
+	return nil
+}
+
+// edit can change the response's length, so it keeps addresses that have grown.
+func (t tailed) edit(c *Conn, r *produce.Request) error {
+	if !protocol.CarriesAddresses(r.Key, r.Version) {
+		return nil
+	}
+	body := new(heldFrame{kbin.Reader{Src: r.Response.B}})
+	if t.passBody(body, r.Version); body.Ok() && len(body.Src) == t.emptyTail {
+		return nil
+	}
+	resp := r.Key.Response()
+	resp.SetVersion(r.Version)
+	empty := resp.AppendTo(nil)
+	head := empty[:len(empty)-t.emptyTail]
+	if !body.Ok() || resp.ReadFrom(slices.Concat(head, body.Src)) != nil {
+		return cutShort(r)
+	}
+	if c.route.Rewrite(resp) {
+		tail := resp.AppendTo(nil)[len(head):]
+		r.Response.B = r.Response.B[:len(r.Response.B)-len(body.Src)]
+		r.Response.Grow(len(tail))
+		r.Response.B = append(r.Response.B, tail...)
+		binary.BigEndian.PutUint32(r.Response.B, uint32(len(r.Response.B)-4))
+	}
+	return nil
+}
+
+// heldFrame is a protocol.Stream that only steps over a frame in memory.
+type heldFrame struct{ kbin.Reader }
+
+func (f *heldFrame) Pass(n int) { f.Span(n) }
+
+func cutShort(r *produce.Request) error {
+	return fmt.Errorf("a %s v%d response of %d bytes ends before its contents do", r.Key.Name(), r.Version, len(r.Response.B))
+}
