@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -99,8 +100,9 @@ func respondWith(broker *k.Broker, client *k.Client, resp kmsg.Response) {
 
 func TestClientThatReadsALargeResponseSlowlyButSteadilyIsNoStall(t *testing.T) {
 	partitions := []kmsg.ShareFetchResponseTopicPartition{{Records: make([]byte, 1<<20)}}
-	// The first two are streamed, and the last is held whole.
-	for _, resp := range []kmsg.Response{largeFetch(12), largeFetch(18), &kmsg.ShareFetchResponse{Version: 1, Topics: []kmsg.ShareFetchResponseTopic{{Partitions: partitions}}}} {
+	// The last is held whole, and the others are streamed.
+	held := &kmsg.FindCoordinatorResponse{Version: 4, Coordinators: slices.Repeat([]kmsg.FindCoordinatorResponseCoordinator{{Key: string(make([]byte, 10_000))}}, 100)}
+	for _, resp := range []kmsg.Response{largeFetch(12), largeFetch(18), &kmsg.ShareFetchResponse{Version: 1, Topics: []kmsg.ShareFetchResponseTopic{{Partitions: partitions}}}, held} {
 		t.Run(fmt.Sprint(kmsg.NameForKey(resp.Key()), " v", resp.GetVersion()), func(t *testing.T) {
 			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
 				respondWith(broker, client, resp)

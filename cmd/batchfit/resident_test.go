@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -55,7 +54,8 @@ var gzipOf60MB = sync.OnceValue(func() []byte {
 
 type scene struct {
 	*testing.T
-	sink *loadtest.Sink
+	sink     *loadtest.Sink
+	settings loadtest.Settings
 	*loadtest.Proxy
 }
 
@@ -128,13 +128,23 @@ func TestResidentMemory(t *testing.T) {
 			k.Contains(s.T, s.MustGet("/api/v1/report"), `"kind":"waiting_for_memory"`)
 		}},
 		{name: "a light client is served beside senders that drip", run: func(s scene) {
-			length, first := 100<<20, 40_000_000
-			if strings.HasSuffix(s.Name(), "sidecar") { // it takes no request that large
-				length, first = 31<<20, 30_000_000
-			}
-			loadtest.Drip(s.T, s.Address, 3, append(binary4(length), make([]byte, length)...), first)
+			drip(s.T, s.Address, s.settings, 3)
 			s.WaitForPressure()
 			loadtest.Light(s.T, s.Address, "light", 500)
+		}},
+		{name: "each connection is in the middle of a request, with others unfinished", run: func(s scene) {
+			const conns = 400
+			join := loadtest.Frame("member", &kmsg.JoinGroupRequest{})
+			idle, clients := s.Peak(), make([]*k.Client, conns)
+			for i := range clients {
+				clients[i] = k.Dial(s.T, s.Address)
+				k.WantCode(s.T, clients[i].Produce("events", k.Uncompressed(k.Noise(1, 1, 10))), nil)
+				clients[i].SendRaw(slices.Concat(slices.Repeat(join, 7), []byte("\x00\x10\x00\x00"), make([]byte, 16_000)))
+			}
+			k.Eventually(s.T, "all reach the broker", func() bool { return s.sink.Joins.Load() == 7*conns })
+			each := (s.Peak() - idle) / conns >> 10
+			s.Logf("each connection takes %d KiB", each)
+			k.Equal(s.T, "that is within its 80 KiB", each <= 80, true)
 		}},
 		{name: "scrapers that never read keep nobody from the metrics or the report", run: func(s scene) {
 			s.fillStatistics(2500)
@@ -163,7 +173,7 @@ func TestResidentMemory(t *testing.T) {
 			t.Run(test.name+"/"+settings.Name, func(t *testing.T) {
 				sink := loadtest.NewSink(t, 0)
 				p := loadtest.Start(t, binary, settings, sink.Addr(), test.flags...)
-				test.run(scene{t, sink, p})
+				test.run(scene{t, sink, settings, p})
 				p.WantWithinBound()
 			})
 		}
@@ -189,17 +199,31 @@ func TestResidentMemory(t *testing.T) {
 	t.Run("inspect reads a capture of 500000 connections", func(t *testing.T) {
 		const stated = 570 << 20
 		inspect := exec.Command(binary[0], "inspect", writeCapture(t, 500_000))
-		out, err := inspect.CombinedOutput()
-		k.Must(t, err)
-		k.Contains(t, strings.Join(strings.Fields(string(out)), " "), "500000 batches", "Quiet connections that were forgotten")
-		// The peak that wait4 gives includes that of this process at the fork, so it can only be too high.
-		usage, _ := inspect.ProcessState.SysUsage().(*syscall.Rusage)
-		t.Logf("peak RSS %d MiB", usage.Maxrss>>10)
-		k.Equal(t, "the peak is within the stated bound", usage.Maxrss<<10 <= stated, true)
+		var out strings.Builder
+		inspect.Stdout = &out
+		k.Must(t, inspect.Start())
+		peak := 0
+		for now := 1; now > 0; now = loadtest.PeakOf(inspect.Process.Pid) {
+			peak = now
+			time.Sleep(2 * time.Millisecond)
+		}
+		k.Must(t, inspect.Wait())
+		k.Contains(t, strings.Join(strings.Fields(out.String()), " "), "500000 batches", "Quiet connections that were forgotten")
+		t.Logf("peak RSS %d MiB", peak>>20)
+		k.Equal(t, "the peak is known, and within the stated bound", peak > 1 && peak <= stated, true)
 	})
 }
 
-func binary4(n int) []byte { return binary.BigEndian.AppendUint32(nil, uint32(n)) }
+// drip has clients send 40 MB of a request of 100 MiB and then drip, or 30 MB of 31 MiB where that is about the guard.
+func drip(t testing.TB, address string, settings loadtest.Settings, clients int) {
+	length, first := 100<<20, 40_000_000
+	if settings.Limit > 0 {
+		length, first = 31<<20, 30_000_000
+	}
+	frame := make([]byte, 4+length)
+	binary.BigEndian.PutUint32(frame, uint32(length))
+	loadtest.Drip(t, address, clients, frame, first)
+}
 
 // hang asks for a path, and never reads the response.
 func hang(t *testing.T, address, path string) {

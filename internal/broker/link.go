@@ -37,8 +37,8 @@ type Request struct {
 // confirmAfter is how soon a request with acks=0 is followed by one that gets a response, if the client sends none.
 const confirmAfter = 500 * time.Millisecond
 
-// A broker is slow for slowTicks after it has throttled the connection, or has taken slowAfter to read or to respond to
-// a Produce request.
+// A broker is slow once it has throttled the connection, or has taken slowAfter to read or to respond to a Produce
+// request. It stays so until it has responded in slowTicks more ticks: waiting for memory shows nothing of the broker.
 const slowAfter, slowTicks = time.Second, 5
 
 // Link carries a client's requests over a Conn, several at a time. Any goroutine may send. One receives, with Next and
@@ -65,6 +65,7 @@ type Link struct {
 	sent, confirmed int
 	lastAcks0       Request
 	mutedUntil      time.Time
+	responded       bool // since the last tick
 }
 
 // Link takes the connection over. The caller must end ctx when it closes the link.
@@ -267,7 +268,7 @@ func (l *Link) received(err error) error {
 	l.waiting.Begin()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.confirmed = l.inFlight[0].acks0Before
+	l.confirmed, l.responded = l.inFlight[0].acks0Before, true
 	if l.inFlight = slices.Delete(l.inFlight, 0, 1); len(l.inFlight) == 0 {
 		select {
 		case l.drained <- struct{}{}:
@@ -289,10 +290,12 @@ func (l *Link) Muted(until time.Time) {
 func (l *Link) Stalled(timeout time.Duration, ending bool) error {
 	l.mu.Lock()
 	muted := time.Now().Before(l.mutedUntil)
+	if l.responded {
+		l.slowFor, l.responded = max(l.slowFor-1, 0), false
+	}
 	l.mu.Unlock()
 	oldest, busy := l.Oldest()
 	writing := l.Writing.Tick(l.Conn)
-	l.slowFor = max(l.slowFor-1, 0)
 	l.noteSlow(muted || writing >= slowAfter)
 	if !busy {
 		if writing >= timeout && !muted {

@@ -6,8 +6,8 @@ import (
 	"github.com/batchfit/batchfit/config"
 )
 
-// Fit lowers the guards that are at their defaults, all by the same factor, until the Bound is within a limit. It
-// reports whether it got there. IsSet says which flags the user has set; those are kept.
+// Fit lowers the guards that are at their defaults, all by the same factor, until the Bound is within a limit. If
+// none does it, it changes nothing and returns false. IsSet says which flags the user has set; those are kept.
 func Fit(c *config.Config, limit int, isSet func(flag string) bool) (fits bool) {
 	const steps = 1000
 	full := *c
@@ -33,11 +33,11 @@ func Fit(c *config.Config, limit int, isSet func(flag string) bool) (fits bool) 
 			return true
 		}
 	}
+	*c = full
 	return false
 }
 
-// Where the user's own values leave no space, a proxy that turns its clients away would be no better than one that may
-// run out of memory.
+// Below these, a proxy that turns its clients away would be no better than one that may run out of memory.
 const leastConnections, leastProducers = 100, 1000
 
 // roundDown keeps the three highest bits, as the sizes of buffers do.

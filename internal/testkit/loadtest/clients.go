@@ -43,11 +43,16 @@ func Crowd(t testing.TB, address string, n int, frame []byte) (wait func()) {
 
 // Flood has each of n clients send a frame again and again, with five in flight, until stop is called or the test ends.
 func Flood(t testing.TB, address string, n int, frame []byte) (stop func()) {
+	return FloodOn(t, func() *k.Client { return k.Dial(t, address) }, n, frame)
+}
+
+// FloodOn is Flood with clients from dial.
+func FloodOn(t testing.TB, dial func() *k.Client, n int, frame []byte) (stop func()) {
 	var conns []net.Conn
 	var clients sync.WaitGroup
 	ended := make(chan struct{})
 	for range n {
-		conn, inFlight := k.Dial(t, address).Conn, make(chan struct{}, 5)
+		conn, inFlight := dial().Conn, make(chan struct{}, 5)
 		conns = append(conns, conn)
 		clients.Go(func() {
 			for err := error(nil); err == nil; _, err = conn.Write(frame) {

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -94,14 +95,29 @@ func (p *Proxy) WaitForPressure() {
 	})
 }
 
+// WaitForReport waits until the report holds some text.
+func (p *Proxy) WaitForReport(text string) {
+	p.t.Helper()
+	k.Eventually(p.t, "the report holds "+text, func() bool {
+		time.Sleep(100 * time.Millisecond)
+		return strings.Contains(p.MustGet("/api/v1/report"), text)
+	})
+}
+
 // Peak returns the most memory that the process has had resident.
 func (p *Proxy) Peak() int {
 	p.t.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
-	k.Must(p.t, err)
-	kibibytes, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
-	k.Must(p.t, err)
-	return kibibytes << 10
+	peak := PeakOf(p.PID())
+	k.Equal(p.t, "the proxy runs", peak > 0, true)
+	return peak
+}
+
+// PeakOf is Peak for any process. It returns 0 for one that has ended.
+func PeakOf(pid int) (bytes int) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	_, _ = fmt.Sscan(rest, &bytes)
+	return bytes << 10
 }
 
 // WantWithinBound fails the test unless the Peak is within the bound that the proxy states, and that within its container.

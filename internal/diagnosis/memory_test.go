@@ -1,0 +1,61 @@
+//go:build !race
+
+package diagnosis_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/diagnosis"
+	"github.com/batchfit/batchfit/internal/observe"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+func liveHeap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // the second empties the pools
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestEngineAndItsReportStayWithinTheirMemory(t *testing.T) {
+	const within, clients = diagnosis.FullBytes / 4, 600
+	before, now := liveHeap(), time.Unix(1_700_000_000, 0)
+	e := diagnosis.NewWithin(within)
+	for i := range clients {
+		who := observe.Client{ID: fmt.Sprintf("%0255d", i), Host: "127.0.0.1", Software: strings.Repeat("s", 255), SoftwareVersion: strings.Repeat("v", 255)}
+		for key := range kmsg.Key(kmsg.MaxKey) {
+			e.Request(who, key, 0, now)
+		}
+		for flow := range 5 {
+			topic := fmt.Sprintf("%0249d", (i+flow)%clients)
+			for n := range 130 { // every kind of trouble, at sizes in every bucket
+				e.Batch(&observe.Batch{
+					Time: now, ClientID: who.ID, Host: who.Host, Topic: topic, Codec: protocol.Gzip, Records: 1, Checksum: uint32(n),
+					Bytes: (4 + n%4) << (n / 5), Limit: (4 + n%4) << (n / 5), Error: kerr.MessageTooLarge.Code,
+					Outcome: []observe.Outcome{observe.Fit, observe.Flagged}[n%2], UnfitRecord: n % 3,
+				})
+			}
+		}
+	}
+	engine := liveHeap() - before
+	report := e.Report(now)
+	text, err := json.Marshal(report)
+	k.Must(t, err)
+	all := liveHeap() - before
+	t.Logf("the engine takes %d KiB, and %d with a report of %d", engine>>10, all>>10, len(text)>>10)
+	k.Equal(t, "they are within the bound", all <= within, true)
+	k.Equal(t, "topics, clients and findings", fmt.Sprint(len(report.Topics), len(report.Clients), len(report.Findings)), "500 500 500")
+	k.Contains(t, strings.Join(report.Notes, " "), "counted only in the totals", "further findings are left out")
+	runtime.KeepAlive(e)
+	runtime.KeepAlive(text)
+}
