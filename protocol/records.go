@@ -145,9 +145,9 @@ func (r *Records) SizeWith(codec Codec, from, to int) int {
 	}
 	const longestPart = 4 << 20
 	size := BatchOverhead
-	for end := from; from < to; from = end {
-		end = min(r.reachBytes(from, min(longestPart, r.encodingRoom/8)), to)
-		size += r.compressedSize(codec, from, end)
+	for from < to {
+		end := min(r.reachBytes(from, min(longestPart, r.encodingRoom/8)), to)
+		size, from = size+r.compressedSize(codec, from, end), end
 	}
 	return size
 }

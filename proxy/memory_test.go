@@ -180,8 +180,8 @@ func TestManyUnfinishedRequestsCountAgainstTheMemoryUntilTheyAreDone(t *testing.
 
 func TestRequestWithMorePartitionsThanItsGuardAllowsIsRejected(t *testing.T) {
 	_, p, client := start(t, func(c *config.Config) { c.MaxClientRequest = 1 << 20 })
-	body := kbin.AppendInt32([]byte("\xff\xff\x00\x01\x00\x00\x00\x00"), 2000)
-	client.SendRaw(rawRequest(0, 7, string(body)+string(make([]byte, 6*2000))))
+	body := kbin.AppendInt32([]byte("\xff\xff\x00\x01\x00\x00\x00\x00"), 3000)
+	client.SendRaw(rawRequest(0, 7, string(body)+string(make([]byte, 6*3000))))
 	client.WantClosed()
 	wantOneFault(t, p, "bad_request", "raise --max-client-request")
 }

@@ -87,7 +87,7 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 	p := &Proxy{config: cfg, log: options.Log, conns: map[*client.Conn]struct{}{}}
 	statistics := footprint.Statistics(&cfg)
 	p.shared = client.Shared{
-		Config: &p.config, Produce: &produce.Shared{Topics: limits.NewTableWithin(statistics / 6), Ledger: ledger.New(cfg.MaxProducers)},
+		Config: &p.config, Produce: &produce.Shared{Topics: limits.NewTableWithin(statistics / 7), Ledger: ledger.New(cfg.MaxProducers)},
 		Memory: client.NewPools(&cfg),
 	}
 	p.shared.Produce.Config.Store(&p.config)
@@ -113,7 +113,7 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 		return nil, fmt.Errorf("registering the metrics: %w", err)
 	}
 	series.MemoryBound(footprint.Bound(&cfg))
-	m := monitor.New(p.log, series, diagnosis.NewWithin(statistics-statistics/6))
+	m := monitor.New(p.log, series, diagnosis.NewWithin(statistics-statistics/7))
 	p.shared.Monitor, p.cluster = m, route.NewCluster(cfg.Seeds(), dialer, p.log)
 	p.cluster.OnAnotherCluster = m.Diagnosis.AnotherCluster
 	p.ports = route.NewPorts(p.cluster, portOf(p.listeners[0]), cfg.BrokerPorts)

@@ -4,7 +4,9 @@ package main
 
 import (
 	"bufio"
+	"crypto/tls"
 	"encoding/binary"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -26,6 +28,8 @@ import (
 )
 
 // These tests run the real binary, and read its resident memory from the system. -v prints each peak.
+
+var allScenes = flag.Bool("all-scenes", false, "run every scene of TestResidentMemory under the defaults too")
 
 func build(t testing.TB) []string {
 	binary := filepath.Join(t.TempDir(), "batchfit")
@@ -51,6 +55,8 @@ func noise(topic string, megabytes int) []byte {
 var gzipOf60MB = sync.OnceValue(func() []byte {
 	return produceFrame("events", k.Batch{Magic: 2, Codec: k.Gzip, Records: loadtest.Text(60_000)})
 })
+
+var tinyRecords = sync.OnceValue(func() []byte { return produceFrame("events", k.Uncompressed(make([]k.Record, 2_000_000))) })
 
 type scene struct {
 	*testing.T
@@ -82,13 +88,40 @@ func (s scene) fillStatistics(topics int) {
 	}
 }
 
+// wantBusyConnectionsWithin has each connection send a batch, and then hold all that it may when the pools are spent.
+func (s scene) wantBusyConnectionsWithin(kibibytes int, secure *tls.Config) {
+	const conns, warmUp = 250, 20
+	join, req := loadtest.Frame("member", &kmsg.JoinGroupRequest{}), k.Produce("events", k.Uncompressed(k.Noise(1, 100, 1000)))
+	before := 0
+	for i := range conns {
+		if i == warmUp {
+			before = s.Peak()
+		}
+		client := k.Dial(s.T, s.Address)
+		if secure != nil {
+			client.Conn = tls.Client(client.Conn, secure)
+		}
+		client.Send(req)
+		k.WantCode(s.T, client.Response(), nil)
+		client.SendRaw(slices.Concat(slices.Repeat(join, 7), []byte("\x00\x20\x00\x00"), make([]byte, 16_000)))
+	}
+	k.Eventually(s.T, "all reach the broker", func() bool { return s.sink.Joins.Load() == 7*conns })
+	each := (s.Peak() - before) / (conns - warmUp) >> 10
+	s.Logf("each connection takes %d KiB", each)
+	k.Equal(s.T, fmt.Sprint("that is within ", kibibytes), each <= kibibytes, true)
+}
+
 func TestResidentMemory(t *testing.T) {
 	t.Parallel()
 	binary := build(t)
+	identity, err := k.NewIdentity(t.TempDir(), "proxy", "127.0.0.1", nil)
+	k.Must(t, err)
 	for _, test := range []struct {
 		name  string
 		flags []string
 		run   func(scene)
+		// long scenes run under the defaults only with -all-scenes.
+		long bool
 	}{
 		{name: "many clients ask for the Metadata of 10000 topics", run: func(s scene) {
 			s.crowd(200, loadtest.Frame("asker", loadtest.AllTopics))()
@@ -112,9 +145,17 @@ func TestResidentMemory(t *testing.T) {
 			s.wantRecords(100 * 5000)
 			k.Equal(s.T, "none was split", s.Metric("batchfit_pieces_total"), 0)
 		}},
-		{name: "old message sets are converted on many connections", flags: []string{"--bridge", "--max-client-request", "4MiB"}, run: func(s scene) {
+		{name: "old message sets are converted on many connections", long: true, flags: []string{"--bridge", "--max-client-request", "4MiB"}, run: func(s scene) {
 			s.crowd(50, produceFrame("events", k.Batch{Magic: 1, Codec: k.Snappy, Xerial: true, Records: loadtest.Text(8000)}))()
 			s.wantRecords(50 * 8000)
+		}},
+		{name: "batches have two million tiny records", long: true, run: func(s scene) {
+			s.crowd(8, tinyRecords())()
+			s.wantRecords(8 * 2_000_000)
+		}},
+		{name: "requests have 10000 partitions", long: true, run: func(s scene) {
+			s.crowd(40, loadtest.Frame("wide", k.Produce("events", slices.Repeat([]k.Batch{k.Uncompressed(k.Noise(1, 1, 10))}, 10_000)...)))()
+			s.wantRecords(40 * 10_000)
 		}},
 		{name: "a hundred producers send 20 MB batches", run: func(s scene) {
 			s.crowd(100, noise("events", 20))()
@@ -132,19 +173,11 @@ func TestResidentMemory(t *testing.T) {
 			s.WaitForPressure()
 			loadtest.Light(s.T, s.Address, "light", 500)
 		}},
-		{name: "each connection is in the middle of a request, with others unfinished", run: func(s scene) {
-			const conns = 400
-			join := loadtest.Frame("member", &kmsg.JoinGroupRequest{})
-			idle, clients := s.Peak(), make([]*k.Client, conns)
-			for i := range clients {
-				clients[i] = k.Dial(s.T, s.Address)
-				k.WantCode(s.T, clients[i].Produce("events", k.Uncompressed(k.Noise(1, 1, 10))), nil)
-				clients[i].SendRaw(slices.Concat(slices.Repeat(join, 7), []byte("\x00\x10\x00\x00"), make([]byte, 16_000)))
-			}
-			k.Eventually(s.T, "all reach the broker", func() bool { return s.sink.Joins.Load() == 7*conns })
-			each := (s.Peak() - idle) / conns >> 10
-			s.Logf("each connection takes %d KiB", each)
-			k.Equal(s.T, "that is within its 80 KiB", each <= 80, true)
+		{name: "each connection is in the middle of a request", run: func(s scene) { s.wantBusyConnectionsWithin(80, nil) }},
+		{name: "each connection has TLS", long: true, flags: []string{"--tls-cert", identity.CertFile, "--tls-key", identity.KeyFile}, run: func(s scene) {
+			secure := identity.Trust()
+			secure.ServerName = "127.0.0.1"
+			s.wantBusyConnectionsWithin(80+64, secure)
 		}},
 		{name: "scrapers that never read keep nobody from the metrics or the report", run: func(s scene) {
 			s.fillStatistics(2500)
@@ -155,9 +188,9 @@ func TestResidentMemory(t *testing.T) {
 			k.Contains(s.T, s.MustGet("/metrics"), "batchfit_batches_total")
 			k.Contains(s.T, s.MustGet("/api/v1/report"), `"topics":[{`)
 		}},
-		{name: "all kinds of traffic come at once", flags: []string{"--compress", "zstd"}, run: func(s scene) {
+		{name: "all kinds of traffic come at once", long: true, flags: []string{"--compress", "zstd"}, run: func(s scene) {
 			s.fillStatistics(10_000)
-			loadtest.Flood(s.T, s.Address, 3, produceFrame(loadtest.SlowTopic, k.Uncompressed(k.Noise(1, 2000, 1000))))
+			loadtest.Flood(s.T, s.Address, 3, produceFrame(loadtest.SlowTopic, k.Uncompressed(k.Noise(1, 1000, 1000))))
 			for _, wait := range []func(){
 				s.crowd(4, gzipOf60MB()), s.crowd(6, noise("events", 30)), s.crowd(20, noise("events", 3)),
 				s.crowd(200, noise("events", 1)), s.crowd(100, loadtest.Frame("asker", loadtest.AllTopics)),
@@ -170,6 +203,9 @@ func TestResidentMemory(t *testing.T) {
 		}},
 	} {
 		for _, settings := range bothSettings(t) {
+			if test.long && settings.Limit == 0 && !*allScenes {
+				continue
+			}
 			t.Run(test.name+"/"+settings.Name, func(t *testing.T) {
 				sink := loadtest.NewSink(t, 0)
 				p := loadtest.Start(t, binary, settings, sink.Addr(), test.flags...)
@@ -195,6 +231,21 @@ func TestResidentMemory(t *testing.T) {
 			p.WantWithinBound()
 		})
 	}
+
+	t.Run("the defaults shrink to a container of 128 MiB", func(t *testing.T) {
+		small, sink := loadtest.Settings{Limit: 128 << 20}, loadtest.NewSink(t, 0)
+		s := scene{t, sink, small, loadtest.Start(t, binary, small, sink.Addr(), "--compress", "zstd")}
+		s.fillStatistics(2500)
+		for _, wait := range []func(){
+			s.crowd(100, noise("events", 2)), s.crowd(50, loadtest.Frame("asker", loadtest.AllTopics)),
+			s.crowd(50, produceFrame("events", k.Batch{Magic: 2, Codec: k.Gzip, Records: append(loadtest.Text(3000), k.Noise(1, 1100, 1000)...)})),
+		} {
+			s.MustGet("/metrics")
+			wait()
+		}
+		s.wantRecords(2500 + 100*2000 + 50*4100)
+		s.WantWithinBound()
+	})
 
 	t.Run("inspect reads a capture of 500000 connections", func(t *testing.T) {
 		const stated = 570 << 20

@@ -14,7 +14,7 @@ import (
 //   - A connection must leave free four times what it then holds, up to a quarter of the pool. So there is always
 //     space for a lighter one.
 //   - Connections that wait on a slow broker or a quota begin nothing beyond half of the pool, taken together.
-//   - Heavy connections take turns, and those that hold nothing come first. Light ones pass them.
+//   - Heavy connections take turns, and those that hold nothing come first. Light ones pass them, unless slow.
 //   - Work that has begun and needs more comes before all but the lightest.
 //
 // Holders that each have a part and wait for more would wait for ever. So one of them at a time may overdraw the pool,
@@ -136,7 +136,8 @@ func (b *Budget) judge(want need, ahead queue) verdict {
 	holds := a.charge(want.n)
 	more := holds - a.charge(0)
 	free := b.size - b.used - more
-	tiny, light := holds <= b.size/256, holds <= b.size/32
+	tiny := holds <= b.size/256
+	light := tiny || holds <= b.size/32 && !a.isSlow
 	switch {
 	case more == 0, want.begun && free >= min(4*more, b.size/16):
 		return fromPool

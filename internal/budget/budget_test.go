@@ -67,6 +67,20 @@ func TestSlowConnectionsTogetherBeginNothingBeyondHalf(t *testing.T) {
 	})
 }
 
+func TestSlowConnectionsCannotStarveALargeRequestHoweverLight(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		slow := connect(t, b)
+		slow.SetSlow(true)
+		first, large := begin(slow, 700), begin(connect(t, b), 19_000)
+		other := connect(t, b)
+		other.SetSlow(true)
+		k.Equal(t, "another slow one passes", begin(other, 700).Held() > 0, false)
+		first.Release()
+		synctest.Wait()
+		k.Equal(t, "the large one", large.Held(), 19_000)
+	})
+}
+
 func TestHeavyConnectionsTakeTurnsAndThoseThatHoldNothingComeFirst(t *testing.T) {
 	inBubble(t, func(t *testing.T, b *budget.Budget) {
 		greedy := connect(t, b)

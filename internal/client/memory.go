@@ -18,8 +18,8 @@ const (
 	// frameAllowance is what a connection may read though the pool is spent, so that heartbeats and Metadata get through.
 	frameAllowance = frame.FirstAllocation + 4<<10
 
-	// bytesPerEntry is about what one decoded topic or partition takes, with its response.
-	bytesPerEntry = 640
+	// bytesPerEntry is about what one decoded topic or partition takes, with its delivery and its response.
+	bytesPerEntry = 1536
 	// A connection's unfinished requests beyond freeRequests count bytesPerRequest each, with a small response.
 	freeRequests, bytesPerRequest = 8, 2 << 10
 )

@@ -23,7 +23,7 @@ const (
 	maxTopics, maxClients, maxFlows = 2000, 2000, 10_000
 	idleAfter                       = 15 * time.Minute
 	// FullBytes is the most memory that an engine from New takes.
-	FullBytes = 80 << 20
+	FullBytes = 120 << 20
 
 	// keptFailures is how many of a flow's failed batches are recognised when they come again.
 	keptFailures = 64

@@ -51,7 +51,7 @@ func TestEngineAndItsReportStayWithinTheirMemory(t *testing.T) {
 	report := e.Report(now)
 	text, err := json.Marshal(report)
 	k.Must(t, err)
-	all := liveHeap() - before
+	all := liveHeap() - before + len(text) // the admin server has a copy
 	t.Logf("the engine takes %d KiB, and %d with a report of %d", engine>>10, all>>10, len(text)>>10)
 	k.Equal(t, "they are within the bound", all <= within, true)
 	k.Equal(t, "topics, clients and findings", fmt.Sprint(len(report.Topics), len(report.Clients), len(report.Findings)), "500 500 500")

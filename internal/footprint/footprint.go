@@ -42,10 +42,12 @@ func Working(c *config.Config) int { return int(c.Memory) / 4 }
 func Responses(c *config.Config) int { return max(int(c.Memory)/16, leastResponses) }
 
 // Statistics returns the memory for what is known of topics and clients, and for making a report of it.
-func Statistics(c *config.Config) int { return min(max(int(c.Memory), 32*miB), 512*miB) * 3 / 16 }
+func Statistics(c *config.Config) int {
+	return (min(max(int(c.Memory), 96*miB), 512*miB) - 64*miB) * 5 / 16
+}
 
 // Decoded returns the most that the topics and partitions of one Produce request may take once decoded.
-func Decoded(c *config.Config) int { return max(int(c.MaxClientRequest)/2, miB) }
+func Decoded(c *config.Config) int { return max(int(c.MaxClientRequest)/2, 4*miB) }
 
 // OpenBatches returns the working memory from which a connection opens no further batch.
 func OpenBatches(maxDecompressed int) int { return maxDecompressed / 8 }

@@ -3,6 +3,7 @@ package split
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -32,7 +33,7 @@ func (r *peakRoom) Take(n int) error {
 func zeros(n, size int) []k.Record {
 	records := k.Noise(1, n, 8)
 	for i, r := range records {
-		records[i].Value = append(r.Value, make([]byte, size)...)
+		records[i].Value = slices.Concat(r.Value, make([]byte, size))
 	}
 	return records
 }

@@ -38,7 +38,7 @@ func Start(t testing.TB, command []string, settings Settings, broker string, fla
 		args = append(args, "--container-memory", fmt.Sprint(settings.Limit))
 	}
 	p.Process = &realkafka.Process{Args: args, Address: listen, LogFile: filepath.Join(t.TempDir(), "batchfit.log")}
-	k.Must(t, p.Process.Start())
+	k.Must(t, p.Start())
 	t.Cleanup(func() {
 		if p.Stop(os.Kill); t.Failed() {
 			t.Logf("the proxy's log ends:\n%s", p.Output(4000))

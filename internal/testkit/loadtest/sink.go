@@ -21,8 +21,9 @@ import (
 const (
 	// Limit is every topic's.
 	Limit = 1048588
-	// SlowTopic gets each response after SlowResponse.
-	SlowTopic, SlowResponse = "slow", 2500 * time.Millisecond
+	// SlowTopic gets each response after slowResponse.
+	SlowTopic    = "slow"
+	slowResponse = 2500 * time.Millisecond
 )
 
 // Sink is a broker that counts what it is sent, and stores nothing. It never responds to JoinGroup.
@@ -92,7 +93,7 @@ func (s *Sink) respond(e *k.Exchange) net.Buffers {
 		return nil
 	case *kmsg.ProduceRequest:
 		if req.Topics[0].Topic == SlowTopic {
-			time.Sleep(SlowResponse)
+			time.Sleep(slowResponse)
 		}
 		resp = k.RespondToEach(req, s.accept)
 	case *kmsg.MetadataRequest:
