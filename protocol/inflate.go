@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
@@ -40,11 +41,27 @@ func (r *Records) inflate(src []byte) error {
 	return err
 }
 
-// likelySize guesses what src decompresses to. Gzip ends in that size, which is believed up to its best ratio.
+// likelySize guesses what src decompresses to. Gzip, snappy and zstd can say so, and are believed up to some ratio.
 func (c Codec) likelySize(src []byte) int {
-	const bestGzipRatio = 1032
-	if c == Gzip && len(src) >= 4 {
+	const bestGzipRatio, usualZstdRatio, believableZstdRatio = 1032, 8, 64
+	switch {
+	case c == Gzip && len(src) >= 4:
 		return min(int(binary.LittleEndian.Uint32(src[len(src)-4:]))+1, bestGzipRatio*len(src)) // one more byte finds the end
+	case c == Snappy:
+		size := 0
+		for block := range snappyBlocks(src) {
+			n, err := snappy.DecodedLen(block)
+			if err != nil {
+				break
+			}
+			size += n
+		}
+		return min(size, bestSnappyRatio*len(src))
+	case c == Zstd:
+		if h := new(zstd.Header); h.Decode(src) == nil && h.HasFCS && h.FrameContentSize <= believableZstdRatio*uint64(len(src)) {
+			return int(h.FrameContentSize)
+		}
+		return usualZstdRatio * len(src)
 	}
 	return 2 * len(src)
 }
@@ -66,27 +83,48 @@ func (r *Records) inflateGzip(src []byte) error {
 	return r.readAll(reader)
 }
 
-// inflateSnappy tells the two framings apart by content, as brokers do.
-func (r *Records) inflateSnappy(src []byte) (err error) {
-	const xerialMagic, xerialHeaderSize = "\x82SNAPPY\x00", 16
-	if len(src) < xerialHeaderSize || string(src[:len(xerialMagic)]) != xerialMagic {
-		r.dialect.xerial = false
-		return r.inflateSnappyBlock(src)
+const (
+	xerialMagic, xerialHeaderSize = "\x82SNAPPY\x00", 16
+	bestSnappyRatio               = 22 // 64 bytes from 3
+)
+
+// isXerial tells snappy's two framings apart by content, as brokers do.
+func isXerial(src []byte) bool {
+	return len(src) >= xerialHeaderSize && string(src[:len(xerialMagic)]) == xerialMagic
+}
+
+// snappyBlocks yields an empty block in place of one that is cut off.
+func snappyBlocks(src []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		if !isXerial(src) {
+			yield(src)
+			return
+		}
+		for blocks := (kbin.Reader{Src: src[xerialHeaderSize:]}); len(blocks.Src) > 0; {
+			if !yield(blocks.Span(int(blocks.Int32()))) {
+				return
+			}
+		}
 	}
-	for blocks := (kbin.Reader{Src: src[xerialHeaderSize:]}); len(blocks.Src) > 0 && err == nil; {
-		err = r.inflateSnappyBlock(blocks.Span(int(blocks.Int32())))
+}
+
+func (r *Records) inflateSnappy(src []byte) error {
+	r.dialect.xerial = r.dialect.xerial && isXerial(src)
+	for block := range snappyBlocks(src) {
+		if err := r.inflateSnappyBlock(block); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 func (r *Records) inflateSnappyBlock(block []byte) error {
-	const maxRatio = 22 // snappy's best: 64 bytes from 3
 	dst := r.inflated
 	n, err := snappy.DecodedLen(block)
 	switch {
 	case err != nil:
 		return err
-	case n/maxRatio > len(block):
+	case n/bestSnappyRatio > len(block):
 		return snappy.ErrCorrupt
 	case n > r.maxBytes-len(dst.B):
 		return r.overBudget()
@@ -151,12 +189,8 @@ func (r *Records) inflateZstd(src []byte) (err error) {
 	}
 	defer zstdReaders.Put(decoder)
 
-	const usualRatio, believableRatio, maxBlockBytes = 8, 64, 128 << 10
-	capacity := usualRatio * len(src)
-	if h := new(zstd.Header); h.Decode(src) == nil && h.HasFCS && h.FrameContentSize <= believableRatio*uint64(len(src)) {
-		capacity = int(h.FrameContentSize)
-	}
-	for dst := r.inflated; ; capacity = 4 * cap(dst.B) {
+	const maxBlockBytes = 128 << 10
+	for dst, capacity := r.inflated, 0; ; capacity = 4 * cap(dst.B) {
 		if err := r.grow(min(capacity, r.maxBytes)); err != nil {
 			return err
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/admin"
 	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/certs"
 	"github.com/batchfit/batchfit/internal/client"
 	"github.com/batchfit/batchfit/internal/diagnosis"
@@ -85,6 +86,7 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	}
 	p := &Proxy{config: cfg, log: options.Log, conns: map[*client.Conn]struct{}{}}
+	buffer.Keep(footprint.KeptBuffers(&cfg))
 	statistics := footprint.Statistics(&cfg)
 	p.shared = client.Shared{
 		Config: &p.config, Produce: &produce.Shared{Topics: limits.NewTableWithin(statistics / 7), Ledger: ledger.New(cfg.MaxProducers)},

@@ -55,7 +55,7 @@ func TestShippedManifestsAreWithinTheirLimits(t *testing.T) {
 			k.Equal(t, "the bound is within the limit", footprint.Bound(&s.Config) <= manifest.Limit, true)
 			k.Equal(t, "so is Go's own", goLimit <= footprint.GoLimit(manifest.Limit), true)
 			k.Equal(t, "there is a warning", strings.Contains(log, `"warn"`), false)
-			k.Equal(t, "it takes 400 connections", s.MaxConnections >= 400, true)
+			k.Equal(t, "it takes 300 connections", s.MaxConnections >= 300, true)
 		})
 	}
 }

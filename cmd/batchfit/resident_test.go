@@ -23,6 +23,7 @@ import (
 	"github.com/gopacket/gopacket/pcapgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/footprint"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/loadtest"
 )
@@ -36,6 +37,9 @@ func build(t testing.TB) []string {
 	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", binary, ".").CombinedOutput(); err != nil {
 		t.Fatalf("building batchfit: %v\n%s", err, out)
 	}
+	info, err := os.Stat(binary)
+	k.Must(t, err)
+	k.Equal(t, "the binary is within its part of the bound", info.Size() <= footprint.Program, true)
 	return []string{binary}
 }
 

@@ -42,3 +42,16 @@ func TestReadAheadShrinksWhileItsAllowanceIsSpent(t *testing.T) {
 	last.Release()
 	k.Equal(t, "once one is back", cap(buffer.ReadAhead(large, least).B), large)
 }
+
+func TestBuffersOfManySizesAreAllReusedWithinWhatIsKept(t *testing.T) {
+	buffer.Keep(1 << 30)
+	defer buffer.Keep(0)
+	first := map[int]*buffer.Buffer{}
+	for _, n := range []int{6 << 20, 10 << 20, 14 << 20} {
+		first[n] = buffer.Get(n)
+		first[n].Release()
+	}
+	for n, b := range first {
+		k.Equal(t, "the same buffer", buffer.Get(n), b)
+	}
+}

@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	// MaxExcess is how far the large buffers, in use and idle, can be above the most that were ever in use at once.
+	// MaxExcess is how far the large buffers, in use and idle, can be above the most that were ever in use at once,
+	// unless they are within what Keep allows.
 	MaxExcess = 8 << 20
 	// idleFor is how long a large buffer is kept for reuse.
 	idleFor = 10 * time.Second
@@ -21,7 +22,8 @@ var idle idleBuffers
 type idleBuffers struct {
 	mu      sync.Mutex // guards the rest
 	buffers []idleBuffer
-	bytes   int
+	// bytes counts those, and inUse the large buffers that are not idle.
+	bytes, inUse, keep int
 	// owed is what has been allocated and not yet made up for.
 	owed int
 }
@@ -34,7 +36,7 @@ type idleBuffer struct {
 func (l *idleBuffers) put(b *Buffer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.buffers, l.bytes = append(l.buffers, idleBuffer{b, time.Now()}), l.bytes+cap(b.B)
+	l.buffers, l.bytes, l.inUse = append(l.buffers, idleBuffer{b, time.Now()}), l.bytes+cap(b.B), max(l.inUse-cap(b.B), 0)
 }
 
 func (l *idleBuffers) get(size int) *Buffer {
@@ -48,6 +50,7 @@ func (l *idleBuffers) get(size int) *Buffer {
 func (l *idleBuffers) reuse(size int) *Buffer {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.inUse += size
 	for i, b := range slices.Backward(l.buffers) {
 		if cap(b.B) == size {
 			l.buffers, l.bytes = slices.Delete(l.buffers, i, i+1), l.bytes-size
@@ -65,7 +68,7 @@ func (l *idleBuffers) makeWay(n int) {
 	if l.owed += n; l.owed < mostOwed {
 		return
 	}
-	for l.owed > 0 && l.bytes > MaxExcess-mostOwed {
+	for l.owed > 0 && l.bytes > MaxExcess-mostOwed && l.bytes+l.inUse > l.keep {
 		l.owed -= l.dropOldest()
 	}
 	l.owed = 0
@@ -76,6 +79,14 @@ func (l *idleBuffers) dropOldest() (size int) {
 	discard(b[:cap(b)])
 	l.buffers, l.bytes = slices.Delete(l.buffers, 0, 1), l.bytes-cap(b)
 	return cap(b)
+}
+
+// Keep lets the large buffers, in use and idle, take so many bytes before any has to make way. Faulting a new buffer's
+// pages in costs more than splitting a batch of its size, and batches come in many sizes.
+func Keep(bytes int) {
+	idle.mu.Lock()
+	defer idle.mu.Unlock()
+	idle.keep = bytes
 }
 
 // Expire drops the large buffers that have not been used for a while.

@@ -12,7 +12,7 @@ const kiB, miB = 1 << 10, 1 << 20
 // The parts that no setting changes.
 const (
 	// Program is the pages of the binary, which Go's memory limit does not count.
-	Program = 24 * miB
+	Program = 32 * miB
 	// Journal is what the journal keeps in memory.
 	Journal = 16 * miB
 	// Admin is the metrics, and the admin server with its responses.
@@ -51,6 +51,12 @@ func Decoded(c *config.Config) int { return max(int(c.MaxClientRequest)/2, 4*miB
 
 // OpenBatches returns the working memory from which a connection opens no further batch.
 func OpenBatches(maxDecompressed int) int { return maxDecompressed / 8 }
+
+// KeptBuffers returns what large buffers may take before idle ones are dropped. It is the part of the working memory's
+// overdraft that no index of records can fill, so it adds nothing to the Bound.
+func KeptBuffers(c *config.Config) int {
+	return int(c.MaxDecompressed)/2 + OpenBatches(int(c.MaxDecompressed))
+}
 
 // Bound returns the most resident memory that the proxy takes with these settings, for any traffic, provided that Go's
 // memory limit is at most GoLimit.
