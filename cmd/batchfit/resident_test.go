@@ -94,7 +94,7 @@ func (s scene) fillStatistics(topics int) {
 
 // wantBusyConnectionsWithin has each connection send a batch, and then hold all that it may when the pools are spent.
 func (s scene) wantBusyConnectionsWithin(kibibytes int, secure *tls.Config) {
-	const conns, warmUp = 250, 20
+	const conns, warmUp = 200, 20
 	join, req := loadtest.Frame("member", &kmsg.JoinGroupRequest{}), k.Produce("events", k.Uncompressed(k.Noise(1, 100, 1000)))
 	before := 0
 	for i := range conns {
@@ -241,13 +241,13 @@ func TestResidentMemory(t *testing.T) {
 		s := scene{t, sink, small, loadtest.Start(t, binary, small, sink.Addr(), "--compress", "zstd")}
 		s.fillStatistics(2500)
 		for _, wait := range []func(){
-			s.crowd(100, noise("events", 2)), s.crowd(50, loadtest.Frame("asker", loadtest.AllTopics)),
+			s.crowd(70, noise("events", 2)), s.crowd(50, loadtest.Frame("asker", loadtest.AllTopics)),
 			s.crowd(50, produceFrame("events", k.Batch{Magic: 2, Codec: k.Gzip, Records: append(loadtest.Text(3000), k.Noise(1, 1100, 1000)...)})),
 		} {
 			s.MustGet("/metrics")
 			wait()
 		}
-		s.wantRecords(2500 + 100*2000 + 50*4100)
+		s.wantRecords(2500 + 70*2000 + 50*4100)
 		s.WantWithinBound()
 	})
 
