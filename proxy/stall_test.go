@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -26,6 +27,8 @@ func TestClientThatStallsOnTheWholeBudgetIsCutOff(t *testing.T) {
 		k.Ask[*kmsg.MetadataResponse](client, kmsg.NewPtrMetadataRequest())
 		k.Equal(t, "faults while only small requests come", p.Faults("client_stalled"), 0)
 		k.WantCode(t, client.Produce(topic, large(1)), nil)
+		k.Equal(t, "faults while only light requests come", p.Faults("client_stalled"), 0)
+		k.WantCode(t, client.Produce(topic, k.Uncompressed(k.Noise(1, 1000, 1000))), nil)
 		wantOneFault(t, p, "client_stalled", "in the middle of a request")
 	}, func(c *config.Config) { c.Memory = 1 << 20 })
 }
@@ -97,8 +100,9 @@ func respondWith(broker *k.Broker, client *k.Client, resp kmsg.Response) {
 
 func TestClientThatReadsALargeResponseSlowlyButSteadilyIsNoStall(t *testing.T) {
 	partitions := []kmsg.ShareFetchResponseTopicPartition{{Records: make([]byte, 1<<20)}}
-	// The first two are streamed, and the last is held whole.
-	for _, resp := range []kmsg.Response{largeFetch(12), largeFetch(18), &kmsg.ShareFetchResponse{Version: 1, Topics: []kmsg.ShareFetchResponseTopic{{Partitions: partitions}}}} {
+	// The last is held whole, and the others are streamed.
+	held := &kmsg.FindCoordinatorResponse{Version: 4, Coordinators: slices.Repeat([]kmsg.FindCoordinatorResponseCoordinator{{Key: string(make([]byte, 10_000))}}, 100)}
+	for _, resp := range []kmsg.Response{largeFetch(12), largeFetch(18), &kmsg.ShareFetchResponse{Version: 1, Topics: []kmsg.ShareFetchResponseTopic{{Partitions: partitions}}}, held} {
 		t.Run(fmt.Sprint(kmsg.NameForKey(resp.Key()), " v", resp.GetVersion()), func(t *testing.T) {
 			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
 				respondWith(broker, client, resp)

@@ -37,6 +37,10 @@ type Request struct {
 // confirmAfter is how soon a request with acks=0 is followed by one that gets a response, if the client sends none.
 const confirmAfter = 500 * time.Millisecond
 
+// A broker is slow once it has throttled the connection, or has taken slowAfter to read or to respond to a Produce
+// request. It stays so until it has responded in slowTicks more ticks: waiting for memory shows nothing of the broker.
+const slowAfter, slowTicks = time.Second, 5
+
 // Link carries a client's requests over a Conn, several at a time. Any goroutine may send. One receives, with Next and
 // then Read or Stream.
 type Link struct {
@@ -45,6 +49,8 @@ type Link struct {
 	ctx    context.Context // ends when the link is closed
 	// waiting runs from when the oldest request in flight became the oldest.
 	waiting socket.Wait
+	// slowFor counts down the ticks for which the broker is still taken as slow. It is the watchdog's.
+	slowFor int
 
 	// sending is held to send, and guards the next three. Drained tells its holder that nothing is in flight.
 	sending, drained chan struct{}
@@ -59,6 +65,7 @@ type Link struct {
 	sent, confirmed int
 	lastAcks0       Request
 	mutedUntil      time.Time
+	responded       bool // since the last tick
 }
 
 // Link takes the connection over. The caller must end ctx when it closes the link.
@@ -67,6 +74,9 @@ func (c *Conn) Link(ctx context.Context) *Link {
 	l.frames = frame.NewReader(l.Conn, frame.AnyLength)
 	return l
 }
+
+// EndReceiving frees the receiver's buffer.
+func (l *Link) EndReceiving() { l.frames.Close() }
 
 // Address returns the address that was dialled.
 func (l *Link) Address() string { return l.conn.Address }
@@ -258,7 +268,7 @@ func (l *Link) received(err error) error {
 	l.waiting.Begin()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.confirmed = l.inFlight[0].acks0Before
+	l.confirmed, l.responded = l.inFlight[0].acks0Before, true
 	if l.inFlight = slices.Delete(l.inFlight, 0, 1); len(l.inFlight) == 0 {
 		select {
 		case l.drained <- struct{}{}:
@@ -280,10 +290,15 @@ func (l *Link) Muted(until time.Time) {
 func (l *Link) Stalled(timeout time.Duration, ending bool) error {
 	l.mu.Lock()
 	muted := time.Now().Before(l.mutedUntil)
+	if l.responded {
+		l.slowFor, l.responded = max(l.slowFor-1, 0), false
+	}
 	l.mu.Unlock()
 	oldest, busy := l.Oldest()
+	writing := l.Writing.Tick(l.Conn)
+	l.noteSlow(muted || writing >= slowAfter)
 	if !busy {
-		if writing := l.Writing.Tick(l.Conn); writing >= timeout && !muted {
+		if writing >= timeout && !muted {
 			return fmt.Errorf("the broker has not read a request for %s", writing)
 		}
 		return nil
@@ -291,8 +306,19 @@ func (l *Link) Stalled(timeout time.Duration, ending bool) error {
 	if muted {
 		l.waiting.Begin()
 	}
-	if waited := l.waiting.Tick(nil); ending && waited >= timeout || oldest.Timeout > 0 && waited >= oldest.Timeout+timeout {
+	waited := l.waiting.Tick(nil)
+	l.noteSlow(oldest.Key == kmsg.Produce && waited >= slowAfter)
+	if ending && waited >= timeout || oldest.Timeout > 0 && waited >= oldest.Timeout+timeout {
 		return fmt.Errorf("the broker has not responded to %s for %s", oldest.Key.Name(), waited)
 	}
 	return nil
 }
+
+func (l *Link) noteSlow(slow bool) {
+	if slow {
+		l.slowFor = slowTicks
+	}
+}
+
+// Slow reports whether Stalled has lately found a quota throttle or a slow broker. It is for the same goroutine.
+func (l *Link) Slow() bool { return l.slowFor > 0 }
