@@ -46,6 +46,7 @@ func (c *Config) problems() (problems []problem) {
 	listenHost := c.checkAddresses(wrong)
 	c.checkSecurity(listenHost, wrong)
 	c.checkGuards(wrong)
+	c.checkJournal(&c.Security, wrong)
 	Policy{c.Mode, c.Limit, c.Compress}.check(wrong)
 	if c.Compress.Codec() != protocol.None && c.Mode != Split && len(c.Rules) == 0 {
 		wrong("compress", fmt.Sprintf("has no effect in %s mode", c.Mode))

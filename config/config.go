@@ -55,10 +55,11 @@ type Config struct {
 	MaxClientRequest Size          `group:"Guards:" placeholder:"SIZE" default:"128MiB" help:"Largest request that a client may send (default ${default})."`
 	MaxDecompressed  Size          `group:"Guards:" placeholder:"SIZE" default:"256MiB" help:"Most that one batch may decompress to, if it has to be opened (default ${default})."`
 	MaxConnections   int           `group:"Guards:" placeholder:"N" default:"10000" help:"Most client connections (default ${default})."`
-	MaxProducers     int           `group:"Guards:" placeholder:"N" default:"50000" help:"Most pairs of idempotent producer and partition whose retries are recognised (default ${default})."`
+	MaxProducers     int           `group:"Guards:" placeholder:"N" default:"50000" help:"Most pairs of idempotent producer and partition in memory (default ${default})."`
 	Memory           Size          `group:"Guards:" placeholder:"SIZE" default:"512MiB" help:"Memory for the data of all connections; the heaviest wait when it is spent (default ${default})."`
 	StallTimeout     time.Duration `group:"Guards:" placeholder:"DURATION" default:"2m" help:"How long a client or broker may stall before its connection is closed (default ${default})."`
 
+	Journal  `embed:"" group:"Journal:"`
 	Security `embed:"" group:"Security:"`
 
 	// Rules come from a settings file, not from flags. The first that matches a batch applies.

@@ -140,7 +140,7 @@ func (f *File) readSetting(flag *kong.Flag, key, value *yaml.Node) {
 	switch {
 	case flag.IsBool() && (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).Decode(&truth) == nil:
 		text = fmt.Sprint(truth)
-	case flag.PlaceHolder == "FILE" && !filepath.IsAbs(text):
+	case (flag.PlaceHolder == "FILE" || flag.Name == "state" && isFolder(text)) && !filepath.IsAbs(text):
 		text = filepath.Join(filepath.Dir(f.path), text)
 	case flag.Enum != "" && !flag.EnumMap()[text]:
 		f.wrong(key, key.Value+": "+notOneOf(text, flag.EnumSlice()...))

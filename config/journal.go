@@ -52,17 +52,30 @@ func (j *Journal) StateFolder() string {
 // JournalRetention returns StateRetention, or its default if that is 0.
 func (j *Journal) JournalRetention() time.Duration { return cmp.Or(j.StateRetention, defaultRetention) }
 
-func (j *Journal) checkJournal(s *Security, wrong func(flag, problem string)) {
+// stateProblem says why a value is no State, if so.
+func stateProblem(state string) string {
+	j := Journal{State: state}
 	switch topic, folder := j.StateTopic(), j.StateFolder(); {
 	case topic != "" && (!topicSyntax.MatchString(topic) || topic == "." || topic == ".."):
-		wrong("state", fmt.Sprintf("%q is not a topic's name; write kafka://TOPIC with no host, since the topic is in the cluster of --brokers", topic))
-	case topic == "" && likeURL.MatchString(j.State):
-		wrong("state", fmt.Sprintf("%q is not a folder, kafka://TOPIC or none", j.State))
+		return fmt.Sprintf("%q is not a topic's name; write kafka://TOPIC with no host, since the topic is in the cluster of --brokers", topic)
+	case topic == "" && likeURL.MatchString(state):
+		return fmt.Sprintf("%q is not a folder, kafka://TOPIC or none", state)
 	case slices.Contains([]string{"off", "on", "no", "yes", "false", "true", "null", "disabled", "memory", "kafka"}, strings.ToLower(folder)):
-		wrong("state", fmt.Sprintf("%q would be a folder; write none, kafka://TOPIC, or ./%s for a folder of that name", folder, folder))
+		return fmt.Sprintf("%q would be a folder; write none, kafka://TOPIC, or ./%s for a folder of that name", folder, folder)
 	case strings.HasPrefix(folder, "~"), strings.HasPrefix(folder, "$"):
-		wrong("state", fmt.Sprintf("%q is not expanded here; write the folder's full path", folder))
-	case topic != "" && s.SASLMechanism != "" && s.ServiceSASLMechanism == "":
+		return fmt.Sprintf("%q is not expanded here; write the folder's full path", folder)
+	}
+	return ""
+}
+
+func isFolder(state string) bool {
+	return (&Journal{State: state}).StateFolder() != "" && stateProblem(state) == ""
+}
+
+func (j *Journal) checkJournal(s *Security, wrong func(flag, problem string)) {
+	if problem := stateProblem(j.State); problem != "" {
+		wrong("state", problem)
+	} else if j.StateTopic() != "" && s.SASLMechanism != "" && s.ServiceSASLMechanism == "" {
 		wrong("state", "a topic needs --service-sasl-mechanism on a cluster with SASL; the account that is lent to clients is not used for the journal")
 	}
 	if j.JournalRetention() < leastRetention {

@@ -71,7 +71,7 @@ func TestWritesNeverMoveToASecondClusterWhenTheFirstDies(t *testing.T) {
 	}
 	cfg := config.Default()
 	cfg.Brokers = []string{first.Addr(), second.Addr()}
-	k.Contains(t, fmt.Sprint(check.Run(t.Context(), cfg, io.Discard)), "more than one cluster")
+	k.Contains(t, fmt.Sprint(check.Run(t.Context(), cfg, "", io.Discard)), "more than one cluster")
 
 	p := proxytest.Start(t, first.Addr()+","+second.Addr())
 	p.WantLog("serving this cluster", first.Addr())

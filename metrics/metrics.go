@@ -29,6 +29,7 @@ type Metrics struct {
 	connections       prometheus.Gauge
 	memory, producers prometheus.Gauge
 	accepted, inDoubt prometheus.Counter
+	evictions         prometheus.Counter
 	faults            *prometheus.CounterVec
 
 	bound   prometheus.Gauge
@@ -54,7 +55,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		batches:      counter("batchfit_batches_total", "Batches that clients sent, by what became of them.", "topic", "client_id", "outcome"),
 		records:      counter("batchfit_records_total", "Records that clients sent, resends included.", "topic"),
 		pieces:       counter("batchfit_pieces_total", "Pieces of split batches that the broker stored.", "topic"),
-		interleaved:  counter("batchfit_interleaved_batches_total", "Split batches with other records between their pieces, whose clients were told inexact offsets.", "topic"),
+		interleaved:  counter("batchfit_interleaved_batches_total", "Split batches whose clients were told inexact offsets: other records lie between their pieces, or a retry had its offset derived from a later piece.", "topic"),
 		recovered:    counter("batchfit_recovered_batches_total", "Retried batches whose records, or the first of them, were found to be stored already and were not stored again.", "topic"),
 		failed:       counter("batchfit_failed_batches_total", "Batches that ended in an error, by the error that the client was given.", "topic", "error"),
 		brokerErrors: counter("batchfit_broker_errors_total", "Errors that brokers gave for batches and pieces, including those that the client never saw.", "topic", "error"),
@@ -80,8 +81,9 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		}),
 		connections: prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_connections", Help: "Open client connections."}),
 		memory:      prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_memory_bytes", Help: "Bytes that count against the memory budget."}),
-		producers:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_ledger_producers", Help: "Pairs of idempotent producer and partition whose retries are recognised."}),
+		producers:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_ledger_producers", Help: "Pairs of idempotent producer and partition in memory."}),
 		accepted:    prometheus.NewCounter(prometheus.CounterOpts{Name: "batchfit_connections_accepted_total", Help: "Client connections accepted."}),
+		evictions:   prometheus.NewCounter(prometheus.CounterOpts{Name: "batchfit_ledger_evictions_total", Help: "Pairs of idempotent producer and partition that were evicted from memory, beyond --max-producers."}),
 		inDoubt: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "batchfit_acks0_records_in_doubt_total",
 			Help: "Records with acks=0 that a broker had not confirmed when their connection ended, and that may be lost.",
@@ -102,7 +104,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 	var err error
 	for _, c := range []prometheus.Collector{
 		m.batches, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, m.size, m.fill, m.limit,
-		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.faults, m.bound, m.waiting, m.waited,
+		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.evictions, m.faults, m.bound, m.waiting, m.waited,
 	} {
 		err = errors.Join(err, registry.Register(c))
 	}
@@ -150,6 +152,9 @@ func (m *Metrics) Fault(fault observe.Fault) { m.faults.WithLabelValues(string(f
 
 // Acks0InDoubt counts records with acks=0 that a closed connection may have lost.
 func (m *Metrics) Acks0InDoubt(records int) { m.inDoubt.Add(float64(records)) }
+
+// Evicted counts producers that the ledger evicted.
+func (m *Metrics) Evicted(producers int) { m.evictions.Add(float64(producers)) }
 
 // Usage notes how much of its bounded resources the proxy holds.
 func (m *Metrics) Usage(memoryBytes, producers int) {

@@ -118,7 +118,7 @@ func TestCheckFailsOnBrokersOfTwoClusters(t *testing.T) {
 	run := func(seeds ...string) error {
 		cfg := config.Default()
 		cfg.Brokers = seeds
-		return check.Run(t.Context(), cfg, io.Discard)
+		return check.Run(t.Context(), cfg, "", io.Discard)
 	}
 	k.Must(t, run(first.Addr(), closedPort(t)))
 	k.Contains(t, fmt.Sprint(run(first.Addr(), second.Addr())), "more than one cluster", `"first"`, `"second"`)

@@ -104,7 +104,10 @@ func TestOnlyPiecesOfIdempotentBatchesWaitForAJournalThatCannotBeWritten(t *test
 		batches := []k.Batch{idempotent(small(1), 0), large(2), idempotent(large(3), 5)}
 		k.WantCode(t, client.Produce(topic, batches[0]), nil)
 		k.WantCode(t, client.Produce(topic, batches[1]), nil)
-		response := client.Produce(topic, batches[2])
+		request := k.Produce(topic, batches[2])
+		request.Version = 9 // it has error messages
+		client.Send(request)
+		response := client.Response()
 		k.WantCode(t, response, kerr.RequestTimedOut)
 		k.Contains(t, *response.ErrorMessage, "the journal cannot be written", "not a directory")
 		wantStored(t, broker, batches[:2]...)

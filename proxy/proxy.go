@@ -27,6 +27,7 @@ import (
 	"github.com/batchfit/batchfit/internal/client"
 	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/footprint"
+	"github.com/batchfit/batchfit/internal/journal"
 	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/monitor"
@@ -46,6 +47,9 @@ type Options struct {
 	// Registry receives the metrics, and is served at /metrics. If nil, the proxy makes its own, with the Go
 	// runtime's and the process's series.
 	Registry *prometheus.Registry
+	// DefaultState is the journal's folder if the settings have no State. If that is empty too, or the folder cannot be
+	// used, the proxy runs without a journal.
+	DefaultState string
 }
 
 // Proxy is a proxy whose ports are open.
@@ -56,6 +60,7 @@ type Proxy struct {
 	shared  client.Shared
 	cluster *route.Cluster
 	ports   *route.Ports
+	journal *journal.Journal // nil without one
 
 	// listeners holds the bootstrap port, then the brokers' ports in order.
 	listeners     []net.Listener
@@ -119,6 +124,10 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 	p.shared.Monitor, p.cluster = m, route.NewCluster(cfg.Seeds(), dialer, p.log)
 	p.cluster.OnAnotherCluster = m.Diagnosis.AnotherCluster
 	p.ports = route.NewPorts(p.cluster, portOf(p.listeners[0]), cfg.BrokerPorts)
+	if err := p.openJournal(dialer, options.DefaultState, registry); err != nil { // after the ports, whose error says more of a second start
+		closeAll(append(p.listeners, p.adminListener))
+		return nil, err
+	}
 	p.admin = admin.NewServer(admin.Source{Metrics: registry, Healthy: p.healthy, Ready: p.Ready, Diagnosis: m.Diagnosis, Tail: &m.Tail, Pprof: cfg.Pprof})
 	p.watchedAt.Store(time.Now().UnixNano())
 	return p, nil
@@ -135,7 +144,10 @@ func (p *Proxy) Ready() error {
 	if p.stopping.Load() {
 		return errors.New("the proxy is stopping")
 	}
-	return p.ports.Ready()
+	if err := p.ports.Ready(); err != nil || p.journal == nil {
+		return err
+	}
+	return p.journal.Ready()
 }
 
 // Reload puts the Mode, Limit, Compress and Rules of new settings in force, from the next request on. The other
@@ -178,6 +190,9 @@ func (p *Proxy) Serve(ctx context.Context) error {
 	helpers.Go(func() { p.cluster.Run(background) })
 	helpers.Go(func() { p.shared.Monitor.Events.Run(background) })
 	helpers.Go(func() { p.watch(background) })
+	if p.journal != nil {
+		helpers.Go(func() { p.journal.Run(background) })
+	}
 	adminFailed := make(chan error, 1)
 	helpers.Go(func() { adminFailed <- p.admin.Serve(p.adminListener) })
 	for _, listener := range p.listeners {

@@ -22,6 +22,10 @@ func (p *Proxy) watch(ctx context.Context) {
 			return
 		}
 		p.shared.Produce.Ledger.Expire(time.Now())
+		p.shared.Monitor.Evictions(p.shared.Produce.Ledger.Evictions(), p.journal != nil)
+		if p.journal != nil {
+			p.journal.Watch()
+		}
 		buffer.Expire(time.Now())
 		conns := p.connections()
 		pressed := p.reportMemory(conns)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"os"
 
+	"github.com/rs/zerolog"
+
 	"github.com/batchfit/batchfit/internal/check"
 )
 
@@ -14,5 +16,5 @@ func (*checkCommand) Run(ctx context.Context, args commandArgs) error {
 	if err != nil {
 		return usageError{err}
 	}
-	return check.Run(ctx, s.Config, os.Stdout)
+	return check.Run(ctx, s.Config, s.defaultState(zerolog.Nop()), os.Stdout)
 }

@@ -20,6 +20,7 @@ func TestCommandLine(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("BROKER", kafkatest.NewBroker(t, 10_000).Addr())
 			env.Setenv("ADMIN", realkafka.FreeAddress(0))
+			env.Setenv("HOME", env.WorkDir)
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"wait-ready": waitReady, "wait-log": waitLog},

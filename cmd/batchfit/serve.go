@@ -22,6 +22,7 @@ func (*serveCommand) Help() string {
   batchfit serve --brokers kafka:9092 --mode flag
   batchfit serve --brokers kafka:9092 --limit 900kB
   batchfit serve --brokers kafka:9092 --listen 0.0.0.0:19092 --advertise-host proxy.internal
+  batchfit serve --brokers kafka:9092 --state kafka://batchfit-state
   batchfit serve --config batchfit.yaml
   BATCHFIT_BROKERS=kafka:9092 batchfit serve`
 }
@@ -37,7 +38,7 @@ func (*serveCommand) Run(args commandArgs) error {
 	stops, hangups := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
 	signal.Notify(hangups, syscall.SIGHUP)
-	p, err := proxy.Listen(s.Config, proxy.Options{Log: log})
+	p, err := proxy.Listen(s.Config, proxy.Options{Log: log, DefaultState: s.defaultState(log)})
 	if err != nil {
 		return err
 	}

@@ -30,8 +30,8 @@ import (
 const timeout = 30 * time.Second
 
 // Run fails if a file is unusable, if a broker cannot be reached or rejects the credentials, or if the brokers
-// belong to more than one cluster. It opens no port.
-func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
+// belong to more than one cluster, or if the journal that --state names cannot be used. It opens no port.
+func Run(ctx context.Context, cfg config.Config, defaultState string, out io.Writer) error {
 	if _, err := certs.Open(certs.Files{CA: cfg.TLSClientCA, Cert: cfg.TLSCert, Key: cfg.TLSKey}, zerolog.Nop()); err != nil {
 		return fmt.Errorf("TLS on the listeners: %w", err)
 	}
@@ -58,11 +58,12 @@ func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
 			fmt.Fprintf(out, "\n%s in --brokers does not respond, but another does: %s\n", cfg.Seeds()[i], observe.Printable(err.Error()))
 		}
 	}
+	journalFailure := printJournal(ctx, out, &cfg, defaultState, dialer, brokers)
 	switch {
 	case brokers.RequiresSASL():
 		fmt.Fprintln(out, "\nThe cluster responds, and requires SASL. The clients' own authentication will pass through.\n"+
 			"Listing the brokers and topics, and comparing the cluster ids of --brokers, needs credentials: add --sasl-mechanism for this check.")
-		return nil
+		return journalFailure
 	case dialer.Authenticates():
 		fmt.Fprintf(out, "\nAuthentication with %s worked.\n", cfg.Mechanism())
 	default:
@@ -83,7 +84,7 @@ func Run(ctx context.Context, cfg config.Config, out io.Writer) error {
 	if err := conn.Ask(request, metadata); err != nil {
 		return fmt.Errorf("asking for the topics: %w", err)
 	}
-	return errors.Join(printBrokers(ctx, out, brokers, ports.Route(listenPort, "proxy"), metadata), printTopics(out, &cfg, conn, metadata), ports.Ready())
+	return errors.Join(journalFailure, printBrokers(ctx, out, brokers, ports.Route(listenPort, "proxy"), metadata), printTopics(out, &cfg, conn, metadata), ports.Ready())
 }
 
 func newTable(out io.Writer, heading string) *tabwriter.Writer {

@@ -80,6 +80,9 @@ func (d *driver) work() {
 				d.setTimer(out.WakeAt)
 			}
 		})
+		if out.Journal != nil {
+			context.AfterFunc(out.Journal, func() { d.locked((*produce.Pipeline).Timer) })
+		}
 		if out.Identify {
 			d.identify()
 		} else if working {

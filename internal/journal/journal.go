@@ -22,6 +22,9 @@ const (
 	firstPause, longestPause       = 100 * time.Millisecond, 2 * time.Second
 )
 
+// RiskWithout says what it costs to have no journal.
+const RiskWithout = "after a restart an idempotent producer's split batch can be stored twice, or, rarely, be acknowledged and not stored"
+
 // store is an ordered log of entries. It gives each entry in turn to Journal.read, its own too. After an error it is
 // closed and opened again.
 type store interface {
@@ -54,8 +57,8 @@ type Journal struct {
 	// unreadable counts the entries that were skipped and not yet reported, and firstUnreadable tells why the first was.
 	unreadable      atomic.Int64
 	firstUnreadable atomic.Pointer[error]
-	// These are Run's: what the log last said.
-	failing, full bool
+	// What the log last said: failing is Run's, and the others are Watch's.
+	failing, full, hanging bool
 }
 
 func newJournal(l *ledger.Ledger, name string, shared bool, retention time.Duration, log zerolog.Logger) *Journal {
@@ -108,7 +111,7 @@ func (j *Journal) serve(ctx context.Context) error {
 	j.started.Store(true)
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
-	for j.report(); err == nil && ctx.Err() == nil; {
+	for err == nil && ctx.Err() == nil {
 		select {
 		case <-j.due:
 			err = j.round(ctx, false)
@@ -116,7 +119,6 @@ func (j *Journal) serve(ctx context.Context) error {
 			if err = j.store.tidy(); err == nil {
 				err = j.round(ctx, true)
 			}
-			j.report()
 		case <-ctx.Done():
 		}
 	}
@@ -173,16 +175,20 @@ func (j *Journal) skipped(cause error) {
 	j.unreadable.Add(1)
 }
 
-// report logs what has changed since the last tick.
-func (j *Journal) report() {
+// Watch logs what has changed since it was last called. Run cannot do that while the store hangs.
+func (j *Journal) Watch() {
 	if cause := j.firstUnreadable.Swap(nil); cause != nil {
 		j.log.Error().Int64("entries", j.unreadable.Swap(0)).Err(*cause).
 			Msg("parts of the journal are unreadable and were skipped; a retry that they would have explained may fail, or be stored twice")
 	}
-	full := j.ledger.JournalState(time.Now()).Full
-	if full && !j.full {
+	state := j.ledger.JournalState(time.Now())
+	hanging := errors.Is(state.Trouble, ledger.ErrJournalSlow)
+	if hanging && !j.hanging {
+		j.log.Error().Err(state.Trouble).Msg("the journal is slow, so oversized batches of idempotent producers get REQUEST_TIMED_OUT")
+	}
+	if state.Full && !j.full {
 		j.log.Error().Int("producers", ledger.MaxJournaled).
 			Msg("the journal is full, so oversized batches of further idempotent producers get REQUEST_TIMED_OUT; lower --state-retention")
 	}
-	j.full = full
+	j.full, j.hanging = state.Full, hanging
 }

@@ -22,6 +22,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type process struct {
 	t       *testing.T
 	ledger  *ledger.Ledger
+	journal *journal.Journal
 	session *ledger.Session
 	stop    func()
 
@@ -32,6 +33,7 @@ type process struct {
 func start(t *testing.T, open func(*ledger.Ledger, zerolog.Logger) *journal.Journal) *process {
 	p := &process{t: t, ledger: ledger.New(10)}
 	j := open(p.ledger, zerolog.New(p))
+	p.journal = j
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { j.Run(ctx) })
@@ -58,6 +60,7 @@ func (p *process) Write(line []byte) (int, error) {
 }
 
 func (p *process) log() string {
+	p.journal.Watch()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.text.String()

@@ -18,7 +18,8 @@ const JournalTimeout = 5 * time.Second
 var (
 	// ErrJournalFull is why a producer that the journal does not hold yet cannot be split.
 	ErrJournalFull = errors.New("it holds as many pairs of producer and partition as it can")
-	errJournalSlow = fmt.Errorf("it has not responded for %s", JournalTimeout)
+	// ErrJournalSlow is why nothing waits for a journal whose round has taken JournalTimeout.
+	ErrJournalSlow = fmt.Errorf("it has not responded for %s", JournalTimeout)
 )
 
 // JournalOptions describe a journal.
@@ -72,7 +73,7 @@ type Wait struct {
 // trouble returns why the journal cannot be waited for, if so.
 func (j *journal) trouble(now time.Time) error {
 	if j.failure == nil && !j.waitedSince.IsZero() && now.Sub(j.waitedSince) >= JournalTimeout {
-		return errJournalSlow
+		return ErrJournalSlow
 	}
 	return j.failure
 }

@@ -26,6 +26,11 @@ type Monitor struct {
 	Tail      tail.Hub
 	Closings  observe.Closings
 
+	evictions struct { // the caller's of Evictions
+		counted, logged int
+		loggedAt        time.Time
+	}
+
 	mu     sync.Mutex      // guards warned
 	warned map[string]bool // the ids of the clients that were reported as too old
 }
@@ -61,6 +66,20 @@ func (m *Monitor) Memory(memory *observe.Memory) {
 		m.Events.WaitingForMemory(memory)
 		m.Diagnosis.WaitingForMemory(memory)
 	}
+}
+
+// Evictions takes how many producers the ledger has evicted so far, and whether it has a journal. One goroutine calls it.
+func (m *Monitor) Evictions(total int, journaled bool) {
+	m.Metrics.Evicted(total - m.evictions.counted)
+	if m.evictions.counted = total; total == m.evictions.logged || time.Since(m.evictions.loggedAt) < eventlog.Interval {
+		return
+	}
+	line, effect := m.Log.Warn(), "with no journal, their retries can be stored twice"
+	if journaled {
+		line, effect = m.Log.Info(), "those that were split are read from the journal when they return"
+	}
+	line.Int("producers", total-m.evictions.logged).Msg("the ledger evicted pairs of producer and partition; " + effect + "; raise --max-producers to keep more")
+	m.evictions.logged, m.evictions.loggedAt = total, time.Now()
 }
 
 // Acks0InDoubt reports that a connection ended before the broker had confirmed some records with acks=0.

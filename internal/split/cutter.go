@@ -149,9 +149,8 @@ func (c *Cutter) cut(limit limits.Limit, from, target int) Piece {
 	// A piece that ends at fits is within the target. One that ends at over is not, does not exist, or is too long to encode.
 	fits, over := from, c.LongestRun(from)+1
 	c.promised = buffer.Capacity(min(target, c.MaxEncodedSize(from, over-1)))
-	to := c.guess(from, target, c.ratio)
-	if limit.Configs.StoredCodec(c.Codec) == protocol.None || c.Codec == protocol.None && c.Magic == 2 {
-		to = c.Reach(from, target) // the limit applies to the uncompressed size, as received or as stored
+	to, certain := c.firstTry(limit, from, target)
+	if certain {
 		over = min(over, to+1)
 	}
 	for try := 1; ; try++ {
@@ -174,6 +173,20 @@ func (c *Cutter) cut(limit limits.Limit, from, target int) Piece {
 			to = (fits + over) / 2
 		}
 	}
+}
+
+// LikelyEnd returns where the piece that Next would return probably ends, without building it.
+func (c *Cutter) LikelyEnd(limit limits.Limit, from int) int {
+	to, _ := c.firstTry(limit, from, limit.PieceSize())
+	return max(min(to, c.LongestRun(from)), from+1)
+}
+
+// firstTry returns where to cut first. That is certain if the limit applies to the uncompressed size, as received or as stored.
+func (c *Cutter) firstTry(limit limits.Limit, from, target int) (to int, certain bool) {
+	if limit.Configs.StoredCodec(c.Codec) == protocol.None || c.Codec == protocol.None && c.Magic == 2 {
+		return c.Reach(from, target), true
+	}
+	return c.guess(from, target, c.ratio), false
 }
 
 func (c *Cutter) guess(from, target int, ratio float64) int {

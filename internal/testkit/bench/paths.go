@@ -20,7 +20,8 @@ type path struct {
 
 const firstBatchfit = 3
 
-// makePaths returns the direct path, HAProxy, HAProxy with splice, the other batchfit if there is one, and batchfit.
+// makePaths returns the direct path, HAProxy, HAProxy with splice, the other batchfit if there is one, and batchfit
+// without a journal and with one.
 func makePaths(dir, broker string) ([]*path, error) {
 	paths := []*path{{name: "direct", address: broker}}
 	add := func(name, address string, args ...string) {
@@ -43,10 +44,11 @@ func makePaths(dir, broker string) ([]*path, error) {
 			return nil, fmt.Errorf("building batchfit: %w\n%s", err, out)
 		}
 	}
-	for _, variant := range [][2]string{{"other batchfit", *other}, {"batchfit", *product}} {
+	// The journal is set by a variable, which a release without one ignores.
+	for _, variant := range [][3]string{{"other batchfit", *other, filepath.Join(dir, "other")}, {"batchfit, no journal", *product, "none"}, {"batchfit", *product, filepath.Join(dir, "state")}} {
 		if variant[1] != "" {
 			address := realkafka.FreeAddress(97)
-			add(variant[0], address, variant[1], "serve", "--brokers", broker, "--listen", address, "--admin", realkafka.FreeAddress(0))
+			add(variant[0], address, "env", "BATCHFIT_STATE="+variant[2], variant[1], "serve", "--brokers", broker, "--listen", address, "--admin", realkafka.FreeAddress(0))
 		}
 	}
 	return paths, nil

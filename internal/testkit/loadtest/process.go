@@ -33,7 +33,7 @@ func Start(t testing.TB, command []string, settings Settings, broker string, fla
 	const brokerPorts = 3
 	p := &Proxy{t: t, settings: settings, Admin: realkafka.FreeAddress(0)}
 	listen := realkafka.FreeAddress(brokerPorts)
-	args := slices.Concat([]string{"env"}, settings.Env, command, []string{"serve", "--brokers", broker, "--listen", listen, "--admin", p.Admin, "--broker-ports", fmt.Sprint(brokerPorts)}, flags)
+	args := slices.Concat([]string{"env"}, settings.Env, command, []string{"serve", "--brokers", broker, "--listen", listen, "--admin", p.Admin, "--state", t.TempDir(), "--broker-ports", fmt.Sprint(brokerPorts)}, flags)
 	if settings.Limit > 0 {
 		args = append(args, "--container-memory", fmt.Sprint(settings.Limit))
 	}
