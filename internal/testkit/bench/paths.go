@@ -72,18 +72,7 @@ func (p *path) cpu() time.Duration {
 	if p.process == nil {
 		return 0
 	}
-	return runTime(fmt.Sprintf("/proc/%d/task/*/schedstat", p.process.PID()))
-}
-
-func runTime(pattern string) (total time.Duration) {
-	files, _ := filepath.Glob(pattern)
-	for _, file := range files {
-		text, _ := os.ReadFile(file)
-		var nanoseconds int64
-		_, _ = fmt.Sscan(string(text), &nanoseconds)
-		total += time.Duration(nanoseconds)
-	}
-	return total
+	return p.process.CPU()
 }
 
 // memory returns a field of the process's status, in bytes.
@@ -100,9 +89,9 @@ func cpuOf(work func(), duration time.Duration) float64 {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	work()
-	before, calls := runTime("/proc/thread-self/schedstat"), 0
+	before, calls := realkafka.RunTime("/proc/thread-self/schedstat"), 0
 	for end := time.Now().Add(duration); time.Now().Before(end); calls++ {
 		work()
 	}
-	return float64((runTime("/proc/thread-self/schedstat") - before).Microseconds()) / float64(calls)
+	return float64((realkafka.RunTime("/proc/thread-self/schedstat") - before).Microseconds()) / float64(calls)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -202,11 +203,15 @@ func (c *Cluster) connect() error {
 	c.Admin = kadm.NewClient(client)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	for ctx.Err() == nil {
-		if metadata, err := c.Admin.BrokerMetadata(ctx); err == nil && len(metadata.Brokers) == c.Brokers && metadata.Controller >= 0 {
+	var metadata kadm.Metadata
+	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+		if metadata, err = c.Admin.BrokerMetadata(ctx); err == nil && len(metadata.Brokers) == c.Brokers && metadata.Controller >= 0 {
 			return nil
 		}
-		time.Sleep(50 * time.Millisecond)
 	}
-	return fmt.Errorf("the brokers did not all join:\n%s", c.Nodes[0].Output(4000))
+	err = errors.Join(fmt.Errorf("of the brokers, only %v joined", metadata.Brokers.NodeIDs()), err)
+	for _, node := range c.Nodes {
+		err = fmt.Errorf("%w\nbroker %d:\n%s", err, node.ID, node.Output(2000))
+	}
+	return err
 }

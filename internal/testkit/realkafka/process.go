@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 )
@@ -59,6 +60,21 @@ func (p *Process) WaitUp() error {
 
 // PID returns the id of the process that was last started.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// CPU returns the time that the process has run, in user and kernel mode. It needs Linux.
+func (p *Process) CPU() time.Duration { return RunTime(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID())) }
+
+// RunTime sums the time in the schedstat files that match a pattern.
+func RunTime(pattern string) (total time.Duration) {
+	files, _ := filepath.Glob(pattern)
+	for _, file := range files {
+		text, _ := os.ReadFile(file)
+		var nanoseconds int64
+		_, _ = fmt.Sscan(string(text), &nanoseconds)
+		total += time.Duration(nanoseconds)
+	}
+	return total
+}
 
 // Output returns the last bytes of what the process has written.
 func (p *Process) Output(most int) string {
