@@ -76,19 +76,28 @@ func (d *driver) work() {
 			if working = p.HasWork() && d.ctx.Err() == nil; working {
 				out = p.Step(time.Now())
 			}
-			if d.working = working; !out.WakeAt.IsZero() {
+			if d.working = working; !out.WakeAt.IsZero() && out.Journal == nil {
 				d.setTimer(out.WakeAt)
 			}
 		})
-		if out.Journal != nil {
-			context.AfterFunc(out.Journal, func() { d.locked((*produce.Pipeline).Timer) })
-		}
-		if out.Identify {
+		switch {
+		case out.Identify:
 			d.identify()
-		} else if working {
+		case out.Journal != nil:
+			d.awaitJournal(out)
+		case working:
 			d.send(out)
 		}
 	}
+}
+
+func (d *driver) awaitJournal(out produce.Output) {
+	select {
+	case <-out.Journal:
+	case <-time.After(time.Until(out.WakeAt)):
+	case <-d.ctx.Done():
+	}
+	d.locked((*produce.Pipeline).Timer)
 }
 
 // identify asks the broker which cluster it belongs to and which rules it applies.

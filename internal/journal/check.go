@@ -29,7 +29,7 @@ func CheckFolder(dir string) (state string, err error) {
 }
 
 // CheckTopic tells whether the proxy's own account could keep a journal in a topic. It creates and writes nothing, so it
-// cannot try the WRITE ACL.
+// cannot try the WRITE ACL, nor READ on an empty topic.
 func CheckTopic(ctx context.Context, name string, options []kgo.Opt, retention time.Duration) (state string, err error) {
 	c, err := newTopicClient(name, options)
 	if err != nil {
@@ -49,11 +49,14 @@ func CheckTopic(ctx context.Context, name string, options []kgo.Opt, retention t
 	if err != nil {
 		return "", err
 	}
-	record, err := c.fetch(ctx, c.leader, first)
-	if record != nil && ledger.CheckEntry(record.Value) != nil {
-		return "", errors.New("its topic holds records that are not a journal's")
+	end, err := c.offset(ctx, latest)
+	if err == nil && first < end {
+		var records []*kgo.Record
+		if records, _, err = c.fetch(ctx, first, 1); len(records) > 0 && ledger.CheckEntry(records[0].Value) != nil {
+			return "", errors.New("its topic holds records that are not a journal's")
+		}
 	}
-	if state = "can be read"; warning != "" {
+	if state = "exists"; warning != "" {
 		state += ", but " + warning
 	}
 	return state, err

@@ -21,10 +21,7 @@ import (
 // The timestamps by which ListOffsets is asked for a partition's ends.
 const latest, earliest = -1, -2
 
-// promptOptions find a new leader soon, since producers wait meanwhile.
-var promptOptions = []kgo.Opt{kgo.MetadataMinAge(100 * time.Millisecond), kgo.RetryBackoffFn(func(tries int) time.Duration {
-	return time.Duration(min(tries, 10)) * 50 * time.Millisecond
-})}
+var errNoPartition = errors.New("the response leaves out the partition")
 
 // topicClient makes the requests for partition 0 of the journal's topic.
 type topicClient struct {
@@ -39,7 +36,9 @@ type topicClient struct {
 // newTopicClient does without idempotence, which needs a further ACL before Kafka 2.8: readers ignore an entry that
 // arrives twice or late.
 func newTopicClient(topic string, options []kgo.Opt) (*topicClient, error) {
-	client, err := kgo.NewClient(slices.Concat(options, promptOptions, []kgo.Opt{
+	client, err := kgo.NewClient(slices.Concat(options, []kgo.Opt{
+		// Producers wait while a new leader is sought.
+		kgo.MetadataMinAge(firstPause), kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 5)) * firstPause }),
 		kgo.RequiredAcks(kgo.AllISRAcks()), kgo.DisableIdempotentWrite(), kgo.ProduceRequestTimeout(ledger.JournalTimeout), kgo.RetryTimeout(ledger.JournalTimeout),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(2 * ledger.MaxEntryBytes),
 	})...)
@@ -53,8 +52,6 @@ func explain(doing string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, errTruncated):
-		return err
 	case errors.Is(err, kerr.SaslAuthenticationFailed): // the broker's message can quote a token
 		return errors.New("the broker rejected the credentials of --service-sasl-mechanism")
 	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.ClusterAuthorizationFailed):
@@ -140,50 +137,66 @@ func (c *topicClient) checkConfigs(ctx context.Context, retention time.Duration)
 	return warning, err
 }
 
-// offset returns the partition's earliest or latest offset. It waits for a leader.
-func (c *topicClient) offset(ctx context.Context, which int64) (offset int64, err error) {
-	partition := kmsg.NewListOffsetsRequestTopicPartition()
-	partition.Timestamp = which
+// retry repeats a request to the leader while that fails for a passing reason, for at most a roundTimeout.
+func (c *topicClient) retry(ctx context.Context, doing string, request func(context.Context, *kgo.Broker) error) error {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
 	for {
-		req := kmsg.NewPtrListOffsetsRequest()
-		req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: c.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}}}
-		resp, err := req.RequestWith(ctx, c)
-		if err == nil {
-			err = kerr.LeaderNotAvailable
-			for _, topic := range resp.Topics {
-				for _, p := range topic.Partitions {
-					offset, err = p.Offset, kerr.ErrorForCode(p.ErrorCode)
-				}
-			}
-		}
-		if !kerr.IsRetriable(err) || errors.Is(err, kerr.UnknownTopicOrPartition) {
-			return offset, explain("finding the end of", err)
+		err := request(ctx, c.Broker(int(c.leader)))
+		if _, fromKafka := errors.AsType[*kerr.Error](err); err == nil || fromKafka && !kerr.IsRetriable(err) {
+			return explain(doing, err)
 		}
 		select {
 		case <-time.After(firstPause):
 		case <-ctx.Done():
-			return 0, explain("finding the end of", err)
+			return explain(doing, err)
+		}
+		id := c.id
+		if err := c.find(ctx); errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && c.id != id {
+			return errTruncated
+		} else if err != nil && !kerr.IsRetriable(err) {
+			return err
 		}
 	}
 }
 
-// fetch returns the first record from an offset on, or nil if there is none.
-func (c *topicClient) fetch(ctx context.Context, leader int32, offset int64) (*kgo.Record, error) {
+// offset returns the partition's earliest or latest offset.
+func (c *topicClient) offset(ctx context.Context, which int64) (offset int64, err error) {
+	req, partition := kmsg.NewPtrListOffsetsRequest(), kmsg.NewListOffsetsRequestTopicPartition()
+	partition.Timestamp = which
+	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: c.topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{partition}}}
+	err = c.retry(ctx, "reading", func(ctx context.Context, leader *kgo.Broker) error {
+		resp, err := req.RequestWith(ctx, leader)
+		if err != nil || len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+			return cmp.Or(err, errNoPartition)
+		}
+		offset = resp.Topics[0].Partitions[0].Offset
+		return kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)
+	})
+	return offset, err
+}
+
+// fetch returns records from an offset below the partition's end, and the offset after them. A broker returns the first batch
+// whole, whatever maxBytes is.
+func (c *topicClient) fetch(ctx context.Context, offset int64, maxBytes int32) (records []*kgo.Record, next int64, err error) {
 	req, partition := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
-	partition.FetchOffset, partition.PartitionMaxBytes = offset, 1 // a broker returns the first batch whole
+	partition.FetchOffset, partition.PartitionMaxBytes = offset, maxBytes
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: c.topic, TopicID: c.id, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
-	resp, err := req.RequestWith(ctx, c.Broker(int(leader)))
-	if err == nil && (len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1) {
-		err = cmp.Or(kerr.ErrorForCode(resp.ErrorCode), errors.New("the Fetch response leaves out the partition"))
-	}
-	if err != nil {
-		return nil, explain("reading", err)
-	}
-	fetched, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: offset}, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
-	if len(fetched.Records) == 0 {
-		return nil, explain("reading", fetched.Err)
-	}
-	return fetched.Records[0], nil
+	err = c.retry(ctx, "reading", func(ctx context.Context, leader *kgo.Broker) error {
+		resp, err := req.RequestWith(ctx, leader)
+		if err != nil {
+			return err
+		} else if len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1 {
+			return cmp.Or(kerr.ErrorForCode(resp.ErrorCode), errNoPartition)
+		}
+		var fetched kgo.FetchPartition
+		fetched, next = kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: offset}, &resp.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+		if records = fetched.Records; fetched.Err == nil && next <= offset {
+			return kerr.OffsetNotAvailable // a new leader has yet to catch up
+		}
+		return fetched.Err
+	})
+	return records, next, err
 }
 
 // produce returns when ctx ends, even with a request in flight. Closing the client then ends that.

@@ -85,7 +85,7 @@ func scan(src io.Reader, read func(position int64, entry []byte), damaged func(e
 			}
 			read(at, entry)
 			end, garbage = at+int64(size), 0
-		case isZero: // a file's new length can reach the disk before its bytes do
+		case isZero: // the file ends in zeros that are yet to be overwritten
 			size = 1
 		default:
 			size, garbage = 1, garbage+1

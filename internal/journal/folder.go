@@ -24,6 +24,9 @@ const (
 	lockPatience = 3 * time.Second
 	// The file is rewritten with only its live entries when it has grown to twice their size and compactFrom more.
 	compactFrom = 4 << 20
+	// The file grows by so many zeros at a time. Syncing bytes that overwrite those needs no commit of the file system's
+	// own journal, which takes several times as long and waits for other programs' writes.
+	growth = 256 << 10
 )
 
 // ErrInUse is wrapped by the error for a folder that another process has.
@@ -36,9 +39,9 @@ type folder struct {
 	lock *flock.Flock
 
 	file *os.File
-	// size is where the next frame goes, and compacted what it was after the last rewrite.
-	size, compacted int64
-	frames          []byte
+	// size is where the next frame goes, and compacted what it was after the last rewrite. From there to length are zeros.
+	size, compacted, length int64
+	frames                  []byte
 }
 
 // OpenFolder creates a folder if it is missing and locks it. The caller must call Run or Release.
@@ -112,6 +115,7 @@ func (f *folder) readAll() (sound bool, err error) {
 		sound = false
 		f.skipped(damage)
 	})
+	f.length = f.size
 	return sound, err
 }
 
@@ -179,6 +183,10 @@ func (f *folder) append(_ context.Context, entries [][]byte) error {
 	for _, entry := range entries {
 		f.frames = appendFrame(f.frames, entry)
 	}
+	if f.size+int64(len(f.frames)) > f.length {
+		f.frames = append(f.frames, make([]byte, growth)...)
+		f.length = f.size + int64(len(f.frames))
+	}
 	_, err := f.file.WriteAt(f.frames, f.size)
 	if err == nil {
 		err = syncData(f.file)
@@ -201,7 +209,7 @@ func (f *folder) tidy() error {
 	if err != nil {
 		return err
 	}
-	if named, err := os.Stat(f.path()); err != nil || !os.SameFile(open, named) || open.Size() != f.size {
+	if named, err := os.Stat(f.path()); err != nil || !os.SameFile(open, named) || open.Size() != f.length {
 		return errors.New("its file has been deleted or changed by another program")
 	}
 	if f.size < 2*f.compacted+compactFrom {

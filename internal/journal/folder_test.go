@@ -44,10 +44,11 @@ func threeEntries(t *testing.T) (file []byte, ends []int) {
 	p := inFolder(t, dir, time.Hour)
 	for id := range int64(3) {
 		k.Must(t, p.plan(id+1))
-		ends = append(ends, len(fileIn(t, dir)))
+		end, _ := journal.Scan(bytes.NewReader(fileIn(t, dir)), func(int64, []byte) {}, func(error) {})
+		ends = append(ends, int(end))
 	}
 	p.stop()
-	return fileIn(t, dir), ends
+	return fileIn(t, dir)[:ends[2]], ends
 }
 
 func TestTornLastEntryIsDroppedQuietly(t *testing.T) {
@@ -134,7 +135,7 @@ func TestFileIsRewrittenWithOnlyItsLiveEntries(t *testing.T) {
 		}
 		k.Equal(t, "the file has grown", len(fileIn(t, dir)) > 4<<20, true)
 		time.Sleep(2 * time.Second)
-		k.Equal(t, "the file is small again", len(fileIn(t, dir)) < 16<<10, true)
+		k.Equal(t, "the file is small again", len(fileIn(t, dir)) < 300<<10, true)
 		k.Must(t, p.plan(4))
 		p.stop()
 		k.Equal(t, "producers", inFolder(t, dir, 2*time.Hour).knows(4), "nyyy")

@@ -82,7 +82,7 @@ func await(ask func() (*ledger.Wait, error)) error {
 			return err
 		}
 		select {
-		case <-wait.Round.Done():
+		case <-wait.RoundEnded:
 		case <-time.After(time.Until(wait.Until)):
 		}
 	}

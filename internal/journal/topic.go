@@ -3,9 +3,6 @@ package journal
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -15,36 +12,29 @@ import (
 	"github.com/batchfit/batchfit/internal/ledger"
 )
 
-const fetchBytes = 256 << 10
+const fetchBytes = 512 << 10
 
 var errTruncated = errors.New("its topic has lost records, or was recreated")
 
-// topic is a store in partition 0 of a Kafka topic, which replicas share. A position is an offset.
+// topic is a store in partition 0 of a Kafka topic, which replicas share. A position is an offset. It fetches only when it has
+// to: a consumer that followed the partition would cost each replica a Fetch for every write of any.
 type topic struct {
 	*Journal
 	name    string
 	options []kgo.Opt
+	client  *topicClient
 
-	// consumer follows the partition. Client does the rest, on connections where no Fetch waits for records.
-	client    *topicClient
-	consumer  *kgo.Client
-	following sync.WaitGroup
-	// id is that of the topic that was read, if known is true.
-	id    [16]byte
+	// If known is true, the topic with that id has been read up to the offset next.
 	known bool
-
-	mu sync.Mutex // guards the rest, and is held while the ledger reads
-	// next is the offset to read next. Advanced is signalled when that or failure has changed.
-	next     int64
-	failure  error
-	advanced chan struct{}
+	id    [16]byte
+	next  int64
 }
 
 // OpenTopic does not need the cluster to be up. The options are those of the proxy's own account. The caller must call
 // Run or Release.
 func OpenTopic(name string, options []kgo.Opt, l *ledger.Ledger, retention time.Duration, log zerolog.Logger) *Journal {
 	j := newJournal(l, "kafka://"+name, true, retention, log)
-	j.store = &topic{Journal: j, name: name, options: options, advanced: make(chan struct{}, 1)}
+	j.store = &topic{Journal: j, name: name, options: options}
 	return j
 }
 
@@ -53,15 +43,7 @@ func (t *topic) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.consumer, err = kgo.NewClient(slices.Concat(t.options, promptOptions, []kgo.Opt{
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{t.name: {0: kgo.NewOffset().At(t.next)}}), kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxPartitionBytes(fetchBytes), kgo.KeepControlRecords(), kgo.DisableFetchSessions(),
-	})...)
-	if err != nil {
-		return err
-	}
-	t.following.Go(t.follow)
-	return t.awaitOffset(ctx, end)
+	return t.readTo(ctx, end)
 }
 
 // connect finds or creates the topic, decides where to read on from, and returns its end offset.
@@ -89,71 +71,33 @@ func (t *topic) connect(ctx context.Context) (end int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	lost := t.known && (t.id != t.client.id || end < t.next || errors.Is(t.failure, errTruncated))
-	if lost {
+	if t.known && (t.id != t.client.id || end < t.next) {
+		t.known = false
 		t.log.Warn().Msg("the journal's topic has lost records or was recreated, and is read again from its start")
 	}
-	if t.failure = nil; lost || !t.known || t.next < first {
-		t.id, t.known, t.next = t.client.id, true, first
+	if !t.known || t.next < first {
+		t.known, t.id, t.next = true, t.client.id, first
 		t.ledger.Rewind(first)
 	}
 	return end, nil
 }
 
-// follow reads the partition until the consumer fails or is closed.
-func (t *topic) follow() {
-	for err := error(nil); err == nil; {
-		fetches := t.consumer.PollFetches(context.Background())
-		err = fetches.Err()
-		if _, lost := errors.AsType[*kgo.ErrDataLoss](err); lost {
-			err = errTruncated
-		}
-		t.mu.Lock()
-		for record := range fetches.RecordsAll() {
-			if record.Offset >= t.next {
-				t.take(record)
-			}
-		}
-		t.failure = err
-		t.mu.Unlock()
-		select {
-		case t.advanced <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// take needs mu.
-func (t *topic) take(record *kgo.Record) {
-	if t.next = record.Offset + 1; !record.Attrs.IsControl() {
-		t.read(record.Offset, record.Value)
-	}
-}
-
-func (t *topic) position() (next int64, failure error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.next, explain("reading", t.failure)
-}
-
-// awaitOffset waits until all before an offset has been read, for as long as the reading makes progress.
-func (t *topic) awaitOffset(ctx context.Context, end int64) error {
-	for {
-		if next, err := t.position(); err != nil || next >= end {
+// readTo reads all before an offset, for as long as the reading makes progress.
+func (t *topic) readTo(ctx context.Context, end int64) error {
+	for t.next < end {
+		records, next, err := t.client.fetch(ctx, t.next, fetchBytes)
+		if err != nil {
 			return err
 		}
-		select {
-		case <-t.advanced:
-		case <-time.After(roundTimeout):
-			return fmt.Errorf("its topic has given no records for %s", roundTimeout)
-		case <-ctx.Done():
-			return explain("reading", ctx.Err())
+		for _, record := range records {
+			t.read(record.Offset, record.Value)
 		}
+		t.next = next
 	}
+	return nil
 }
 
 func (t *topic) append(ctx context.Context, entries [][]byte) error {
-	before, _ := t.position()
 	records := make([]*kgo.Record, len(entries))
 	for i, entry := range entries {
 		records[i] = &kgo.Record{Topic: t.name, Value: entry}
@@ -161,61 +105,46 @@ func (t *topic) append(ctx context.Context, entries [][]byte) error {
 	if err := t.client.produce(ctx, records); err != nil {
 		return err
 	}
-	end := before
-	t.mu.Lock()
+	end := t.next
 	for _, record := range records {
-		if record.Offset == t.next { // nobody wrote in between, so the consumer need not be waited for
-			t.take(record)
-		} else if record.Offset < before {
-			t.failure = errTruncated
+		switch end = max(end, record.Offset+1); {
+		case record.Offset == t.next: // nobody wrote in between
+			t.read(record.Offset, record.Value)
+			t.next++
+		case record.Offset < t.next:
+			t.known = false
+			return errTruncated
 		}
-		end = max(end, record.Offset+1)
 	}
-	t.mu.Unlock()
-	return t.awaitOffset(ctx, end)
+	return t.readTo(ctx, end)
 }
 
+// catchUp asks with ListOffsets, since the high watermark in a new leader's Fetch response can be behind (KIP-207).
 func (t *topic) catchUp(ctx context.Context) error {
-	before, _ := t.position()
 	end, err := t.client.offset(ctx, latest)
 	switch {
 	case err != nil:
 		return err
-	case end < before:
+	case end < t.next:
 		return errTruncated
 	}
-	return t.awaitOffset(ctx, end)
+	return t.readTo(ctx, end)
 }
 
 func (t *topic) load(ctx context.Context, offset int64) ([]byte, error) {
-	leader, _, err := t.consumer.PartitionLeader(t.name, 0)
-	if err != nil || leader < 0 {
-		leader = t.client.leader
-	}
-	switch record, err := t.client.fetch(ctx, leader, offset); {
+	records, _, err := t.client.fetch(ctx, offset, 1)
+	switch {
 	case errors.Is(err, kerr.OffsetOutOfRange): // the topic's retention has deleted it
 		return nil, nil
-	case err != nil:
+	case len(records) == 0:
 		return nil, err
-	case record == nil:
-		return nil, errors.New("the leader of its topic has yet to catch up")
-	default:
-		return record.Value, nil
 	}
+	return records[0].Value, nil
 }
 
-func (t *topic) tidy() error {
-	_, err := t.position()
-	return err
-}
+func (*topic) tidy() error { return nil }
 
 func (t *topic) close() {
-	if t.consumer != nil {
-		_, failure := t.position()
-		t.consumer.Close()
-		t.following.Wait()
-		t.consumer, t.failure = nil, failure
-	}
 	if t.client != nil {
 		t.client.Close()
 		t.client = nil

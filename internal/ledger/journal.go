@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -48,10 +47,9 @@ type journal struct {
 	queue           []*producer
 	urgent, catchUp bool
 	wake            chan struct{}
-	// waitedSince is when somebody began to wait for the end of a round, or zero. Then round ends.
+	// waitedSince is when somebody began to wait for the end of a round, or zero. RoundEnded is closed then.
 	waitedSince time.Time
-	round       context.Context
-	endRound    context.CancelFunc
+	roundEnded  chan struct{}
 }
 
 // UseJournal gives a new ledger a journal, which something must then serve with NextRound. The channel says when a
@@ -64,10 +62,10 @@ func (l *Ledger) UseJournal(options JournalOptions) (due <-chan struct{}) {
 	return l.journal.wake
 }
 
-// Wait says that a batch cannot go on yet. Its question is to be asked again when Round ends, and at Until.
+// Wait says that a batch cannot go on yet. Its question is to be asked again when RoundEnded is closed, and at Until.
 type Wait struct {
-	Round context.Context
-	Until time.Time
+	RoundEnded <-chan struct{}
+	Until      time.Time
 }
 
 // trouble returns why the journal cannot be waited for, if so.
@@ -91,10 +89,9 @@ func (j *journal) await(now time.Time) (*Wait, error) {
 		return nil, err
 	}
 	if j.hurry(); j.waitedSince.IsZero() {
-		j.waitedSince = now
-		j.round, j.endRound = context.WithCancel(context.Background())
+		j.waitedSince, j.roundEnded = now, make(chan struct{})
 	}
-	return &Wait{j.round, j.waitedSince.Add(JournalTimeout)}, nil
+	return &Wait{j.roundEnded, j.waitedSince.Add(JournalTimeout)}, nil
 }
 
 func (j *journal) enqueue(p *producer) {
@@ -138,7 +135,7 @@ func (l *Ledger) setPlan(p *producer, plan *Plan, urgent bool) {
 }
 
 // Load makes sure that the ledger holds what the journal has of a batch's producer. That covers what other replicas
-// had written when the connection's first batch was read, and at since unless that is zero.
+// had written when the connection's first batch was read, when a split producer came to the connection, and at since.
 func (s *Session) Load(b *PartitionBatch, since, now time.Time) (*Wait, error) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
@@ -155,8 +152,11 @@ func (s *Session) load(b *PartitionBatch, since, now time.Time) (*Wait, error) {
 		return nil, nil
 	}
 	s.caughtUp = s.caughtUp || !j.reading && (!j.shared || !j.readAt.Before(s.openedAt))
-	p, stale := s.open(b), !s.caughtUp || j.shared && j.readAt.Before(since)
+	p := s.open(b)
+	moved := p.inJournal && p.loadedBy != s.id && j.readAt.Before(b.ReadAt) // as after a leader change, perhaps from another replica
+	stale := !s.caughtUp || j.shared && (moved || j.readAt.Before(since))
 	if s.ledger.isLoaded(p) && !stale {
+		p.loadedBy = s.id
 		return nil, nil
 	}
 	wait, err := j.await(now)

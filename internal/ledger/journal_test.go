@@ -15,13 +15,14 @@ type replica struct {
 	t       *testing.T
 	entries *[][]byte
 	read    int
+	now     time.Time
 	session *ledger.Session
 }
 
 var lives uint64
 
 func newReplica(t *testing.T, entries *[][]byte, capacity int) *replica {
-	r := &replica{Ledger: ledger.New(1), t: t, entries: entries}
+	r := &replica{Ledger: ledger.New(1), t: t, entries: entries, now: now}
 	lives++
 	r.UseJournal(ledger.JournalOptions{Shared: true, Retention: time.Hour, Capacity: capacity, Random: lives << 40})
 	r.session = authorized(r.Ledger)
@@ -45,7 +46,7 @@ func (r *replica) await(ask func() (*ledger.Wait, error)) error {
 		if wait, err := ask(); wait == nil {
 			return err
 		}
-		r.finish(r.NextRound(false, now))
+		r.finish(r.NextRound(false, r.now))
 	}
 }
 
@@ -75,6 +76,18 @@ func TestReplicaThatWritesSecondLearnsOfTheFirstAndWritesAgain(t *testing.T) {
 	k.Equal(t, "pieces that a third replica finds", newReplica(t, entries, 0).piecesInDoubt(mine), 2)
 	k.Must(t, second.await(ask))
 	k.Equal(t, "pieces that it finds after the second write", newReplica(t, entries, 0).piecesInDoubt(mine), 5)
+}
+
+func TestSplitProducerThatComesToAnOpenConnectionIsReadAfresh(t *testing.T) {
+	entries := new([][]byte)
+	first := newReplica(t, entries, 0)
+	k.Must(t, first.writeAhead(first.session, batch(1, 0, 10, 1)))
+	second := newReplica(t, entries, 0)
+	k.Equal(t, "pieces of another producer", second.piecesInDoubt(batch(2, 0, 10, 1)), 0)
+	b := batch(1, 10, 20, 2)
+	k.Must(t, first.writeAhead(first.session, b))
+	b.ReadAt, second.now = now.Add(time.Millisecond), now.Add(time.Millisecond)
+	k.Equal(t, "pieces", second.piecesInDoubt(b), 2)
 }
 
 func TestOtherProducersDoNotEvictAnEntryFromTheJournal(t *testing.T) {
@@ -127,7 +140,7 @@ func TestJournalThatHangsIsNotWaitedFor(t *testing.T) {
 	_, err := r.session.WriteAhead(b, plan, wait.Until)
 	k.Contains(t, err.Error(), "has not responded for 5s")
 	r.finish(hung)
-	k.Equal(t, "the wait has ended", wait.Round.Err() != nil, true)
+	<-wait.RoundEnded
 	k.Equal(t, "trouble once it responds", r.JournalState(wait.Until).Trouble, nil)
 }
 

@@ -31,6 +31,9 @@ type producer struct {
 	// owner is the one batch whose pieces this process may send.
 	owner *PartitionBatch
 	run   run
+	// inJournal is true once it has had an entry. LoadedBy is the session that last asked for that.
+	inJournal bool
+	loadedBy  uint64
 
 	// loaded is true if the producer holds what the journal has of it, dirty if it has to be written, and queued while
 	// it is in the journal's queue. Writing is the entry under way.

@@ -108,7 +108,7 @@ func (l *Ledger) Loaded(r *Round, i int, data []byte) {
 
 // merge takes the producer's latest entry. That has the last word on each plan that it can know of.
 func (p *producer) merge(e *entry) {
-	if p.loaded = true; p.writing != nil && p.writing.id == e.id {
+	if p.loaded, p.inJournal = true, true; p.writing != nil && p.writing.id == e.id {
 		for _, plan := range p.writing.plans {
 			plan.journaled = true
 		}
@@ -149,7 +149,7 @@ func (l *Ledger) EndRound(r *Round, err error) {
 	}
 	if !j.waitedSince.IsZero() {
 		j.waitedSince = time.Time{}
-		j.endRound()
+		close(j.roundEnded)
 	}
 }
 

@@ -3,7 +3,6 @@
 package produce
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"sync/atomic"
@@ -90,9 +89,9 @@ type Output struct {
 	Frames [][]byte
 	// Identify asks the caller to check which broker this is, with nothing in flight, and then to call Identified.
 	Identify bool
-	// WakeAt, unless zero, is when to call Timer. If Journal is set, that is to be done as soon as it ends, too.
+	// WakeAt, unless zero, is when to call Timer. If Journal is set, that is to be done as soon as it is closed, too.
 	WakeAt  time.Time
-	Journal context.Context
+	Journal <-chan struct{}
 }
 
 // Send describes one request to the broker. It has the correlation id of the client's request that it is For.
@@ -214,7 +213,7 @@ func (p *Pipeline) Identified(broker limits.Broker) {
 // RejectsOldProduce reports whether the broker is known to close the connection on Produce v0 to v2.
 func (p *Pipeline) RejectsOldProduce() bool { return p.broker != nil && p.broker.RejectsOldProduce }
 
-// Timer says that an Output's WakeAt has come, or that its Journal has ended.
+// Timer says that an Output's WakeAt has come, or that its Journal is closed.
 func (p *Pipeline) Timer() { p.out.WakeAt = time.Time{} }
 
 // ClientGone says that the client has closed the connection.

@@ -58,7 +58,7 @@ func (s *simStore) steps(enabled []func()) []func() {
 	if s.clock.Before(s.stalledUntil) {
 		return enabled
 	}
-	if s.read < len(s.journal.entries) {
+	if s.read < len(s.journal.entries) && s.round != nil {
 		enabled = append(enabled, s.readEntry)
 	}
 	switch r := s.round; {

@@ -2,7 +2,6 @@ package produce_test
 
 import (
 	"bytes"
-	"context"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -66,7 +65,7 @@ type simConn struct {
 	wrote     bool
 	finished  []*produce.Request
 	wakeAt    time.Time
-	awaited   context.Context // a round of the journal
+	awaited   <-chan struct{} // a round of the journal
 
 	// mutedUntil is the broker's throttle, and toldMuted that which the pipeline has been told of.
 	mutedUntil, toldMuted                                          time.Time
@@ -143,13 +142,22 @@ func (c *simConn) steps(enabled []func()) []func() {
 	} else {
 		c.finished = nil
 	}
-	if !c.wakeAt.IsZero() && !c.clock.Before(c.wakeAt) || c.awaited != nil && c.awaited.Err() != nil {
+	if !c.wakeAt.IsZero() && !c.clock.Before(c.wakeAt) || isClosed(c.awaited) {
 		enabled = append(enabled, c.fireTimer)
 	}
 	if c.gone && c.pipeline.Settled() {
 		enabled = append(enabled, c.close)
 	}
 	return enabled
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
 }
 
 func (c *simConn) read() {

@@ -187,7 +187,7 @@ func (p *Pipeline) advance(r *Request, now time.Time) {
 	switch {
 	case advanced: // that can also have freed the memory for which another partition waits
 	case p.wait != nil:
-		p.out.Journal, p.out.WakeAt = p.wait.Round, p.wait.Until
+		p.out.Journal, p.out.WakeAt = p.wait.RoundEnded, p.wait.Until
 	case len(sendable) == 0:
 		p.move(r, finished)
 	default:

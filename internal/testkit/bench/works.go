@@ -36,7 +36,7 @@ func works() []work {
 		produce("produce 16 KB, 5 in flight", 5, 1, 16_000),
 		produce("produce 900 KB, 5 in flight", 5, 1, 900_000),
 		fetch(protocol.MaxVersion(kmsg.Fetch)), fetch(12),
-		produce("split 5 MB", 1, 1, 5_000_000),
+		produce("split 2 MB", 1, 1, 2_000_000), produce("split 5 MB", 1, 1, 5_000_000),
 		produce("1 KB over 10 topics", 1, 10, 1000),
 		produce("1 KB over 10000 topics", 1, 10_000, 1000),
 	}

@@ -62,7 +62,9 @@ func (p *Process) WaitUp() error {
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // CPU returns the time that the process has run, in user and kernel mode. It needs Linux.
-func (p *Process) CPU() time.Duration { return RunTime(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID())) }
+func (p *Process) CPU() time.Duration {
+	return RunTime(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))
+}
 
 // RunTime sums the time in the schedstat files that match a pattern.
 func RunTime(pattern string) (total time.Duration) {
