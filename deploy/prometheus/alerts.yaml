@@ -33,3 +33,10 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write its journal, so oversized batches of idempotent producers time out"
           description: The proxy's log names the cause. With --state none it runs without a journal.
+      - alert: BatchfitWaitsForMemory
+        expr: sum by (instance) (batchfit_memory_waiting_connections) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Connections of {{ $labels.instance }} keep waiting for memory"
+          description: Run "batchfit report" for the client that holds the most, and the cause.

@@ -50,3 +50,15 @@ tests:
             exp_annotations:
               summary: down cannot write its journal, so oversized batches of idempotent producers time out
               description: The proxy's log names the cause. With --state none it runs without a journal.
+  - interval: 1m
+    input_series:
+      - {series: 'batchfit_memory_waiting_connections{instance="full", pool="frames"}', values: 3x12}
+      - {series: 'batchfit_memory_waiting_connections{instance="burst", pool="frames"}', values: 0x9 3 3 3}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: BatchfitWaitsForMemory
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: full}
+            exp_annotations:
+              summary: Connections of full keep waiting for memory
+              description: Run "batchfit report" for the client that holds the most, and the cause.

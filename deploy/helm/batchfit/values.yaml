@@ -15,6 +15,7 @@ secretName: ""
 serviceAccountName: ""
 env:
   - {name: GOMEMLIMIT, value: 1200MiB}
+# The guards that the settings leave out are lowered to fit the memory limit.
 resources:
   requests: {cpu: 500m, memory: 256Mi}
   limits: {memory: 1536Mi}
