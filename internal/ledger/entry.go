@@ -12,8 +12,9 @@ import (
 
 const (
 	entryVersion = 1
-	// MaxPlanPieces bounds the pieces of a plan, and MaxEntryBytes is more than the largest entry takes.
+	// MaxPlanPieces bounds the pieces of a plan.
 	MaxPlanPieces = 32
+	// MaxEntryBytes is more than the largest entry takes.
 	MaxEntryBytes = 64 << 10
 )
 
@@ -48,8 +49,9 @@ func flag(set bool, bit int8) int8 {
 	return 0
 }
 
-func (e *entry) appendTo(dst []byte) []byte {
-	dst = kbin.AppendInt8(dst, entryVersion)
+func (e *entry) encode() []byte {
+	const usualBytes = 512
+	dst := kbin.AppendInt8(make([]byte, 0, usualBytes), entryVersion)
 	dst = kbin.AppendInt64(dst, int64(e.id))
 	dst = kbin.AppendVarlong(kbin.AppendVarlong(dst, e.writtenAt), e.readTo)
 	dst = kbin.AppendVarintString(kbin.AppendVarintString(dst, e.cluster), e.key.partition.Topic)

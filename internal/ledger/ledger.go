@@ -161,10 +161,10 @@ func (l *Ledger) move(p *producer, to *pool) {
 		p.pool.Remove(p.place)
 		p.bytes = 0
 	}
-	switch {
-	case to == nil:
+	switch to {
+	case nil:
 		delete(l.producers, p.key)
-	case to == p.pool:
+	case p.pool:
 		to.MoveToFront(p.place)
 	default:
 		p.place = to.PushFront(p)

@@ -56,7 +56,7 @@ func (l *Ledger) NextRound(all bool, now time.Time) *Round {
 			r.Loads, r.loading = append(r.Loads, at.position), append(r.loading, p)
 		case p.dirty:
 			p.dirty, p.writing = false, &writing{l.lastID.Add(1), slices.Clone(p.plans)}
-			r.Entries, r.writing = append(r.Entries, l.entryOf(p, now.UnixMilli()).appendTo(nil)), append(r.writing, p)
+			r.Entries, r.writing = append(r.Entries, l.entryOf(p, now.UnixMilli()).encode()), append(r.writing, p)
 		}
 	}
 	return r
