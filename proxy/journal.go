@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -20,11 +22,16 @@ func (p *Proxy) openJournal(dialer *broker.Dialer, defaultFolder string, registr
 		}
 		p.journal = journal.OpenTopic(cfg.StateTopic(), options, ledger, cfg.JournalRetention(), p.log)
 	case cfg.StateFolder() != "":
-		if p.journal, err = journal.OpenFolder(cfg.StateFolder(), ledger, cfg.JournalRetention(), p.log); err != nil {
+		if p.journal, err = journal.OpenFolder(cfg.StateFolder(), 3*time.Second, ledger, cfg.JournalRetention(), p.log); err != nil {
 			return fmt.Errorf("--state: %w", err)
 		}
 	case cfg.State == "" && defaultFolder != "":
-		if p.journal, err = journal.OpenFolder(defaultFolder, ledger, cfg.JournalRetention(), p.log); err != nil {
+		// Whoever had these ports may still be finishing its requests. With a free range of ports, the folder is just another's.
+		patience := finishTimeout + 5*time.Second
+		if strings.HasSuffix(cfg.Listen, ":0") {
+			patience = 0
+		}
+		if p.journal, err = journal.OpenFolder(defaultFolder, patience, ledger, cfg.JournalRetention(), p.log); err != nil {
 			p.log.Warn().Err(err).Msg("running without a journal, so " + journal.RiskWithout + "; set --state")
 		}
 	case cfg.State != "":

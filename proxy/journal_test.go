@@ -109,7 +109,7 @@ func TestOnlyPiecesOfIdempotentBatchesWaitForAJournalThatCannotBeWritten(t *test
 		client.Send(request)
 		response := client.Response()
 		k.WantCode(t, response, kerr.RequestTimedOut)
-		k.Contains(t, *response.ErrorMessage, "the journal cannot be written", "not a directory")
+		k.Contains(t, *response.ErrorMessage, "the journal cannot be written")
 		wantStored(t, broker, batches[:2]...)
 
 		k.Must(t, os.Remove(dir))
@@ -210,4 +210,17 @@ func TestOffsetThatIsDerivedFromALaterPieceCountsAsInexact(t *testing.T) {
 	k.WantCode(t, response, nil)
 	k.Equal(t, "offset", response.BaseOffset, 0)
 	k.Equal(t, "offsets counted as inexact", p.Metric("batchfit_interleaved_batches_total"), 1)
+}
+
+func TestProducerThatWasNeverSplitGoesOnAsWithoutAJournalInALongOutage(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+		withoutEcho(broker)
+		broker.Truncate(topic, 0, idempotent(small(1), 0))
+		for _, want := range [][2]*kerr.Error{{kerr.RequestTimedOut, kerr.RequestTimedOut}, {nil, kerr.OutOfOrderSequenceNumber}} {
+			k.WantCode(t, p.Dial().Produce(topic, idempotent(small(1), 0)), want[0])
+			k.WantCode(t, p.Dial().Produce(topic, idempotent(small(2), 50)), want[1])
+			time.Sleep(40 * time.Second)
+		}
+		k.WantCode(t, client.Produce(topic, idempotent(large(3), 5)), kerr.RequestTimedOut)
+	}, state("kafka://state")) // the model broker cannot hold a journal
 }

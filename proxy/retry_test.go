@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -166,4 +167,70 @@ func TestEarlierAttemptThatIsStoredWholeAfterTheRetryWasRejectedIsRecognised(t *
 		k.WantCode(t, p.Dial().Produce(topic, batch), nil)
 		wantStored(t, broker, batch)
 	})
+}
+
+func TestRetryOfABatchThatATruncationTookIsNotAcknowledged(t *testing.T) {
+	broker, p, client := start(t)
+	batches := []k.Batch{idempotent(small(1), 0), idempotent(small(2), 5), idempotent(small(3), 10), idempotent(large(4), 15)}
+	for _, batch := range batches {
+		k.WantCode(t, client.Produce(topic, batch), nil)
+	}
+	broker.Truncate(topic, 0, batches[0])
+	for _, batch := range batches[2:] {
+		k.WantCode(t, p.Dial().Produce(topic, batch), kerr.OutOfOrderSequenceNumber)
+	}
+}
+
+func TestRetryIsRecognisedUnderANewEpochInARecreatedTopic(t *testing.T) {
+	broker, p, client := start(t)
+	withoutEcho(broker)
+	for i := range int32(8) {
+		k.WantCode(t, client.Produce(topic, idempotent(twelvePieces(1), 108*i)), nil)
+	}
+	broker.Truncate(topic, 0)
+	batch := idempotent(twelvePieces(2), 0)
+	batch.Producer.Epoch++
+	broker.OnProduce(8*12+8, loseResponse)
+	client.Send(k.Produce(topic, batch))
+	client.WantClosed()
+	k.WantCode(t, p.Dial().Produce(topic, batch), nil)
+	wantStored(t, broker, batch)
+}
+
+func TestRecordsOfAnAbortedTransactionAreNotTakenAsStoredInTheNext(t *testing.T) {
+	t.Parallel()
+	transactional := func(id int64, batch k.Batch, renewed int64) k.Batch {
+		batch.Producer = &k.Producer{ID: id, Transactional: true}
+		for i := range batch.Records {
+			batch.Records[i].Timestamp += renewed
+		}
+		return batch
+	}
+	for name, c := range map[string]struct {
+		aborted, olderIsOpen bool
+		renewed              int64
+		want                 *kerr.Error
+	}{
+		"a retry":                                   {},
+		"a retry with new timestamps":               {renewed: 5000},
+		"a retry behind an open transaction":        {olderIsOpen: true},
+		"the same batch after an abort":             {aborted: true, want: kerr.OutOfOrderSequenceNumber},
+		"new timestamps behind an open transaction": {aborted: true, olderIsOpen: true, renewed: 5000, want: kerr.OutOfOrderSequenceNumber},
+	} {
+		for _, lost := range []int{1, 4} {
+			t.Run(fmt.Sprint(name, ", piece ", lost), func(t *testing.T) {
+				broker, p, client := start(t)
+				direct := k.Dial(t, broker.Addr())
+				if c.olderIsOpen {
+					k.WantCode(t, direct.Produce(topic, transactional(8, small(1), 0)), nil)
+				}
+				broker.OnProduce(len(broker.Requests(kmsg.Produce))+lost, loseResponse)
+				client.Send(k.Produce(topic, transactional(7, large(2), 0)))
+				if client.WantClosed(); c.aborted { // as through another replica
+					broker.EndTransaction(topic, 0, 7)
+				}
+				k.WantCode(t, p.Dial().Produce(topic, transactional(7, large(2), c.renewed)), c.want)
+			})
+		}
+	}
 }

@@ -21,6 +21,9 @@ import (
 // The timestamps by which ListOffsets is asked for a partition's ends.
 const latest, earliest = -1, -2
 
+// replicas is the replication factor of a topic that is created, if as many brokers are up.
+const replicas = 3
+
 var errNoPartition = errors.New("the response leaves out the partition")
 
 // topicClient makes the requests for partition 0 of the journal's topic.
@@ -97,7 +100,6 @@ func (c *topicClient) findOrCreate(ctx context.Context, retention time.Duration)
 }
 
 func (c *topicClient) create(ctx context.Context, retention time.Duration, validateOnly bool) error {
-	const replicas = 3
 	millis := func(d time.Duration) *string { return new(strconv.FormatInt(d.Milliseconds(), 10)) }
 	req := kmsg.NewPtrCreateTopicsRequest()
 	req.TimeoutMillis, req.ValidateOnly = int32(ledger.JournalTimeout.Milliseconds()), validateOnly

@@ -68,10 +68,10 @@ func scan(src io.Reader, read func(position int64, entry []byte), damaged func(e
 	}
 	_, _ = r.Discard(len(fileHeader)) // it has been peeked at, as has all that is discarded below
 	end = int64(len(fileHeader))
-	for at, garbage := end, 0; err == nil; {
+	for at, garbage, frames := end, 0, 0; err == nil; {
 		head := peek(frameHeaderSize)
 		if len(head) == 0 {
-			if garbage > maxFrameSize {
+			if garbage > maxFrameSize || frames > 1 {
 				damaged(fmt.Errorf("the file ends in %d bytes that hold no entry", at-end))
 			}
 			break
@@ -84,7 +84,9 @@ func scan(src io.Reader, read func(position int64, entry []byte), damaged func(e
 				damaged(fmt.Errorf("the %d bytes at position %d hold no entry", at-end, end))
 			}
 			read(at, entry)
-			end, garbage = at+int64(size), 0
+			end, garbage, frames = at+int64(size), 0, 0
+		case size > 0:
+			size, frames = 1, frames+1
 		case isZero: // the file ends in zeros that are yet to be overwritten
 			size = 1
 		default:

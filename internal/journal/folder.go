@@ -20,8 +20,6 @@ import (
 )
 
 const (
-	// lockPatience covers a process that has closed its ports, and is finishing its last requests.
-	lockPatience = 3 * time.Second
 	// The file is rewritten with only its live entries when it has grown to twice their size and compactFrom more.
 	compactFrom = 4 << 20
 	// The file grows by so many zeros at a time. Syncing bytes that overwrite those needs no commit of the file system's
@@ -44,9 +42,10 @@ type folder struct {
 	frames                  []byte
 }
 
-// OpenFolder creates a folder if it is missing and locks it. The caller must call Run or Release.
-func OpenFolder(dir string, l *ledger.Ledger, retention time.Duration, log zerolog.Logger) (*Journal, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
+// OpenFolder creates a folder if it is missing and locks it. It waits with some patience for a process that is stopping. The
+// caller must call Run or Release.
+func OpenFolder(dir string, patience time.Duration, l *ledger.Ledger, retention time.Duration, log zerolog.Logger) (*Journal, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	lock, err := lockFolder(ctx, dir)
 	if err != nil {
@@ -81,7 +80,9 @@ func lockFolder(ctx context.Context, dir string) (*flock.Flock, error) {
 func (f *folder) path() string { return filepath.Join(f.dir, "journal") }
 
 func (f *folder) open(ctx context.Context) (err error) {
-	if _, err := os.Stat(f.lock.Path()); err != nil { // the folder was deleted
+	if held, err := f.lock.Stat(); err != nil || !isFileAt(held, f.lock.Path()) { // the folder was deleted
+		ctx, cancel := context.WithTimeout(ctx, firstPause)
+		defer cancel()
 		lock, err := lockFolder(ctx, f.dir)
 		if err != nil {
 			return err
@@ -104,6 +105,11 @@ func (f *folder) open(ctx context.Context) (err error) {
 	}
 	// What a process wrote before it was killed may not have reached the disk, and is relied on from now on.
 	return errors.Join(f.file.Truncate(f.size), syncData(f.file))
+}
+
+func isFileAt(file fs.FileInfo, path string) bool {
+	named, err := os.Stat(path)
+	return err == nil && os.SameFile(file, named)
 }
 
 func (f *folder) readAll() (sound bool, err error) {
@@ -209,7 +215,7 @@ func (f *folder) tidy() error {
 	if err != nil {
 		return err
 	}
-	if named, err := os.Stat(f.path()); err != nil || !os.SameFile(open, named) || open.Size() != f.length {
+	if !isFileAt(open, f.path()) || open.Size() != f.length {
 		return errors.New("its file has been deleted or changed by another program")
 	}
 	if f.size < 2*f.compacted+compactFrom {

@@ -20,7 +20,7 @@ import (
 
 func inFolder(t *testing.T, dir string, retention time.Duration) *process {
 	return start(t, func(l *ledger.Ledger, log zerolog.Logger) *journal.Journal {
-		j, err := journal.OpenFolder(dir, l, retention, log)
+		j, err := journal.OpenFolder(dir, 3*time.Second, l, retention, log)
 		k.Must(t, err)
 		return j
 	})
@@ -70,15 +70,18 @@ func TestUnreadableJournalIsReportedAndMovedAsideAndItsSoundEntriesAreKept(t *te
 	file, ends := threeEntries(t)
 	flipped := slices.Clone(file)
 	flipped[ends[0]+40] ^= 1
+	lastTwo := slices.Clone(flipped)
+	lastTwo[ends[1]+40] ^= 1
 	for name, c := range map[string]struct {
 		file         []byte
 		known, cause string
 	}{
-		"a flipped bit":   {flipped, "yny", "hold no entry"},
-		"a long bad end":  {slices.Concat(file, bytes.Repeat([]byte{1}, 100_000)), "yyy", "ends in 100000 bytes"},
-		"a newer file":    {bytes.Replace(file, []byte("journal 1"), []byte("journal 2"), 1), "nnn", "format version"},
-		"a newer entry":   {journal.AppendFrame(slices.Clone(file), []byte{2, 0}), "yyy", "format version 2"},
-		"some other file": {[]byte("dear diary"), "nnn", "does not start as a journal does"},
+		"a flipped bit":        {flipped, "yny", "hold no entry"},
+		"two bad last entries": {lastTwo, "ynn", "hold no entry"},
+		"a long bad end":       {slices.Concat(file, bytes.Repeat([]byte{1}, 100_000)), "yyy", "ends in 100000 bytes"},
+		"a newer file":         {bytes.Replace(file, []byte("journal 1"), []byte("journal 2"), 1), "nnn", "format version"},
+		"a newer entry":        {journal.AppendFrame(slices.Clone(file), []byte{2, 0}), "yyy", "format version 2"},
+		"some other file":      {[]byte("dear diary"), "nnn", "does not start as a journal does"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := folderWith(t, c.file)
@@ -101,7 +104,7 @@ func TestTwoProcessesCannotShareAFolder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
 		first := inFolder(t, dir, time.Hour)
-		_, err := journal.OpenFolder(dir, ledger.New(1), time.Hour, zerolog.Nop())
+		_, err := journal.OpenFolder(dir, time.Second, ledger.New(1), time.Hour, zerolog.Nop())
 		k.Equal(t, "the folder is in use", errors.Is(err, journal.ErrInUse), true)
 		time.AfterFunc(time.Second, first.stop)
 		k.Must(t, inFolder(t, dir, time.Hour).plan(1)) // it waits for one that is stopping
@@ -118,6 +121,18 @@ func TestFolderThatIsDeletedIsMadeAgain(t *testing.T) {
 		k.Must(t, p.plan(1))
 		p.stop()
 		k.Equal(t, "producers", inFolder(t, dir, time.Hour).knows(1), "y")
+	})
+}
+
+func TestDeletedFolderIsLeftToAProcessThatHasTakenIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := filepath.Join(t.TempDir(), "state")
+		first := inFolder(t, dir, time.Hour)
+		k.Must(t, os.RemoveAll(dir))
+		second := inFolder(t, dir, time.Hour)
+		time.Sleep(5 * time.Second)
+		k.Equal(t, "the first finds it in use", errors.Is(first.plan(1), journal.ErrInUse), true)
+		k.Must(t, second.plan(2))
 	})
 }
 

@@ -58,7 +58,7 @@ func (t *topic) connect(ctx context.Context) (end int64, err error) {
 		return 0, err
 	}
 	if created {
-		t.log.Info().Msg("created the journal's topic")
+		t.log.Info().Int("replication_factor", min(t.client.brokers, replicas)).Msg("created the journal's topic")
 	} else if warning, err := t.client.checkConfigs(ctx, t.retention); err != nil {
 		return 0, err
 	} else if warning != "" && !t.known {

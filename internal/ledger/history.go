@@ -19,9 +19,6 @@ type History struct {
 	// ago, so nothing that the ledger does not know can lie under these sequence numbers.
 	Floor   int64
 	Follows bool
-
-	// complete is true if the journal has followed the producer from before this batch, and so knows of all pieces in it.
-	complete bool
 }
 
 // Doubt is an attempt that may be stored or not, with what its Plan says of it. It is Authorized if its connection had
@@ -60,6 +57,19 @@ func (p *producer) history(b *PartitionBatch, own *Plan) (h History) {
 	return h
 }
 
+// HasPieces reports whether any piece is, or may be, stored.
+func (h History) HasPieces() bool { return h.has(func(c Content) bool { return c.Piece }) }
+
+// HasOtherCRC reports whether any of those was cut from a batch with another CRC.
+func (h History) HasOtherCRC(crc uint32) bool {
+	return h.has(func(c Content) bool { return c.Piece && c.CRC != crc })
+}
+
+func (h History) has(matches func(Content) bool) bool {
+	return slices.ContainsFunc(h.Stored, func(s Progress) bool { return matches(s.Content) }) ||
+		slices.ContainsFunc(h.InDoubt, func(d Doubt) bool { return matches(d.Content) })
+}
+
 // Rival reports whether other records may be stored under an attempt's exact range, so that the broker would take the
 // attempt for their duplicate. Authorized is true if a connection that may write sent any of them.
 func (h History) Rival(at Attempt, owns Owns) (found, authorized bool) {
@@ -93,7 +103,7 @@ const (
 // not, so the echo is only a further check, and the proof of last resort for records of which the ledger has no entry.
 func (h History) Believes(at Attempt, resp *errcode.Response, floor int64, timestamps Timestamps, owns Owns) bool {
 	offset, echo := resp.BaseOffset, resp.LogAppendTime
-	earliest, latest, sentBefore, rivalled := at.MaxTimestamp, at.MaxTimestamp, false, false
+	earliest, latest, sentBefore := at.MaxTimestamp, at.MaxTimestamp, false
 	for _, doubt := range h.InDoubt {
 		switch {
 		case doubt.Range != at.Range:
@@ -102,8 +112,6 @@ func (h History) Believes(at Attempt, resp *errcode.Response, floor int64, times
 			floor, sentBefore = min(floor, doubt.Floor), true
 		case doubt.Authorized, echo > 0 && echo == doubt.MaxTimestamp:
 			return false
-		default: // anyone may have sent it
-			rivalled = true
 		}
 	}
 	if i := slices.IndexFunc(h.Stored, func(s Progress) bool {
@@ -115,7 +123,7 @@ func (h History) Believes(at Attempt, resp *errcode.Response, floor int64, times
 	switch {
 	case echo > 0 && timestamps != LogAppendTime && earliest <= echo && echo <= latest:
 		return true
-	case echo > 0 && timestamps == CreateTime && (at.Piece || !h.complete || rivalled):
+	case echo > 0 && timestamps == CreateTime:
 		return false
 	case offset < 0: // DUPLICATE_SEQUENCE_NUMBER
 		return sentBefore

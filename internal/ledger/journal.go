@@ -14,6 +14,9 @@ import (
 // JournalTimeout is how long the journal may take for a round before batches stop waiting for it.
 const JournalTimeout = 5 * time.Second
 
+// longOutage is how long a journal may be in trouble before producers that it is not known to hold go on as without one.
+const longOutage = 30 * time.Second
+
 var (
 	// ErrJournalFull is why a producer that the journal does not hold yet cannot be split.
 	ErrJournalFull = errors.New("it holds as many pairs of producer and partition as it can")
@@ -42,6 +45,8 @@ type journal struct {
 	// reading is true from Rewind until a round has ended: the index is not complete.
 	reading bool
 	failure error
+	// troubledAt is when somebody first met the present trouble, or zero.
+	troubledAt time.Time
 
 	// queue holds the producers to load or write. The next round is due at once if urgent, and reads to the end if catchUp.
 	queue           []*producer
@@ -70,10 +75,14 @@ type Wait struct {
 
 // trouble returns why the journal cannot be waited for, if so.
 func (j *journal) trouble(now time.Time) error {
-	if j.failure == nil && !j.waitedSince.IsZero() && now.Sub(j.waitedSince) >= JournalTimeout {
-		return ErrJournalSlow
+	err := j.failure
+	if err == nil && !j.waitedSince.IsZero() && now.Sub(j.waitedSince) >= JournalTimeout {
+		err = ErrJournalSlow
 	}
-	return j.failure
+	if err != nil && j.troubledAt.IsZero() {
+		j.troubledAt = now
+	}
+	return err
 }
 
 func (j *journal) hurry() {
@@ -102,11 +111,13 @@ func (j *journal) enqueue(p *producer) {
 
 // isLoaded reports whether a producer holds what the journal has of it. It needs mu.
 func (l *Ledger) isLoaded(p *producer) bool {
-	if j := l.journal; !p.loaded && !j.reading {
-		_, found := j.index.find(j.index.hash(l.cluster, p.key))
-		p.loaded = !found
-	}
+	p.loaded = p.loaded || !l.journal.reading && !l.isIndexed(p)
 	return p.loaded
+}
+
+func (l *Ledger) isIndexed(p *producer) bool {
+	_, found := l.journal.index.find(l.journal.index.hash(l.cluster, p.key))
+	return found
 }
 
 // isLoadable reports whether the journal has an entry that a producer lacks, and can be asked for it. It needs mu.
@@ -162,6 +173,9 @@ func (s *Session) load(b *PartitionBatch, since, now time.Time) (*Wait, error) {
 	wait, err := j.await(now)
 	if j.catchUp = j.catchUp || stale; err == nil && !p.loaded {
 		j.enqueue(p)
+	}
+	if err != nil && now.Sub(j.troubledAt) >= longOutage && !s.ledger.isIndexed(p) {
+		return nil, nil
 	}
 	return wait, err
 }

@@ -136,7 +136,7 @@ func (p *producer) isInDoubt(plan *Plan, piece Attempt) bool {
 		case s.End <= plan.Floor:
 		case s.overlaps(piece.Range):
 			return false
-		case s.epoch != piece.epoch || piece.distanceTo(s.sequence) > 0:
+		case s.epoch > piece.epoch, s.epoch == piece.epoch && piece.distanceTo(s.sequence) > 0:
 			later++
 		}
 	}
@@ -182,7 +182,8 @@ func (p *producer) store(reached Progress) {
 // remembers: the topic was recreated, or the log truncated.
 func (p *producer) isTruncated(r Range, offset int64) bool {
 	return offset >= 0 && slices.ContainsFunc(p.stored, func(s Progress) bool {
-		return s.epoch == r.epoch && (s.distanceTo(r.sequence) >= s.Count && offset < s.End || s.overlaps(r) && !s.Derived && offset < s.Offset)
+		later := r.epoch > s.epoch || r.epoch == s.epoch && s.distanceTo(r.sequence) >= s.Count
+		return later && offset < s.End || s.overlaps(r) && !s.Derived && offset < s.Offset
 	})
 }
 

@@ -116,6 +116,9 @@ func (p *producer) merge(e *entry) {
 	} else {
 		unwritten := slices.DeleteFunc(p.plans, func(plan *Plan) bool { return plan.journaled })
 		for _, s := range e.stored {
+			if !s.Derived && p.isTruncated(s.Range, s.Offset) {
+				p.stored = p.stored[:0]
+			}
 			p.store(s)
 		}
 		p.plans = e.plans
@@ -133,7 +136,10 @@ func (l *Ledger) EndRound(r *Round, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	j := l.journal
-	if j.failure = err; err == nil && (r.CatchUp || len(r.Entries) > 0) {
+	if j.failure = err; err == nil {
+		j.troubledAt = time.Time{}
+	}
+	if err == nil && (r.CatchUp || len(r.Entries) > 0) {
 		j.readAt, j.reading = r.beganAt, false
 	}
 	for i := 0; r != nil && i < len(r.writing); i++ {

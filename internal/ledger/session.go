@@ -149,7 +149,6 @@ func (s *Session) History(b *PartitionBatch, own *Plan) History {
 	defer s.ledger.mu.Unlock()
 	p := s.ledger.find(b)
 	h := p.history(b, own)
-	h.complete = s.ledger.journal != nil && s.caughtUp && p.loaded && h.HasReach && h.Reach <= 0
 	if p.run.session == s.id && p.run.next == b.Range(0, 0) && b.ReadAt.UnixMilli()-p.run.readAt < runLife.Milliseconds() {
 		h.Floor, h.Follows = p.run.end, len(h.Stored) == 0 && !slices.ContainsFunc(h.InDoubt, func(d Doubt) bool { return d.Authorized })
 	}

@@ -164,7 +164,7 @@ func (d *delivery) cutAhead() {
 }
 
 // takeResponse deals with the broker's response to the latest send. It leaves the batch responded while it waits for the
-// journal.
+// journal, and comes back to that state after a lookup.
 func (d *delivery) takeResponse(now time.Time) {
 	b, resp, code := d.batch, d.batch.response, d.batch.response.ErrorCode
 	outOfOrder, believed := b.Idempotent() && code == kerr.OutOfOrderSequenceNumber.Code, errcode.Stored(code)
@@ -182,6 +182,11 @@ func (d *delivery) takeResponse(now time.Time) {
 			break
 		}
 	}
+	if outOfOrder && unread == nil {
+		if history := d.history(); (len(history.Stored) > 0 || history.HasPieces()) && !d.findEnds(history) { // the ledger is to be checked against the log
+			return
+		}
+	}
 	b.state, d.inDoubt = pending, errcode.MayBeStored(code) || errcode.Stored(code)
 	if d.session.Responded(&b.PartitionBatch, code); !d.inDoubt && !b.sent.isPiece {
 		d.session.Withdraw(&b.PartitionBatch)
@@ -194,7 +199,7 @@ func (d *delivery) takeResponse(now time.Time) {
 	case believed:
 		d.stored(resp)
 	case unread != nil: // on an out-of-order error the client would write the batch again under a new epoch
-		d.timeOut("the journal could not be read: " + unread.Error())
+		d.timeOut("the journal cannot be read; the proxy's log has the cause")
 	case errcode.Stored(code):
 		d.fail(usedSequence())
 	case errcode.TooLarge(code) && d.retry.whole:

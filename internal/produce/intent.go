@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/ledger"
@@ -17,12 +16,7 @@ import (
 
 // intent is a delivery's state in that.
 type intent struct {
-	// floor, once hasFloor, is an offset that the partition's log had reached before the delivery's first piece. A
-	// duplicate below it is of an earlier send. Follows is true if it is the end of the producer's previous batch.
-	floor             int64
-	hasFloor, follows bool
-	// knownEnd is where the ledger had the batch's records end in the log, when the floor was asked for.
-	knownEnd int64
+	ends
 
 	// plan is the latest that was made. Forecast is how many pieces the next may hold, cut under limit.
 	plan     *ledger.Plan
@@ -44,7 +38,7 @@ func (d *delivery) prepare(now time.Time) {
 		}
 		history := d.history()
 		rival, _ := history.Rival(d.attempt, d.owns)
-		if (b.sent.isPiece || rival || unread != nil) && !d.findFloor(history) || b.sent.isPiece && !d.writeAhead(history, now) {
+		if (b.sent.isPiece || rival || unread != nil) && !d.findEnds(history) || b.sent.isPiece && !d.writeAhead(history, now) {
 			return
 		}
 	}
@@ -52,40 +46,6 @@ func (d *delivery) prepare(now time.Time) {
 		d.session.Sending(&b.PartitionBatch, d.intent.floor)
 	}
 	b.state, d.inDoubt, d.retry.tried = ready, true, append(d.retry.tried, d.attempt.Range)
-}
-
-// findFloor reports whether the floor is known, and otherwise has it looked up.
-func (d *delivery) findFloor(history ledger.History) bool {
-	switch in := &d.intent; {
-	case in.hasFloor:
-	case history.Follows:
-		in.floor, in.hasFloor, in.follows = history.Floor, true, true
-	case d.pipeline.broker.ListOffsets < 0:
-		in.hasFloor = true
-	default:
-		for _, stored := range history.Stored {
-			in.knownEnd = max(in.knownEnd, stored.End)
-		}
-		d.batch.state = locating
-	}
-	return d.intent.hasFloor
-}
-
-// located takes the partition's log end offset. If the broker will not tell it, there is only the echoed timestamp to go by.
-func (d *delivery) located(end kmsg.ListOffsetsResponseTopicPartition) {
-	switch code := end.ErrorCode; {
-	case code == 0:
-		d.intent.floor = max(end.Offset, 0)
-	case code == kerr.UnknownTopicOrPartition.Code:
-		d.fail(errcode.New(code, "the broker does not have the partition"))
-		return
-	case errcode.Retriable(code): // only some of these are errors that a producer knows
-		d.fail(errcode.New(kerr.NotLeaderForPartition.Code, "ListOffsets failed with "+kerr.TypedErrorForCode(code).Message))
-		return
-	default:
-		d.intent.knownEnd = 0
-	}
-	d.batch.state, d.intent.hasFloor = chosen, true
 }
 
 // writeAhead reports whether the journal has the chosen piece, and otherwise has it written or ends the delivery.
@@ -101,7 +61,7 @@ func (d *delivery) writeAhead(history ledger.History, now time.Time) (written bo
 	}
 	wait, err := d.session.WriteAhead(&b.PartitionBatch, in.plan, now)
 	if err != nil {
-		d.timeOut("the journal cannot be written: " + err.Error())
+		d.timeOut("the journal cannot be written; the proxy's log has the cause")
 	}
 	return !d.pipeline.waits(wait) && err == nil
 }
@@ -158,7 +118,7 @@ func (d *delivery) believes(resp *errcode.Response, loaded bool) bool {
 	if rival, _ := history.Rival(d.attempt, d.owns); !b.sent.isPiece && !rival && loaded {
 		floor = 0 // it can only be the duplicate of another unsplit batch, as without a proxy
 	}
-	return history.Believes(d.attempt, resp, floor, d.timestamps(), d.owns)
+	return !d.isOfEndedTransaction(resp.BaseOffset) && history.Believes(d.attempt, resp, floor, d.timestamps(), d.owns)
 }
 
 func (d *delivery) timestamps() ledger.Timestamps {
@@ -179,7 +139,7 @@ func (d *delivery) noteStored(resp errcode.Response, reached ledger.Progress) {
 	}
 	appended := in.hasFloor && resp.BaseOffset >= in.floor
 	d.recovered = d.recovered || in.hasFloor && !appended
-	d.session.Stored(&b.PartitionBatch, ledger.Success{Range: d.attempt.Range, Offset: resp.BaseOffset, Reached: reached, Appended: appended, Truncated: appended && in.knownEnd > in.floor})
+	d.session.Stored(&b.PartitionBatch, ledger.Success{Range: d.attempt.Range, Offset: resp.BaseOffset, Reached: reached, Appended: appended, Truncated: appended && in.isTruncated()})
 	if appended {
 		in.knownEnd = 0
 	}

@@ -17,9 +17,10 @@ import (
 // It goes over the client's own connection, so the client's ACLs apply; a Produce request shows that the client has
 // authenticated.
 type lookup struct {
-	request kmsg.Request
-	of      *produceRequest
-	due     map[string]*limits.Topic // those whose configs are asked for
+	request  kmsg.Request
+	of       *produceRequest
+	due      map[string]*limits.Topic // those whose configs are asked for
+	locating []*partition             // those whose offsets are
 }
 
 // newLookup returns what has to be asked before a request can go on, or nil.
@@ -52,26 +53,32 @@ func newLookup(p *Pipeline, of *produceRequest, now time.Time) *lookup {
 	return l
 }
 
-// newEndLookup asks for the log end offsets that are needed, or returns nil. A consumer's replica id would get only the
-// high watermark. WRITE on a topic implies the right to ask.
+// newEndLookup asks for the log end offsets that are needed, or else for the last stable offsets, or returns nil. A consumer's
+// replica id would get the high watermark in place of the former. WRITE on a topic implies the right to ask.
 func newEndLookup(p *Pipeline, of *produceRequest) *lookup {
-	const debuggingReplica, latest = -2, -1
-	var topics []kmsg.ListOffsetsRequestTopic
+	const debuggingReplica, consumer, readCommitted, latest = -2, -1, 1, -1
+	l := &lookup{of: of}
 	for i := range of.partitions {
-		if b := &of.partitions[i]; b.state == locating {
-			if len(topics) == 0 || topics[len(topics)-1].Topic != b.topic.Name {
-				topics = append(topics, kmsg.ListOffsetsRequestTopic{Topic: b.topic.Name})
-			}
-			topic := &topics[len(topics)-1]
-			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: b.name.index, CurrentLeaderEpoch: -1, Timestamp: latest})
+		if b := &of.partitions[i]; b.state == locating && (len(l.locating) == 0 || b.delivery.needsStable() == l.locating[0].delivery.needsStable()) {
+			l.locating = append(l.locating, b)
 		}
 	}
-	if len(topics) == 0 {
+	if len(l.locating) == 0 {
 		return nil
 	}
 	req := kmsg.NewPtrListOffsetsRequest()
-	req.Version, req.ReplicaID, req.Topics = p.broker.ListOffsets, debuggingReplica, topics
-	return &lookup{request: req, of: of}
+	if req.Version, req.ReplicaID = p.broker.ListOffsets, debuggingReplica; l.locating[0].delivery.needsStable() {
+		req.ReplicaID, req.IsolationLevel = consumer, readCommitted
+	}
+	for _, b := range l.locating {
+		if len(req.Topics) == 0 || req.Topics[len(req.Topics)-1].Topic != b.topic.Name {
+			req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: b.topic.Name})
+		}
+		topic := &req.Topics[len(req.Topics)-1]
+		topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: b.name.index, CurrentLeaderEpoch: -1, Timestamp: latest})
+	}
+	l.request = req
+	return l
 }
 
 func (l *lookup) take(p *Pipeline, frame []byte, now time.Time) error {
@@ -102,11 +109,13 @@ func (l *lookup) takeEnds(resp *kmsg.ListOffsetsResponse, repeats *repeats) {
 			ends[ledger.Partition{Topic: topic.Topic, Index: end.Partition}] = end
 		}
 	}
-	for i := range l.of.partitions {
-		if b := &l.of.partitions[i]; b.state == locating {
-			if b.delivery.located(ends[b.Partition]); b.state == done {
-				b.conclude(repeats)
-			}
+	for _, b := range l.locating {
+		end, found := ends[b.Partition]
+		if !found {
+			end.Offset = -1
+		}
+		if b.delivery.located(end); b.state == done {
+			b.conclude(repeats)
 		}
 	}
 }

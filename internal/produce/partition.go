@@ -57,7 +57,7 @@ const (
 	rechecking              // a response contradicts those configs, so they are looked up again
 	pending                 // its next send has to be chosen; it stays so while there is no memory to open it
 	chosen                  // that send may need a log end offset, or wait for the journal
-	locating                // the partition's log end offset has to be looked up
+	locating                // the partition's log end offset, or its last stable offset, has to be looked up
 	ready                   // the send waits to leave
 	awaited                 // it is in flight
 	responded               // the response has to be dealt with

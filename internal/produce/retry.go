@@ -131,6 +131,10 @@ func (d *delivery) outOfOrder(resp errcode.Response) {
 	}
 	known, ahead := d.storedAhead(history)
 	switch {
+	case d.intent.isTruncated():
+		d.fail(d.retry.rejection)
+	case ahead && d.isOfEndedTransaction(known.End-1):
+		d.fail(usedSequence())
 	case ahead:
 		d.skipTo(known, resp)
 	case d.retry.whole:

@@ -110,7 +110,7 @@ func (l *simLog) mistook(b *k.Batch) bool {
 	unsplit := l.unsplit[batchRange{*b.Producer, len(b.Records)}]
 	return len(unsplit) > 1 || slices.ContainsFunc(l.misleading, func(late misleadingSend) bool {
 		at := (late.Sequence - b.Producer.Sequence) & math.MaxInt32
-		return late.Epoch == b.Producer.Epoch && int(at)+late.count <= len(b.Records) && (late.unheralded || len(unsplit) > 0)
+		return late.Epoch == b.Producer.Epoch && int(at)+late.count <= len(b.Records) && (late.unheralded || len(unsplit) > 0 || len(l.unsplit[late.batchRange]) > 0)
 	})
 }
 

@@ -165,6 +165,23 @@ func (b *Broker) Stored(topic string, index int32) Log {
 	return *b.log(topic, index)
 }
 
+// Truncate replaces a partition's log, as an unclean election or a new topic does.
+func (b *Broker) Truncate(topic string, index int32, batches ...Batch) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.logs, partition{topic, index})
+	for _, batch := range batches {
+		b.log(topic, index).Append(batch.Encode(), b.state.Limit)
+	}
+}
+
+// EndTransaction writes a producer's marker to a partition.
+func (b *Broker) EndTransaction(topic string, index int32, producerID int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.log(topic, index).EndTransaction(producerID)
+}
+
 // TopicID returns a topic's id, and makes it known to the broker.
 func (b *Broker) TopicID(topic string) [16]byte {
 	sum := sha256.Sum256([]byte(topic))

@@ -86,7 +86,7 @@ func ListEnds(req *kmsg.ListOffsetsRequest, logOf func(topic string, index int32
 		for _, p := range t.Partitions {
 			end := kmsg.ListOffsetsResponseTopicPartition{Partition: p.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code, Offset: -1}
 			if log := logOf(t.Topic, p.Partition); log != nil {
-				end.ErrorCode, end.Offset = 0, int64(len(log.Records))
+				end.ErrorCode, end.Offset = 0, log.End(req.IsolationLevel == 1 && req.ReplicaID == -1)
 			}
 			topic.Partitions = append(topic.Partitions, end)
 		}

@@ -18,6 +18,8 @@ type Log struct {
 	NoEcho bool
 
 	Records []Record
+	// open holds the first offset of each producer's open transaction.
+	open map[int64]int64
 	// Sizes holds the size of each stored batch.
 	Sizes     []int
 	producers map[int64]*producerState
@@ -71,6 +73,12 @@ func (l *Log) Append(data []byte, limit int) Response {
 		if err := l.admit(p, stored); err != nil {
 			return Rejection(err)
 		}
+		if _, begun := l.open[p.ID]; p.Transactional && !begun {
+			if l.open == nil {
+				l.open = map[int64]int64{}
+			}
+			l.open[p.ID] = a.BaseOffset
+		}
 	}
 	l.Records, l.Sizes = append(l.Records, b.Records...), append(l.Sizes, len(data))
 	return a
@@ -108,6 +116,25 @@ func (l *Log) admit(p *Producer, batch storedBatch) *kerr.Error {
 	}
 	state.recent = append(state.recent[max(len(state.recent)+1-duplicateWindow, 0):], batch)
 	return nil
+}
+
+// EndTransaction appends a producer's marker, as a record with no value. Its epoch stays, as before KIP-890.
+func (l *Log) EndTransaction(producerID int64) {
+	if _, begun := l.open[producerID]; begun {
+		l.Records = append(l.Records, Record{})
+		delete(l.open, producerID)
+	}
+}
+
+// End returns the log end offset, or for read_committed the last stable offset.
+func (l *Log) End(readCommitted bool) int64 {
+	end := int64(len(l.Records))
+	for _, first := range l.open {
+		if readCommitted {
+			end = min(end, first)
+		}
+	}
+	return end
 }
 
 // Restart leaves each producer only its last batch, which is all that a broker's snapshot holds.
