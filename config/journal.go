@@ -30,7 +30,7 @@ var (
 type Journal struct {
 	// State is a folder, kafka://TOPIC or NoState. Empty leaves the choice to the program that runs the proxy.
 	State          string        `placeholder:"DIR|kafka://TOPIC|none" help:"Where to keep the journal that makes retries exactly-once across restarts. Replicas share a topic. By default, a folder named after --listen in the user's state directory."`
-	StateRetention time.Duration `placeholder:"DURATION" default:"24h" help:"How long the journal keeps a producer after its last split batch (default ${default})."`
+	StateRetention time.Duration `placeholder:"DURATION" default:"24h" help:"How long the journal keeps a producer after its last split batch, such as 90m or 168h (default ${default})."`
 }
 
 // StateTopic returns the topic that State names, or "".
@@ -58,6 +58,8 @@ func stateProblem(state string) string {
 	switch topic, folder := j.StateTopic(), j.StateFolder(); {
 	case topic != "" && (!topicSyntax.MatchString(topic) || topic == "." || topic == ".."):
 		return fmt.Sprintf("%q is not a topic's name; write kafka://TOPIC with no host, since the topic is in the cluster of --brokers", topic)
+	case slices.Contains([]string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata", "__remote_log_metadata"}, topic):
+		return fmt.Sprintf("%s is Kafka's own topic; name one for the journal alone", topic)
 	case topic == "" && likeURL.MatchString(state):
 		return fmt.Sprintf("%q is not a folder, kafka://TOPIC or none", state)
 	case slices.Contains([]string{"off", "on", "no", "yes", "false", "true", "null", "disabled", "memory", "kafka"}, strings.ToLower(folder)):

@@ -14,6 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/batchfit/batchfit/config"
@@ -204,6 +206,42 @@ func TestRetryIsCleanAfterBothTheProxyIsKilledAndTheBrokerRestarts(t *testing.T)
 	k.WantCode(t, response, nil)
 	k.Equal(t, "offset", response.BaseOffset, 0)
 	c.wantStored(topic, k.Values(batch.Records))
+}
+
+func TestPiecesOfAnAbortedTransactionAreNotAcknowledgedInTheNext(t *testing.T) {
+	onBoth(t, func(t *testing.T, c cluster) {
+		topic := c.topic(tenRecords)
+		coordinator := c.client(c.Addr(), kgo.MaxVersions(kversion.V2_8_0())) // as for KafkaJS, an abort leaves the epoch
+		id := new(kmsg.InitProducerIDResponse)
+		k.Eventually(t, "the producer has an id", func() bool {
+			var err error
+			id, err = (&kmsg.InitProducerIDRequest{TransactionalID: &topic, TransactionTimeoutMillis: 60_000, ProducerID: -1, ProducerEpoch: -1}).RequestWith(c.ctx(), coordinator)
+			return err == nil && id.ErrorCode == 0
+		})
+		begin := func() {
+			k.Eventually(t, "the transaction has begun", func() bool {
+				resp, err := (&kmsg.AddPartitionsToTxnRequest{TransactionalID: topic, ProducerID: id.ProducerID, ProducerEpoch: id.ProducerEpoch,
+					Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: topic, Partitions: []int32{0}}}}).RequestWith(c.ctx(), coordinator)
+				return err == nil && resp.Topics[0].Partitions[0].ErrorCode == 0
+			})
+		}
+		request := c.request(topic, batchAt(k.Producer{ID: id.ProducerID, Epoch: id.ProducerEpoch, Transactional: true}, 0, k.Noise(1, 120, 1000)))
+		request.TransactionID = &topic
+		p := proxytest.Start(t, c.tapAt(8, cut))
+		begin()
+		first := p.Dial()
+		first.Send(request)
+		first.WantClosed()
+		aborted, err := (&kmsg.EndTxnRequest{TransactionalID: topic, ProducerID: id.ProducerID, ProducerEpoch: id.ProducerEpoch}).RequestWith(c.ctx(), coordinator)
+		k.Must(t, err)
+		k.Equal(t, "error of the abort", aborted.ErrorCode, 0)
+
+		begin()
+		next := p.Dial()
+		next.Send(request)
+		k.WantCode(t, next.Response(), kerr.OutOfOrderSequenceNumber)
+		k.Equal(t, "records and the marker", c.end(topic, 0), 80+1)
+	})
 }
 
 func TestWriteAloneIsEnoughToTellADuplicateOfOtherRecords(t *testing.T) {

@@ -120,3 +120,11 @@ func TestPartitionThatWaitsForMemoryGetsItsResponseThoughTheOneThatHoldsItFails(
 	k.WantCode(t, responses[1], nil)
 	k.SameValues(t, k.Values(broker.Stored(topic, 1).Records), k.Values(waiting.Records))
 }
+
+func TestRequestOverTheGuardIsAFinding(t *testing.T) {
+	_, p, client := start(t, func(c *config.Config) { c.MaxClientRequest = 20_000 })
+	k.WantCode(t, client.Produce(topic, small(1)), nil)
+	client.Send(k.Produce(topic, large(2)))
+	client.WantClosed()
+	k.Contains(t, findingOf(t, p, "over_max_client_request").Evidence, "20000")
+}

@@ -33,6 +33,7 @@ func (p *Proxy) openJournal(dialer *broker.Dialer, defaultFolder string, registr
 		}
 		if p.journal, err = journal.OpenFolder(defaultFolder, patience, ledger, cfg.JournalRetention(), p.log); err != nil {
 			p.log.Warn().Err(err).Msg("running without a journal, so " + journal.RiskWithout + "; set --state")
+			return journal.RegisterMissing(registry)
 		}
 	case cfg.State != "":
 		p.log.Info().Msg("running without a journal, so " + journal.RiskWithout)

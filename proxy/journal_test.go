@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/diagnosis"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 	"github.com/batchfit/batchfit/proxy"
@@ -100,6 +103,7 @@ func TestOnlyPiecesOfIdempotentBatchesWaitForAJournalThatCannotBeWritten(t *test
 		k.Equal(t, "up", p.Metric("batchfit_journal_up"), 0)
 		k.Must(t, p.Ready())
 		p.WantLog("the journal has failed", `"level":"error"`)
+		k.Contains(t, findingOf(t, p, "journal_down").Evidence, "not a directory")
 
 		batches := []k.Batch{idempotent(small(1), 0), large(2), idempotent(large(3), 5)}
 		k.WantCode(t, client.Produce(topic, batches[0]), nil)
@@ -116,11 +120,12 @@ func TestOnlyPiecesOfIdempotentBatchesWaitForAJournalThatCannotBeWritten(t *test
 		time.Sleep(3 * time.Second)
 		k.Equal(t, "up", p.Metric("batchfit_journal_up"), 1)
 		k.WantCode(t, client.Produce(topic, batches[2]), nil)
+		k.Equal(t, "the finding is left", slices.ContainsFunc(p.Report().Findings, func(f diagnosis.Finding) bool { return f.Kind == "journal_down" }), false)
 		wantStored(t, broker, batches...)
 	}, state(dir))
 }
 
-func TestRejectionIsJournaledBeforeTheClientHearsOfIt(t *testing.T) {
+func TestRejectedPiecesRangeCanBeUsedAgainAfterARestart(t *testing.T) {
 	dir := t.TempDir()
 	broker, _, client := start(t, state(dir))
 	withoutEcho(broker)
@@ -198,7 +203,7 @@ func TestFolderThatCannotBeUsedIsAnErrorUnlessItIsOnlyTheDefault(t *testing.T) {
 	}, k.Loopback, broker.Addr())
 	p.WantLog(`"level":"warn"`, "without a journal", "twice")
 	k.WantCode(t, p.Dial().Produce(topic, idempotent(large(1), 0)), nil)
-	k.Equal(t, "series of a journal", len(p.Series("batchfit_journal_up")), 0)
+	k.Equal(t, "the series for an alert", strings.Join(p.Series("batchfit_journal_up"), ""), "batchfit_journal_up 0\n")
 }
 
 func TestOffsetThatIsDerivedFromALaterPieceCountsAsInexact(t *testing.T) {

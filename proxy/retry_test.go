@@ -97,6 +97,30 @@ func TestNoPieceOfOtherRecordsIsAppendedBehindAHalfStoredBatch(t *testing.T) {
 	k.Equal(t, "records", len(broker.Stored(topic, 0).Records), 18)
 }
 
+func TestPlannedPiecesAreNotTakenAsStoredWhereOtherRecordsMayBe(t *testing.T) {
+	broker, p, client := start(t)
+	withoutEcho(broker)
+	k.WantCode(t, client.Produce(topic, idempotent(large(1), 0)), nil)
+	batch, others := idempotent(large(2), 45), idempotent(k.Uncompressed(k.Noise(3, 18, 10)), 45)
+	other := p.Dial()
+	k.WantCode(t, other.Produce(topic, k.Batch{Magic: 2, Producer: &k.Producer{ID: 8}, Records: small(4).Records}), nil) // it may write
+	planned := k.NewGate(t)
+	broker.Script(func(e *k.Exchange) {
+		switch {
+		case e.Key == kmsg.Produce && e.Nth == 7: // the batch's first piece, with all five planned
+			planned.Hold()
+		case e.Key == kmsg.Produce && e.Nth == 8:
+			loseResponse(e)
+		}
+	})
+	client.Send(k.Produce(topic, batch))
+	<-planned.Reached
+	other.Send(k.Produce(topic, others))
+	other.WantClosed()
+	k.WantCode(t, p.Dial().Produce(topic, batch), kerr.OutOfOrderSequenceNumber)
+	k.Equal(t, "records", len(broker.Stored(topic, 0).Records), 45+5+18)
+}
+
 func TestPieceThatAnEarlierProbeAppendedProvesNothingOfThoseBeforeIt(t *testing.T) {
 	broker, _, client := start(t)
 	others, restarted := halfStore(t, broker, client), proxytest.Start(t, broker.Addr())

@@ -24,7 +24,7 @@ func (p *Proxy) watch(ctx context.Context) {
 		p.shared.Produce.Ledger.Expire(time.Now())
 		p.shared.Monitor.Evictions(p.shared.Produce.Ledger.Evictions(), p.journal != nil)
 		if p.journal != nil {
-			p.journal.Watch()
+			p.shared.Monitor.Diagnosis.Journal(p.journal.Watch(), time.Now())
 		}
 		buffer.Expire(time.Now())
 		conns := p.connections()

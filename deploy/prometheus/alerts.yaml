@@ -31,8 +31,8 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot write its journal, so oversized batches of idempotent producers time out"
-          description: The proxy's log names the cause. With --state none it runs without a journal.
+          summary: "{{ $labels.instance }} has no working journal"
+          description: Oversized batches of idempotent producers time out, or are not exactly-once across a restart. The proxy's log says which, and why.
       - alert: BatchfitWaitsForMemory
         expr: sum by (instance) (batchfit_memory_waiting_connections) > 0
         for: 10m

@@ -48,8 +48,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: down}
             exp_annotations:
-              summary: down cannot write its journal, so oversized batches of idempotent producers time out
-              description: The proxy's log names the cause. With --state none it runs without a journal.
+              summary: down has no working journal
+              description: Oversized batches of idempotent producers time out, or are not exactly-once across a restart. The proxy's log says which, and why.
   - interval: 1m
     input_series:
       - {series: 'batchfit_memory_waiting_connections{instance="full", pool="frames"}', values: 3x12}

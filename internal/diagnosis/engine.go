@@ -48,6 +48,7 @@ type Engine struct {
 	foreign *foreignBroker
 	// pressure is the latest spell of waiting for memory.
 	pressure pressure
+	own      ownTrouble
 }
 
 type foreignBroker struct {

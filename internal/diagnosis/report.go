@@ -68,7 +68,7 @@ func (e *Engine) snapshot() *Engine {
 	defer e.mu.Unlock()
 	s := New()
 	s.first, s.last, s.total, s.untracked, s.rates, s.foreign = e.first, e.last, e.total, e.untracked, e.rates, e.foreign
-	s.pressure = e.pressure
+	s.pressure, s.own = e.pressure, e.own
 	for name, t := range e.topics {
 		s.topics[name] = new(*t)
 		s.topics[name].outcomes = maps.Clone(t.outcomes)
@@ -114,6 +114,7 @@ func (e *Engine) Report(now time.Time) Report {
 	if s.pressure.isRecent(now) {
 		r.Findings = append(r.Findings, s.pressure.finding())
 	}
+	r.Findings = append(r.Findings, s.own.findings(now)...)
 	identities := map[clientKey]identity{}
 	for key, c := range s.clients {
 		who := identify(key.id, c)

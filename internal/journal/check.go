@@ -3,29 +3,33 @@ package journal
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/gofrs/flock"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/batchfit/batchfit/internal/ledger"
 )
 
 // CheckFolder tells whether this user could keep a journal in a folder. It leaves nothing behind.
 func CheckFolder(dir string) (state string, err error) {
 	state = "can be written"
+	if lock := flock.New(filepath.Join(dir, "lock"), flock.SetFlag(os.O_RDONLY)); isHeld(lock) {
+		state += ", but a running batchfit has it, and a second cannot"
+	}
 	for parent := dir; ; parent, state = filepath.Dir(parent), "will be created" {
-		probe, err := os.CreateTemp(parent, "probe")
-		if err == nil {
-			return state, errors.Join(probe.Close(), os.Remove(probe.Name()))
-		} else if !errors.Is(err, fs.ErrNotExist) || parent == filepath.Dir(parent) {
-			return "", fmt.Errorf("%s cannot be written: %w", parent, errors.Unwrap(err))
+		if err := tryWriting(parent, growth); !errors.Is(err, fs.ErrNotExist) || parent == filepath.Dir(parent) {
+			return state, err
 		}
 	}
+}
+
+func isHeld(lock *flock.Flock) bool {
+	defer lock.Close()
+	locked, err := lock.TryRLock()
+	return err == nil && !locked
 }
 
 // CheckTopic tells whether the proxy's own account could keep a journal in a topic. It creates and writes nothing, so it
@@ -41,23 +45,22 @@ func CheckTopic(ctx context.Context, name string, options []kgo.Opt, retention t
 	} else if err != nil {
 		return "", err
 	}
-	warning, err := c.checkConfigs(ctx, retention)
-	if err != nil {
+	state = "exists"
+	switch warning, err := c.checkConfigs(ctx, retention); {
+	case errors.Is(err, errConfigsUnknown):
+		state += ", but " + err.Error()
+	case err != nil:
 		return "", err
+	case warning != "":
+		state += ", but " + warning
 	}
 	first, err := c.offset(ctx, earliest)
 	if err != nil {
 		return "", err
 	}
 	end, err := c.offset(ctx, latest)
-	if err == nil && first < end {
-		var records []*kgo.Record
-		if records, _, err = c.fetch(ctx, first, 1); len(records) > 0 && ledger.CheckEntry(records[0].Value) != nil {
-			return "", errors.New("its topic holds records that are not a journal's")
-		}
+	if err != nil {
+		return "", err
 	}
-	if state = "exists"; warning != "" {
-		state += ", but " + warning
-	}
-	return state, err
+	return state, c.checkRecords(ctx, first, end)
 }

@@ -24,7 +24,10 @@ const latest, earliest = -1, -2
 // replicas is the replication factor of a topic that is created, if as many brokers are up.
 const replicas = 3
 
-var errNoPartition = errors.New("the response leaves out the partition")
+var (
+	errNoPartition    = errors.New("the response leaves out the partition")
+	errConfigsUnknown = errors.New("its configs cannot be read without DESCRIBE_CONFIGS; make sure that it is not compacted")
+)
 
 // topicClient makes the requests for partition 0 of the journal's topic.
 type topicClient struct {
@@ -59,6 +62,12 @@ func explain(doing string, err error) error {
 		return errors.New("the broker rejected the credentials of --service-sasl-mechanism")
 	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.ClusterAuthorizationFailed):
 		remedy = "; the proxy's own account needs READ and WRITE on it, and CREATE if it is missing"
+	case errors.Is(err, kerr.InvalidRecord):
+		remedy = "; if it is compacted, set cleanup.policy=delete on it"
+	case errors.Is(err, kerr.IllegalSaslState):
+		remedy = "; if the listener does not use SASL, drop --service-sasl-mechanism"
+	case errors.Is(err, kerr.UnsupportedSaslMechanism):
+		remedy = "; set --service-sasl-mechanism to one of the broker's sasl.enabled.mechanisms"
 	case closed, errors.Is(err, io.EOF):
 		remedy = "; if the cluster requires SASL, set --service-sasl-mechanism"
 	}
@@ -116,27 +125,44 @@ func (c *topicClient) create(ctx context.Context, retention time.Duration, valid
 	return explain("creating", err)
 }
 
-// checkConfigs fails for a compacted topic, and warns of one that deletes entries early. Without the DESCRIBE_CONFIGS ACL it
-// finds nothing.
+// checkConfigs fails for a compacted topic, and warns of one that deletes entries early.
 func (c *topicClient) checkConfigs(ctx context.Context, retention time.Duration) (warning string, err error) {
 	req := kmsg.NewPtrDescribeConfigsRequest()
-	req.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: c.topic, ConfigNames: []string{"cleanup.policy", "retention.ms"}}}
-	resp, unknown := req.RequestWith(ctx, c)
-	for i := 0; unknown == nil && i < len(resp.Resources); i++ {
-		for _, config := range resp.Resources[i].Configs {
-			if config.Value == nil {
-				continue
-			}
-			millis, _ := strconv.ParseInt(*config.Value, 10, 64)
-			switch {
-			case config.Name == "cleanup.policy" && strings.Contains(*config.Value, "compact"):
-				err = errors.New("its topic is compacted; set cleanup.policy=delete on it")
-			case config.Name == "retention.ms" && millis >= 0 && millis < retention.Milliseconds():
-				warning = fmt.Sprintf("the journal's topic has retention.ms=%d, and so deletes entries before --state-retention; raise it to %d", millis, retention.Milliseconds())
-			}
+	req.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: c.topic, ConfigNames: []string{"cleanup.policy", "retention.ms", "retention.bytes"}}}
+	resp, err := req.RequestWith(ctx, c)
+	if err != nil || len(resp.Resources) != 1 || resp.Resources[0].ErrorCode != 0 {
+		return "", errConfigsUnknown
+	}
+	for _, config := range resp.Resources[0].Configs {
+		if config.Value == nil {
+			continue
+		}
+		switch n, _ := strconv.ParseInt(*config.Value, 10, 64); {
+		case config.Name == "cleanup.policy" && strings.Contains(*config.Value, "compact"):
+			err = errors.New("its topic is compacted; set cleanup.policy=delete on it")
+		case config.Name == "retention.ms" && n >= 0 && n < retention.Milliseconds():
+			warning = fmt.Sprintf("has retention.ms=%d, and so deletes entries before --state-retention; raise it to %d", n, retention.Milliseconds())
+		case config.Name == "retention.bytes" && n >= 0 && warning == "":
+			warning = fmt.Sprintf("has retention.bytes=%d, and so can delete entries before --state-retention; set it to -1", n)
 		}
 	}
 	return warning, err
+}
+
+// checkRecords fails if the topic seems to be an application's, whose consumers must not get entries: it starts with more
+// than a stray record or two, and no entry among them.
+func (c *topicClient) checkRecords(ctx context.Context, first, end int64) error {
+	const strayRecords = 2
+	for foreign := 0; first < end; {
+		records, next, err := c.fetch(ctx, first, fetchBytes)
+		if err != nil || slices.ContainsFunc(records, func(r *kgo.Record) bool { return ledger.CheckEntry(r.Value) == nil }) {
+			return err
+		}
+		if first, foreign = next, foreign+len(records); foreign > strayRecords {
+			return errors.New("its topic holds records that are not a journal's of this release; name another topic")
+		}
+	}
+	return nil
 }
 
 // retry repeats a request to the leader while that fails for a passing reason, for at most a roundTimeout.

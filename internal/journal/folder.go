@@ -61,11 +61,9 @@ func lockFolder(ctx context.Context, dir string) (*flock.Flock, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	probe, err := os.CreateTemp(dir, "probe")
-	if err != nil {
-		return nil, fmt.Errorf("%s cannot be written: %w", dir, errors.Unwrap(err))
+	if err := tryWriting(dir, 0); err != nil { // a full disk is no reason to serve nobody
+		return nil, err
 	}
-	_, _ = probe.Close(), os.Remove(probe.Name())
 	lock := flock.New(filepath.Join(dir, "lock"))
 	locked, err := lock.TryLock()
 	if !locked && err == nil {
@@ -77,10 +75,22 @@ func lockFolder(ctx context.Context, dir string) (*flock.Flock, error) {
 	return lock, err
 }
 
+func tryWriting(dir string, bytes int) error {
+	probe, err := os.CreateTemp(dir, "probe")
+	if err == nil {
+		_, err = probe.Write(make([]byte, bytes))
+		_, _ = probe.Close(), os.Remove(probe.Name())
+	}
+	if err != nil {
+		return fmt.Errorf("%s cannot be written: %w", dir, errors.Unwrap(err))
+	}
+	return nil
+}
+
 func (f *folder) path() string { return filepath.Join(f.dir, "journal") }
 
 func (f *folder) open(ctx context.Context) (err error) {
-	if held, err := f.lock.Stat(); err != nil || !isFileAt(held, f.lock.Path()) { // the folder was deleted
+	if !f.hasLock() {
 		ctx, cancel := context.WithTimeout(ctx, firstPause)
 		defer cancel()
 		lock, err := lockFolder(ctx, f.dir)
@@ -105,6 +115,12 @@ func (f *folder) open(ctx context.Context) (err error) {
 	}
 	// What a process wrote before it was killed may not have reached the disk, and is relied on from now on.
 	return errors.Join(f.file.Truncate(f.size), syncData(f.file))
+}
+
+// hasLock is false once the lock's file has been deleted.
+func (f *folder) hasLock() bool {
+	held, err := f.lock.Stat()
+	return err == nil && isFileAt(held, f.lock.Path())
 }
 
 func isFileAt(file fs.FileInfo, path string) bool {
@@ -215,7 +231,7 @@ func (f *folder) tidy() error {
 	if err != nil {
 		return err
 	}
-	if !isFileAt(open, f.path()) || open.Size() != f.length {
+	if !f.hasLock() || !isFileAt(open, f.path()) || open.Size() != f.length {
 		return errors.New("its file has been deleted or changed by another program")
 	}
 	if f.size < 2*f.compacted+compactFrom {

@@ -101,7 +101,7 @@ func (j *Journal) Run(ctx context.Context) {
 func (j *Journal) serve(ctx context.Context) error {
 	err := j.store.open(ctx)
 	if err == nil {
-		err = j.round(ctx, true)
+		err = j.flush(ctx) // after a failure, only a write shows that it has passed
 	}
 	if err != nil {
 		return err
@@ -127,10 +127,18 @@ func (j *Journal) serve(ctx context.Context) error {
 	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastRoundTimeout)
 	defer cancel()
-	for err = j.round(last, true); err == nil && len(j.due) > 0; err = j.round(last, false) {
-		<-j.due
+	if err := j.flush(last); err != nil {
+		j.log.Warn().Err(err).Msg("the journal did not get the last results; its plans will have to explain those retries")
 	}
 	return errors.New("the proxy is stopping")
+}
+
+// flush does all that is queued. That takes a round to end the reading, one to load and one to write; a busy proxy always has more.
+func (j *Journal) flush(ctx context.Context) (err error) {
+	for i := 0; i < 3 && err == nil; i++ {
+		err = j.round(ctx, i == 0)
+	}
+	return err
 }
 
 func (j *Journal) round(ctx context.Context, all bool) (err error) {
@@ -175,8 +183,9 @@ func (j *Journal) skipped(cause error) {
 	j.unreadable.Add(1)
 }
 
-// Watch logs what has changed since it was last called. Run cannot do that while the store hangs.
-func (j *Journal) Watch() {
+// Watch logs what has changed since it was last called, which Run cannot do while the store hangs. It returns why the journal
+// turns pieces away, if it does.
+func (j *Journal) Watch() error {
 	if cause := j.firstUnreadable.Swap(nil); cause != nil {
 		j.log.Error().Int64("entries", j.unreadable.Swap(0)).Err(*cause).
 			Msg("parts of the journal are unreadable and were skipped; a retry that they would have explained may fail, or be stored twice")
@@ -191,4 +200,5 @@ func (j *Journal) Watch() {
 			Msg("the journal is full, so oversized batches of further idempotent producers get REQUEST_TIMED_OUT; lower --state-retention")
 	}
 	j.full, j.hanging = state.Full, hanging
+	return state.Err()
 }

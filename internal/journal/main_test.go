@@ -60,7 +60,7 @@ func (p *process) Write(line []byte) (int, error) {
 }
 
 func (p *process) log() string {
-	p.journal.Watch()
+	_ = p.journal.Watch()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.text.String()

@@ -29,10 +29,17 @@ func (m *metrics) wrote(entries int, took time.Duration) {
 	m.duration.Observe(took.Seconds())
 }
 
-// Register adds the journal's series. A proxy without a journal has none of them.
+var upOptions = prometheus.GaugeOpts{Name: "batchfit_journal_up", Help: "1 if the journal can be written, and 0 if it has failed, hangs, is full or could not be had."}
+
+// RegisterMissing adds the one series of a journal that was wanted and could not be had.
+func RegisterMissing(registry prometheus.Registerer) error {
+	return registry.Register(prometheus.NewGauge(upOptions))
+}
+
+// Register adds the journal's series.
 func (j *Journal) Register(registry prometheus.Registerer) (err error) {
-	up := prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "batchfit_journal_up", Help: "1 if the journal can be written, and 0 if it has failed, hangs or is full."}, func() float64 {
-		if state := j.ledger.JournalState(time.Now()); state.Trouble != nil || state.Full || j.Ready() != nil {
+	up := prometheus.NewGaugeFunc(upOptions, func() float64 {
+		if j.ledger.JournalState(time.Now()).Err() != nil || j.Ready() != nil {
 			return 0
 		}
 		return 1

@@ -59,14 +59,17 @@ func (t *topic) connect(ctx context.Context) (end int64, err error) {
 	}
 	if created {
 		t.log.Info().Int("replication_factor", min(t.client.brokers, replicas)).Msg("created the journal's topic")
-	} else if warning, err := t.client.checkConfigs(ctx, t.retention); err != nil {
+	} else if warning, err := t.client.checkConfigs(ctx, t.retention); err != nil && !errors.Is(err, errConfigsUnknown) {
 		return 0, err
 	} else if warning != "" && !t.known {
-		t.log.Warn().Msg(warning)
+		t.log.Warn().Msg("the journal's topic " + warning)
 	}
 	first, err := t.client.offset(ctx, earliest)
 	if err == nil {
 		end, err = t.client.offset(ctx, latest)
+	}
+	if err == nil && !t.known {
+		err = t.client.checkRecords(ctx, first, end)
 	}
 	if err != nil {
 		return 0, err

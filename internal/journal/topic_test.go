@@ -1,6 +1,7 @@
 package journal_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -64,13 +65,22 @@ func TestRecordThatIsNoEntryIsReportedAndSkipped(t *testing.T) {
 	c := newCluster(t)
 	c.create("retention.ms", "1000000")
 	k.Must(t, c.client.ProduceSync(t.Context(), &kgo.Record{Topic: "state", Value: []byte("hello")}).FirstErr())
-	_, err := journal.CheckTopic(t.Context(), "state", c.options, time.Hour)
-	k.Contains(t, err.Error(), "not a journal's")
 	p := c.replica()
 	k.Must(t, p.plan(1))
 	p.wantLog("unreadable")
 	p.wantLog("raise it to 3600000")
 	k.Equal(t, "producers", c.replica().knows(1), "y")
+}
+
+func TestApplicationsTopicIsNotWrittenTo(t *testing.T) {
+	c := newCluster(t)
+	c.create("retention.ms", "-1")
+	for range 5 {
+		k.Must(t, c.client.ProduceSync(t.Context(), &kgo.Record{Topic: "state", Value: []byte("1 order")}).FirstErr())
+	}
+	_, err := journal.CheckTopic(t.Context(), "state", c.options, time.Hour)
+	k.Contains(t, err.Error(), "not a journal's")
+	k.Contains(t, c.replica().plan(1).Error(), "not a journal's")
 }
 
 func TestCompactedTopicIsNotUsed(t *testing.T) {
@@ -97,6 +107,8 @@ func TestJournalFailsWhileItsTopicRejectsWritesAndThenRecovers(t *testing.T) {
 	})
 	k.Contains(t, p.plan(1).Error(), "TOPIC_AUTHORIZATION_FAILED", "needs READ and WRITE")
 	p.wantLog("the journal has failed")
+	time.Sleep(500 * time.Millisecond) // it tries again a few times
+	k.Equal(t, "times that it was announced as open", strings.Count(p.log(), "the journal is open"), 1)
 	close(allow)
 	k.Eventually(t, "the journal works again", func() bool { return p.plan(2) == nil })
 }

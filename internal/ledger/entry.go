@@ -12,6 +12,8 @@ import (
 
 const (
 	entryVersion = 1
+	// firstPrintable is the tab. Data that starts with it, or above, is text and no later version.
+	firstPrintable = 9
 	// MaxPlanPieces bounds the pieces of a plan.
 	MaxPlanPieces = 32
 	// MaxEntryBytes is more than the largest entry takes.
@@ -24,7 +26,7 @@ const (
 	flagAuthorized, flagInOrder, flagSettled = 1, 2, 4
 )
 
-var errMalformedEntry = errors.New("the entry's fields do not add up to its length")
+var errMalformedEntry = errors.New("it is not a journal's entry")
 
 // entry is what the journal knows of one producer on one partition. It holds nothing of the records but digests.
 type entry struct {
@@ -116,8 +118,10 @@ func CheckEntry(data []byte) error {
 
 func parseEntry(data []byte) (*entry, error) {
 	r := entryReader{kbin.Reader{Src: data}}
-	if version := r.Int8(); r.Ok() && version != entryVersion {
-		return nil, fmt.Errorf("the entry has format version %d, and this release reads only version %d", uint8(version), entryVersion)
+	if version := r.Int8(); version > entryVersion && version < firstPrintable {
+		return nil, fmt.Errorf("the entry has format version %d, and this release reads only version %d", version, entryVersion)
+	} else if version != entryVersion {
+		return nil, errMalformedEntry
 	}
 	e := &entry{id: uint64(r.Int64()), writtenAt: r.Varlong(), readTo: r.Varlong(), cluster: r.VarintString()}
 	e.key = producerKey{Partition{r.VarintString(), r.Varint()}, r.Varlong()}

@@ -212,6 +212,14 @@ type JournalState struct {
 	Trouble error
 }
 
+// Err returns why the journal turns pieces away, if it does.
+func (s JournalState) Err() error {
+	if s.Trouble == nil && s.Full {
+		return ErrJournalFull
+	}
+	return s.Trouble
+}
+
 // JournalState needs a journal.
 func (l *Ledger) JournalState(now time.Time) JournalState {
 	l.mu.Lock()

@@ -2,7 +2,9 @@
 package monitor
 
 import (
+	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 
 	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/eventlog"
+	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/tail"
 	"github.com/batchfit/batchfit/metrics"
@@ -58,6 +61,10 @@ func (m *Monitor) Batch(b *observe.Batch) {
 func (m *Monitor) Fault(fault observe.Fault, peer, clientID string, err error) {
 	m.Metrics.Fault(fault)
 	m.Events.Fault(fault, peer, clientID, err)
+	if fault == observe.BadRequest && errors.Is(err, frame.ErrTooLong) && clientID != "" { // a port scan has no client id
+		host, _, _ := net.SplitHostPort(peer)
+		m.Diagnosis.RequestTooLong(observe.Client{ID: clientID, Host: host}, err, time.Now())
+	}
 }
 
 // Memory reports the state of the memory pools.

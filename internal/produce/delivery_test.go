@@ -5,12 +5,14 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
 
 	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
@@ -159,4 +161,36 @@ func TestRangesAreComparedAcrossTheWrap(t *testing.T) {
 	c.log = k.Log{}
 	k.Equal(t, "error", c.tenPieces(2, 0), nil)
 	k.Equal(t, "error of the retry", c.tenPieces(1, math.MaxInt32-39), kerr.OutOfOrderSequenceNumber)
+}
+
+func TestRejectionIsHeldUntilTheJournalHasIt(t *testing.T) {
+	c := connect(500)
+	l, position := c.shared.Ledger, int64(0)
+	l.UseJournal(ledger.JournalOptions{Retention: time.Hour})
+	round := func(all bool) {
+		r := l.NextRound(all, start)
+		for _, entry := range r.Entries {
+			k.Must(t, l.Read(position, entry, start))
+			position++
+		}
+		l.EndRound(r, nil)
+		c.pipeline.Timer()
+	}
+	round(true)
+	batch := k.Batch{Magic: 2, Producer: &k.Producer{ID: 1}, Records: k.Noise(1, 40, 100)}
+	out := c.pipeline.Add(start, decode(c.shared, requestFrame(k.Produce("events", batch), 0), memory, start))
+	for rejected := false; len(c.pipeline.Finished()) == 0; out = c.pipeline.Step(start) {
+		if out.Journal != nil {
+			round(false)
+		} else if len(out.Sends) > 0 {
+			resp := c.respond(out)
+			if produced, ok := resp.(*kmsg.ProduceResponse); ok {
+				k.Equal(t, "a piece followed the rejection", rejected, false)
+				produced.Topics[0].Partitions[0], rejected = k.Rejection(kerr.InvalidRecord), true
+			}
+			c.pipeline.Written()
+			k.Must(t, takeResponse(c.pipeline, k.ResponseFrame(0, resp), start))
+		}
+	}
+	k.Equal(t, "entries: the plan, and that it was rejected", position, 2)
 }

@@ -7,15 +7,15 @@ settings:
   mode: split
   # By default the replicas share a journal in kafka://batchfit-state, and a client may use any of them. On a cluster with
   # SASL that needs service-sasl-mechanism and its user and secret. With state: /state or none, each client stays with one
-  # replica and waits while that is down. That is also the default with sasl-mechanism and no service account.
+  # replica and waits while that is down. That is also the default with sasl-mechanism (which here needs lend-to-anyone or
+  # tls-client-ca) and no service account, but not where the clients' own SASL passes through.
 
 # A Secret to mount at /secrets, for the files that the TLS and SASL settings name.
 secretName: ""
 # For example, one that is bound to an AWS role.
 serviceAccountName: ""
-env:
-  - {name: GOMEMLIMIT, value: 1200MiB}
-# The guards that the settings leave out are lowered to fit the memory limit.
+env: []
+# The guards that the settings leave out, and Go's own memory limit, are lowered to fit the memory limit.
 resources:
   requests: {cpu: 500m, memory: 256Mi}
   limits: {memory: 1536Mi}

@@ -29,6 +29,9 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	if noticed, err := (safeguard{file: "produce/step.go", code: "package produce", without: "package produce"}).takeOut(); err == nil {
+		log.Fatal("with every safeguard in place, this fails already: ", noticed)
+	}
 	fmt.Println("| Safeguard taken out | Noticed by |\n|---|---|")
 	for _, s := range safeguards {
 		if !wanted.MatchString(s.name) {

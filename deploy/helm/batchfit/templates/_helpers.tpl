@@ -5,7 +5,10 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 
 {{- define "batchfit.state" -}}
 {{- $settings := .Values.settings -}}
-{{- if $settings.state -}}
+{{- if hasKey $settings "state" -}}
+{{- if not (regexMatch "^(?i:kafka://.+|none)$|^/state(/|$)" (toString $settings.state)) -}}
+{{- fail "settings.state must be kafka://TOPIC, none, or /state, the one folder that can be written" -}}
+{{- end -}}
 {{ $settings.state }}
 {{- else if and (get $settings "sasl-mechanism") (not (get $settings "service-sasl-mechanism")) -}}
 /state
