@@ -13,8 +13,11 @@ import (
 //
 //   - A connection must leave free four times what it then holds, up to a quarter of the pool. So there is always
 //     space for a lighter one.
-//   - Connections that wait on a slow broker or a quota begin nothing beyond half of the pool, taken together.
-//   - Heavy connections take turns, and those that hold nothing come first. Light ones pass them, unless slow.
+//   - Connections that wait on a slow broker or a quota begin nothing beyond half of the pool, taken together,
+//     and take turns for that half.
+//   - Heavy connections take turns, and those that hold nothing come first.
+//   - Light ones go out of turn while all that has done so is within 3/16 of the pool. That counts towards the quarter
+//     which a heavy one leaves free, so they cannot starve it. Of the slow ones only the lightest do, within 1/16.
 //   - Work that has begun and needs more comes before all but the lightest.
 //
 // Holders that each have a part and wait for more would wait for ever. So one of them at a time may overdraw the pool,
@@ -24,11 +27,12 @@ type Budget struct {
 	size int
 
 	mu sync.Mutex // guards the rest, and the counts of the accounts and holders
-	// held counts every byte. Used leaves out allowances and the overdraft, and slow is the slow accounts' part of it.
-	held, used, slow int
-	overdrawn        *Holder
-	waiters          []*waiter // in order of arrival
-	waited           time.Duration
+	// held counts every byte. Used leaves out allowances and the overdraft. Passed is the part of used that was
+	// granted out of turn, and slow is the slow accounts' part of the rest.
+	held, used, passed, slow int
+	overdrawn                *Holder
+	waiters                  []*waiter // in order of arrival
+	waited                   time.Duration
 }
 
 // New returns a pool of size bytes.
@@ -67,6 +71,7 @@ type Account struct {
 
 	held   atomic.Int64 // written under the lock
 	pooled int          // held, less any overdraft
+	passed int          // its part of the budget's
 	isSlow bool
 }
 
@@ -86,23 +91,29 @@ func (a *Account) SetSlow(slow bool) {
 	if slow == a.isSlow {
 		return
 	}
-	if a.isSlow = slow; slow {
-		b.slow += a.charge(0)
-	} else {
-		b.slow -= a.charge(0)
-	}
+	b.slow -= a.slowCharge()
+	a.isSlow = slow
+	b.slow += a.slowCharge()
 	b.serveWaiters()
 }
 
 // charge returns what the account uses of the pool once it has n more bytes.
 func (a *Account) charge(n int) int { return max(a.pooled+n-a.allowance, 0) }
 
-func (a *Account) addPooled(n int) {
-	more := a.charge(n) - a.charge(0)
-	a.pooled += n
-	if a.budget.used += more; a.isSlow {
-		a.budget.slow += more
+// slowCharge returns what the account uses of the slow ones' half.
+func (a *Account) slowCharge() int {
+	if !a.isSlow {
+		return 0
 	}
+	return max(a.charge(0)-a.passed, 0)
+}
+
+// addPooled adds n bytes, of which passed are out of turn.
+func (h *Holder) addPooled(n, passed int) {
+	a, b := h.account, h.account.budget
+	b.used, b.passed, b.slow = b.used+a.charge(n)-a.charge(0), b.passed+passed, b.slow-a.slowCharge()
+	a.pooled, a.passed, h.passed = a.pooled+n, a.passed+passed, h.passed+passed
+	b.slow += a.slowCharge()
 }
 
 // need is a holder's wish for n more bytes.
@@ -119,14 +130,20 @@ type waiter struct {
 }
 
 // queue says which kinds of waiter are ahead of a need.
-type queue struct{ begun, heavy bool }
+type queue struct{ begun, heavy, slow bool }
+
+func (q *queue) add(w need, v verdict) {
+	q.begun, q.heavy, q.slow = q.begun || w.begun, q.heavy || v == waitForSpace, q.slow || v == waitForShare
+}
 
 type verdict uint8
 
 const (
 	fromPool verdict = iota
+	outOfTurn
 	asOverdraft
 	waitForSpace // heavy needs behind it wait too, or it would starve
+	waitForShare // so do slow needs behind it
 	waitAside    // for something that those behind it do not need
 )
 
@@ -141,25 +158,40 @@ func (b *Budget) judge(want need, ahead queue) verdict {
 	switch {
 	case more == 0, want.begun && free >= min(4*more, b.size/16):
 		return fromPool
-	case want.begun, want.n-a.allowance > b.Largest():
+	case want.begun, want.holder.held+want.n-a.allowance > b.Largest():
 		if b.overdrawn == nil || b.overdrawn == want.holder {
 			return asOverdraft
 		}
 		return waitAside
-	case !tiny && a.isSlow && b.slow > 0 && b.slow+more > b.size/2:
-		return waitAside
-	case !tiny && ahead.begun, !light && ahead.heavy, free < min(4*holds, b.size/4):
+	}
+	leave, lane := min(4*holds, b.size/4), b.size/4-b.size/16
+	if !light {
+		leave = max(leave-b.passed, min(leave, b.size/16))
+	}
+	if a.isSlow {
+		lane = b.size / 16
+	}
+	passes := light && b.passed+more+holds <= lane // it leaves as much as it holds to lighter ones
+	overShare := a.isSlow && (ahead.slow || b.slow > 0 && b.slow+more > b.size/2)
+	switch {
+	case overShare && !passes:
+		return waitForShare
+	case !tiny && ahead.begun, ahead.heavy && !passes, free < leave:
 		return waitForSpace
+	case overShare, ahead.heavy:
+		return outOfTurn
 	}
 	return fromPool
 }
 
 // grant reports whether the verdict lets the need be met, and meets it then.
 func (b *Budget) grant(want need, v verdict) bool {
-	switch v {
-	case fromPool:
-		want.holder.account.addPooled(want.n)
-	case asOverdraft:
+	switch a := want.holder.account; {
+	case v == outOfTurn, v == fromPool && want.begun && want.holder.passed > 0:
+		want.holder.addPooled(want.n, a.charge(want.n)-a.charge(0))
+	case v == fromPool:
+		want.holder.addPooled(want.n, 0)
+	case v == asOverdraft:
 		b.overdrawn = want.holder
 		want.holder.overdraft += want.n
 	default:
@@ -173,8 +205,7 @@ func (b *Budget) grant(want need, v verdict) bool {
 func (b *Budget) try(want need) bool {
 	var ahead queue
 	for _, w := range b.waiters {
-		ahead.begun = ahead.begun || w.begun
-		ahead.heavy = ahead.heavy || b.judge(w.need, queue{}) == waitForSpace
+		ahead.add(w.need, b.judge(w.need, queue{}))
 	}
 	return b.grant(want, b.judge(want, ahead))
 }
@@ -199,7 +230,7 @@ func (b *Budget) serveWaiters() {
 			}
 			v := b.judge(w.need, ahead)
 			if !b.grant(w.need, v) {
-				ahead.begun, ahead.heavy = ahead.begun || w.begun, ahead.heavy || v == waitForSpace
+				ahead.add(w.need, v)
 				return false
 			}
 			b.waited += time.Since(w.since)

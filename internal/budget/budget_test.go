@@ -81,6 +81,86 @@ func TestSlowConnectionsCannotStarveALargeRequestHoweverLight(t *testing.T) {
 	})
 }
 
+// churn has each of so many connections begin and finish requests of n bytes, one after the other, for some rounds.
+func churn(t *testing.T, b *budget.Budget, conns int, slow bool, n, thenTake int) (run func(rounds int)) {
+	holders := make([]budget.Holder, conns)
+	for i := range holders {
+		a := connect(t, b)
+		a.SetSlow(slow)
+		holders[i] = a.Holder()
+	}
+	return func(rounds int) {
+		for i := range rounds * conns {
+			h := &holders[i%conns]
+			if h.Release(); h.TryBegin(n) {
+				h.TryTake(thenTake)
+			}
+		}
+		synctest.Wait()
+	}
+}
+
+func TestLightConnectionsCannotStarveTheLargestRequest(t *testing.T) {
+	for name, light := range map[string]struct{ conns, n, thenTake int }{
+		"light": {25, 700, 0}, "the lightest": {200, 90, 0}, "few": {2, 700, 0}, "they take more once begun": {25, 10, 690},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, b *budget.Budget) {
+				run := churn(t, b, light.conns, false, light.n, light.thenTake)
+				run(1)
+				large := begin(connect(t, b), b.Largest())
+				k.Equal(t, "at first", large.Held(), 0)
+				run(2)
+				k.Equal(t, "once each has finished two requests", large.Held(), b.Largest())
+				k.Equal(t, "a lighter one beside it", begin(connect(t, b), 50).Held(), 50)
+			})
+		})
+	}
+}
+
+func TestLighterConnectionGoesOnWhileLightOnesWaitTheirTurn(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		begin(connect(t, b), 10_000)
+		begin(connect(t, b), 19_000)
+		for range 10 {
+			begin(connect(t, b), 800)
+		}
+		k.Equal(t, "five light ones pass", usage(b), "14000 6")
+		k.Equal(t, "a lighter one", begin(connect(t, b), 100).Held(), 100)
+	})
+}
+
+func TestRequestThatNeverFitsWithItsFirstPartOverdraws(t *testing.T) {
+	b := budget.New(size)
+	h := b.Account(t.Context(), 500).Holder()
+	k.Equal(t, "both parts", h.TryBegin(400) && h.TryBegin(b.Largest()+300), true)
+}
+
+func TestManyOfTheLightestSlowConnectionsLeaveSpaceForOthers(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		run := churn(t, b, 300, true, 100, 0)
+		run(2)
+		k.Equal(t, "they hold half, and under a sixteenth more", usage(b), "14300 0")
+		k.Equal(t, "a heavy one that is not slow", begin(connect(t, b), 4000).Held(), 4000)
+		slow := connect(t, b)
+		slow.SetSlow(true)
+		heavy := begin(slow, 3000)
+		run(1)
+		k.Equal(t, "a heavy slow one, after its turn", heavy.Held(), 3000)
+	})
+}
+
+func TestLightestSlowConnectionPassesHeavySlowOnes(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		for _, n := range []int{size / 2, 3000, 100} {
+			a := connect(t, b)
+			a.SetSlow(true)
+			begin(a, n)
+		}
+		k.Equal(t, "usage", usage(b), "12900 1")
+	})
+}
+
 func TestHeavyConnectionsTakeTurnsAndThoseThatHoldNothingComeFirst(t *testing.T) {
 	inBubble(t, func(t *testing.T, b *budget.Budget) {
 		greedy := connect(t, b)

@@ -5,8 +5,8 @@ import "context"
 // Holder holds the memory of one piece of work, such as a request. It must not be copied once used.
 type Holder struct {
 	account *Account
-	// overdraft is the part of held that is beyond the pool.
-	held, overdraft int
+	// overdraft is the part of held that is beyond the pool, and passed the part that was granted out of turn.
+	held, overdraft, passed int
 }
 
 // Holder returns a holder that holds nothing yet.
@@ -77,9 +77,9 @@ func (h *Holder) give(n int) {
 	b, repaid := h.account.budget, min(n, h.overdraft)
 	h.overdraft -= repaid
 	h.addHeld(-n)
-	h.account.addPooled(repaid - n)
+	h.addPooled(repaid-n, min(h.held-h.overdraft-h.passed, 0))
 	if b.overdrawn == h && b.judge(need{h, h.overdraft, true}, queue{}) == fromPool {
-		h.account.addPooled(h.overdraft)
+		h.addPooled(h.overdraft, 0)
 		b.overdrawn, h.overdraft = nil, 0
 	}
 	b.serveWaiters()
