@@ -32,6 +32,15 @@ func TestIdleBuffersMakeWayForOtherSizesAndExpire(t *testing.T) {
 	k.Equal(t, "idle bytes after a while", buffer.IdleBytes(), 0)
 }
 
+func TestDropIdleLeavesOnlyTheBuffersInUse(t *testing.T) {
+	inUse := buffer.Get(3 << 20)
+	inUse.B = append(inUse.B, "kept"...)
+	buffer.Get(2 << 20).Release()
+	buffer.DropIdle()
+	k.Equal(t, "idle bytes", buffer.IdleBytes(), 0)
+	k.Equal(t, "the one in use", string(inUse.B), "kept")
+}
+
 func TestReadAheadShrinksWhileItsAllowanceIsSpent(t *testing.T) {
 	const least, large = 4 << 10, 256 << 10
 	var last *buffer.Buffer

@@ -97,3 +97,12 @@ func Expire(now time.Time) {
 		idle.dropOldest()
 	}
 }
+
+// DropIdle drops all the large buffers that are not in use. It is for when a proxy stops, as nothing calls Expire then.
+func DropIdle() {
+	idle.mu.Lock()
+	defer idle.mu.Unlock()
+	for len(idle.buffers) > 0 {
+		idle.dropOldest()
+	}
+}
