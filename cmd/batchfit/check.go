@@ -16,5 +16,6 @@ func (*checkCommand) Run(ctx context.Context, args commandArgs) error {
 	if err != nil {
 		return usageError{err}
 	}
+	s.printFit(s.containerLimit(), os.Stdout)
 	return check.Run(ctx, s.Config, s.defaultState(zerolog.Nop()), os.Stdout)
 }

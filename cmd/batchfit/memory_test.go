@@ -88,3 +88,33 @@ func TestValuesThatTheUserSetAreKeptWithAWarningIfTheyCannotFit(t *testing.T) {
 	k.Equal(t, "Go's limit", goLimit, 1<<30)
 	k.Contains(t, log, "more memory than the container has", "GOMEMLIMIT is too high")
 }
+
+func TestWarningNamesTheLeastContainerThatFits(t *testing.T) {
+	_, _, log := startIn(t, loadtest.Settings{Limit: 100 << 20})
+	_, advice, _ := strings.Cut(log, "limit to at least ")
+	var least int
+	_, err := fmt.Sscanf(advice, "%dMiB", &least)
+	k.Must(t, err)
+	_, _, log = startIn(t, loadtest.Settings{Limit: least << 20})
+	k.Contains(t, log, "lowered the guards")
+	_, _, log = startIn(t, loadtest.Settings{Limit: (least - 1) << 20})
+	k.Contains(t, log, "more memory than the container has")
+}
+
+func TestContainerMemoryWithoutAUnitIsRejected(t *testing.T) {
+	_, err := load([]string{"--brokers", "127.0.0.1:1", "--container-memory", "512"})
+	k.Contains(t, fmt.Sprint(err), "--container-memory", "is a unit missing, as in 512MiB?")
+}
+
+func TestCheckPrintsTheLoweredGuardsOrTheWarning(t *testing.T) {
+	printed := func(mebibytes int) string {
+		s, err := load([]string{"--brokers", "127.0.0.1:1"})
+		k.Must(t, err)
+		var out strings.Builder
+		s.printFit(mebibytes<<20, &out)
+		return out.String()
+	}
+	k.Contains(t, printed(512), "lowered the guards", "--memory 112MiB --max-client-request 28MiB --max-decompressed 56MiB")
+	k.Contains(t, printed(100), "Warning: ", "limit to at least")
+	k.Equal(t, "with enough memory", printed(4096), "")
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"time"
@@ -41,7 +42,7 @@ func load(args []string) (*settings, error) {
 		return nil, err
 	}
 	if s.File == "" {
-		return s, s.Check()
+		return s, errors.Join(s.Check(), s.checkContainerMemory())
 	}
 	file, err := config.ReadFile(s.File, flags)
 	if err != nil {
@@ -50,7 +51,7 @@ func load(args []string) (*settings, error) {
 	if s, _, err = parse(kong.Resolvers(file)); err != nil {
 		return nil, err
 	}
-	return s, file.Complete(&s.Config)
+	return s, errors.Join(file.Complete(&s.Config), s.checkContainerMemory())
 }
 
 func flagsSet(parsed *kong.Context) map[string]bool {

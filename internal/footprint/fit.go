@@ -7,10 +7,11 @@ import (
 )
 
 // Fit lowers the guards that are at their defaults, all by the same factor, until the Bound is within a limit. If
-// none does it, it changes nothing and returns false. IsSet says which flags the user has set; those are kept.
-func Fit(c *config.Config, limit int, isSet func(flag string) bool) (fits bool) {
+// none does it, it changes nothing. It returns the lowest Bound that it reached, which is then above the limit. IsSet
+// says which flags the user has set; those are kept.
+func Fit(c *config.Config, limit int, isSet func(flag string) bool) (lowest int) {
 	const steps = 1000
-	full := *c
+	full, lowest := *c, Bound(c)
 	for step := steps; step >= 0; step-- {
 		scaled := func(flag string, value, least int) int {
 			if isSet(flag) {
@@ -29,12 +30,12 @@ func Fit(c *config.Config, limit int, isSet func(flag string) bool) (fits bool) 
 		c.MaxDecompressed = size("max-decompressed", full.MaxDecompressed, 4*miB)
 		c.MaxConnections = scaled("max-connections", full.MaxConnections, leastConnections)
 		c.MaxProducers = scaled("max-producers", full.MaxProducers, leastProducers)
-		if Bound(c) <= limit {
-			return true
+		if lowest = min(lowest, Bound(c)); lowest <= limit {
+			return lowest
 		}
 	}
 	*c = full
-	return false
+	return lowest
 }
 
 // Below these, a proxy that turns its clients away would be no better than one that may run out of memory.
