@@ -30,7 +30,7 @@ import (
 
 // These tests run the real binary, and read its resident memory from the system. -v prints each peak.
 
-var allScenes = flag.Bool("all-scenes", false, "run every scene of TestResidentMemory under the defaults too")
+var allScenes = flag.Bool("all-scenes", false, "run every scene of TestResidentMemory, under both settings")
 
 func build(t testing.TB) []string {
 	binary := filepath.Join(t.TempDir(), "batchfit")
@@ -61,6 +61,10 @@ var gzipOf60MB = sync.OnceValue(func() []byte {
 })
 
 var tinyRecords = sync.OnceValue(func() []byte { return produceFrame("events", k.Uncompressed(make([]k.Record, 2_000_000))) })
+
+func wideRequest() []byte {
+	return loadtest.Frame("wide", k.Produce("events", slices.Repeat([]k.Batch{k.Uncompressed(k.Noise(1, 1, 10))}, 10_000)...))
+}
 
 type scene struct {
 	*testing.T
@@ -121,11 +125,12 @@ func TestResidentMemory(t *testing.T) {
 	identity, err := k.NewIdentity(t.TempDir(), "proxy", "127.0.0.1", nil)
 	k.Must(t, err)
 	for _, test := range []struct {
-		name  string
-		flags []string
-		run   func(scene)
-		// long scenes run under the defaults only with -all-scenes.
-		long bool
+		name      string
+		flags     []string
+		run       func(scene)
+		roundTrip time.Duration
+		// long scenes run under the defaults only with -all-scenes, and longest ones under any settings.
+		long, longest bool
 	}{
 		{name: "many clients ask for the Metadata of 10000 topics", run: func(s scene) {
 			s.crowd(200, loadtest.Frame("asker", loadtest.AllTopics))()
@@ -158,8 +163,22 @@ func TestResidentMemory(t *testing.T) {
 			s.wantRecords(8 * 2_000_000)
 		}},
 		{name: "requests have 10000 partitions", long: true, run: func(s scene) {
-			s.crowd(40, loadtest.Frame("wide", k.Produce("events", slices.Repeat([]k.Batch{k.Uncompressed(k.Noise(1, 1, 10))}, 10_000)...)))()
+			s.crowd(40, wideRequest())()
 			s.wantRecords(40 * 10_000)
+		}},
+		{name: "large batches are followed at once by tiny records and wide requests", longest: true, roundTrip: 20 * time.Millisecond, run: func(s scene) {
+			gzipOf12MB, large, wide := produceFrame("events", k.Batch{Magic: 2, Codec: k.Gzip, Records: loadtest.Text(12_000)}), noise("events", 22), wideRequest()
+			inflating, tiny := gzipOf60MB(), tinyRecords()
+			s.fillStatistics(500)
+			for range 2 {
+				for _, wait := range []func(){s.crowd(2, inflating), s.crowd(4, gzipOf12MB), s.crowd(4, large)} {
+					wait()
+				}
+				for _, wait := range []func(){s.crowd(4, tiny), s.crowd(20, wide)} {
+					wait()
+				}
+			}
+			k.Equal(s.T, "faults", s.Metric("batchfit_connection_faults_total"), 0)
 		}},
 		{name: "a hundred producers send 20 MB batches", run: func(s scene) {
 			s.crowd(100, noise("events", 20))()
@@ -207,11 +226,11 @@ func TestResidentMemory(t *testing.T) {
 		}},
 	} {
 		for _, settings := range bothSettings(t) {
-			if test.long && settings.Limit == 0 && !*allScenes {
+			if (test.longest || test.long && settings.Limit == 0) && !*allScenes {
 				continue
 			}
 			t.Run(test.name+"/"+settings.Name, func(t *testing.T) {
-				sink := loadtest.NewSink(t, 0)
+				sink := loadtest.NewSink(t, test.roundTrip)
 				p := loadtest.Start(t, binary, settings, sink.Addr(), test.flags...)
 				test.run(scene{t, sink, settings, p})
 				p.WantWithinBound()
