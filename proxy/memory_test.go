@@ -125,6 +125,33 @@ func TestSenderBelowThePaceIsCutOffOnlyWhileOthersWait(t *testing.T) {
 	}
 }
 
+func TestClientThatReadsNoneOfAStreamedResponseIsCutOffOnlyIfItHoldsMemory(t *testing.T) {
+	for name, holds := range map[string]bool{"it holds a request": true, "it holds nothing": false} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, consumer *k.Client) {
+				setLimit(broker, 10<<20)
+				respondWith(broker, consumer, largeFetch(18))
+				frame := loadtest.Frame("holder", k.Produce(topic, kilobytes(2000)))
+				if holds {
+					go func() { _, _ = consumer.Write(frame) }()
+				} else {
+					time.Sleep(2 * time.Second)
+					p.Dial().SendRaw(frame[:1_000_000]) // this one keeps the other waiting
+				}
+				time.Sleep(time.Second)
+				waited := takes(func() { k.WantCode(t, p.Dial().Produce("other", kilobytes(2000)), nil) })
+				k.Equal(t, fmt.Sprint("the other's wait of ", waited, " is within 7 s"), waited > 0 && waited <= 7*time.Second, true)
+				k.Equal(t, "faults", p.Faults("client_stalled"), 1)
+				if holds {
+					p.WantLog("has not read any more of a large response for")
+				} else {
+					k.Receive[*kmsg.FetchResponse](consumer)
+				}
+			}, smallPools)
+		})
+	}
+}
+
 func TestResponseDoesNotWaitForTheMemoryToDescribeItsBatch(t *testing.T) {
 	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
 		// This batch overdraws the working memory, and keeps it while the broker holds its second piece.

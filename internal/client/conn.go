@@ -249,6 +249,8 @@ func (c *Conn) Watch(timeout time.Duration, pressed bool) {
 		c.failWith(observe.ClientStalled, fmt.Errorf("the client has sent only %d bytes in %s in the middle of a request, while others wait for the memory that it holds", arrived, paceWindow))
 	case streaming >= brokerTimeout:
 		c.failWith(observe.ClientStalled, fmt.Errorf("the client has not read any more of a large response, or the broker has not sent any, for %s (--stall-timeout)", streaming))
+	case streaming >= clientTimeout && c.socket.Backlogged():
+		c.failWith(observe.ClientStalled, fmt.Errorf("the client has not read any more of a large response for %s, while others wait for the memory that it holds", streaming))
 	case c.streaming.Running():
 	case writing >= clientTimeout:
 		c.failWith(observe.ClientStalled, fmt.Errorf("the client has not read any of a response for %s", writing))

@@ -148,16 +148,16 @@ func (r *raw) sent(n int) {
 	}
 }
 
-// bytesAcked returns how many bytes the peer's TCP has acknowledged, or 0.
-func bytesAcked(conn net.Conn) (acked uint64) {
+// sendState returns how many bytes the peer's TCP has acknowledged and how many wait to be sent to it, or zeros.
+func sendState(conn net.Conn) (acked uint64, unsent uint32) {
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		if rawConn, err := tcp.SyscallConn(); err == nil {
 			_ = rawConn.Control(func(fd uintptr) {
 				if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-					acked = info.Bytes_acked
+					acked, unsent = info.Bytes_acked, info.Notsent_bytes
 				}
 			})
 		}
 	}
-	return acked
+	return acked, unsent
 }

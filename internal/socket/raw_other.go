@@ -14,7 +14,7 @@ type raw struct{}
 
 func newRaw(net.Conn) *raw { return nil }
 
-func bytesAcked(net.Conn) uint64 { return 0 }
+func sendState(net.Conn) (acked uint64, unsent uint32) { return 0, 0 }
 
 func (*raw) fill(int) (*buffer.Buffer, error) { return nil, errors.ErrUnsupported }
 func (*raw) read([]byte) (int, error)         { return 0, errors.ErrUnsupported }

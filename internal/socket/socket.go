@@ -98,7 +98,16 @@ func (c *Conn) WriteAll(parts ...[]byte) error {
 
 // Progress returns a number that changes whenever the peer has taken more of what was written. Where it can, it asks
 // the kernel: a blocked write resumes only when a third of the send buffer is free, which can be megabytes.
-func (c *Conn) Progress() uint64 { return c.written.Load() + bytesAcked(c.transport()) }
+func (c *Conn) Progress() uint64 {
+	acked, _ := sendState(c.transport())
+	return c.written.Load() + acked
+}
+
+// Backlogged reports whether bytes wait for the peer to take them. That tells which side holds up a Splice.
+func (c *Conn) Backlogged() bool {
+	_, unsent := sendState(c.transport())
+	return unsent > 0 || c.Writing.Running()
+}
 
 func (c *Conn) transport() net.Conn {
 	if secured, ok := c.Conn.(*tls.Conn); ok {

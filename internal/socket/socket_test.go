@@ -55,6 +55,25 @@ func TestWriteAllKeepsTheOrderOfManyAndOfLargeParts(t *testing.T) {
 	})
 }
 
+func TestSpliceIsBackloggedOnlyWhenItsReaderHoldsItUp(t *testing.T) {
+	onBothPaths(t, func(t *testing.T, pair func() (*socket.Conn, net.Conn)) {
+		const size = 64 << 20
+		dst, reader := pair()
+		src, sender := pair()
+		if !dst.CanSplice(src) {
+			return
+		}
+		go func() { _ = dst.Splice(src, size) }()
+		_, err := sender.Write([]byte{0})
+		k.Must(t, err)
+		_, err = reader.Read([]byte{0})
+		k.Must(t, err)
+		k.Equal(t, "while the sender sends nothing", dst.Backlogged(), false)
+		go func() { _, _ = sender.Write(make([]byte, size-1)) }()
+		k.Eventually(t, "it is backlogged while the reader reads nothing", dst.Backlogged)
+	})
+}
+
 func TestFillAndReadGiveTheBytesAndThenTheEnd(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, pair func() (*socket.Conn, net.Conn)) {
 		conn, peer := pair()
