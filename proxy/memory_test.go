@@ -152,6 +152,14 @@ func TestClientThatReadsNoneOfAStreamedResponseIsCutOffOnlyIfItHoldsMemory(t *te
 	}
 }
 
+func TestRequestOverItsGuardIsNotCalledMalformed(t *testing.T) {
+	_, p, client := start(t, func(c *config.Config) { c.MaxClientRequest = 1 << 20 })
+	client.SendRaw([]byte{0, 0x20, 0, 0})
+	client.WantClosed()
+	wantOneFault(t, p, "bad_request", "from the client: a frame of 2097152 bytes is over the limit of 1048576 bytes")
+	p.WantLog("raise --max-client-request", "lowered to fit the container's memory")
+}
+
 func TestResponseDoesNotWaitForTheMemoryToDescribeItsBatch(t *testing.T) {
 	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
 		// This batch overdraws the working memory, and keeps it while the broker holds its second piece.

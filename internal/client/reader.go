@@ -90,7 +90,7 @@ func (r *reader) readFailed(err error) {
 	if errors.Is(err, frame.ErrTLS) {
 		err = fmt.Errorf("%w: the client expects TLS, and this port is plaintext; turn TLS off in the client, or set --tls-cert", err)
 	} else if errors.Is(err, frame.ErrTooLong) {
-		err = fmt.Errorf("%w that --max-client-request sets", err)
+		err = fmt.Errorf("%w; raise --max-client-request, whose default may have been lowered to fit the container's memory", err)
 	}
 	if malformed || errors.Is(err, io.ErrUnexpectedEOF) {
 		r.report(observe.BadRequest, fmt.Errorf("from the client: %w", err))
