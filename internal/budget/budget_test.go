@@ -202,6 +202,17 @@ func TestOneHolderAtATimeMayOverdrawAndLeavesThePoolToOthers(t *testing.T) {
 	})
 }
 
+func TestBeforeWaitIsCalledOnlyWhenTakeHasToWait(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *budget.Budget) {
+		overdrawn, h := begin(connect(t, b), 2*size), b.Holder()
+		h.BeforeWait = overdrawn.Release
+		h.Take(100)
+		k.Equal(t, "while there is space", usage(b), "51300 0")
+		h.Take(size)
+		k.Equal(t, "when there is none", usage(b), "25700 0")
+	})
+}
+
 func TestAllowanceIsGrantedThoughThePoolIsSpent(t *testing.T) {
 	b := budget.New(size)
 	hog, h := b.Holder(), b.Account(t.Context(), 500).Holder()

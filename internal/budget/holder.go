@@ -4,6 +4,9 @@ import "context"
 
 // Holder holds the memory of one piece of work, such as a request. It must not be copied once used.
 type Holder struct {
+	// BeforeWait, if set, is called before Take waits.
+	BeforeWait func()
+
 	account *Account
 	// overdraft is the part of held that is beyond the pool, and passed the part that was granted out of turn.
 	held, overdraft, passed int
@@ -20,7 +23,15 @@ func (h *Holder) Begin(n int) error { return h.account.budget.wait(need{h, n, fa
 
 // Take waits until work that has begun may have n more bytes. Such work cannot always stop half way, so the wait outlasts
 // the context. It ends since the holder that overdraws never waits.
-func (h *Holder) Take(n int) { _ = h.account.budget.wait(need{h, n, true}) }
+func (h *Holder) Take(n int) {
+	if h.BeforeWait != nil {
+		if h.TryTake(n) {
+			return
+		}
+		h.BeforeWait()
+	}
+	_ = h.account.budget.wait(need{h, n, true})
+}
 
 // TryBegin is Begin without the wait.
 func (h *Holder) TryBegin(n int) bool { return h.try(need{h, n, false}) }

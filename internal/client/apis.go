@@ -63,14 +63,14 @@ func init() {
 
 func decodeProduce(r *reader, request *produce.Request, header protocol.RequestHeader) error {
 	if len(header.ClientID) > len(request.ClientID) { // rules and lookups need all of it
-		r.reserveMore(request, len(header.ClientID))
+		request.Memory.Take(len(header.ClientID))
 		request.ClientID = string(header.ClientID)
 	}
 	admit := func(entries int) error {
 		if most := footprint.Decoded(r.shared.Config) / bytesPerEntry; entries > most {
 			return fmt.Errorf("a Produce request counts more than %d topics, partitions and tagged fields; raise --max-client-request", most)
 		}
-		r.reserveMore(request, entries*bytesPerEntry)
+		request.Memory.Take(entries * bytesPerEntry)
 		return nil
 	}
 	return r.shared.Produce.DecodeProduce(request, header, &r.budget, admit, time.Now())

@@ -44,7 +44,8 @@ func newReader(c *Conn, d *driver) *reader {
 func (r *reader) run() {
 	defer r.budget.Release() // it holds nothing, unless there was a panic
 	defer r.frames.Close()
-	defer r.flush()
+	flush := r.flush // made once, as it allocates
+	defer flush()
 	for {
 		if !r.frames.HasFrame() || !r.driver.hasSpace() {
 			r.flush()
@@ -53,6 +54,7 @@ func (r *reader) run() {
 			return
 		}
 		request := &produce.Request{Memory: r.memory.frames.Holder()}
+		request.Memory.BeforeWait = flush
 		if r.reserveBacklog() != nil || r.read(request) != nil {
 			request.Release()
 			return
@@ -113,14 +115,6 @@ func (r *reader) reserveFrame(request *produce.Request, bytes int) (err error) {
 		r.arrival.begin()
 	}
 	return err
-}
-
-// reserveMore waits until the frames pool covers what a request takes beside its frame.
-func (r *reader) reserveMore(request *produce.Request, bytes int) {
-	if !request.Memory.TryTake(bytes) {
-		r.flush()
-		request.Memory.Take(bytes)
-	}
 }
 
 // reserveBacklog waits until the frames pool covers one more unfinished request, if there are many.
