@@ -4,9 +4,12 @@ import "context"
 
 // Holder holds the memory of one piece of work, such as a request. It must not be copied once used.
 type Holder struct {
+	// BeforeWait, if set, is called before Take waits.
+	BeforeWait func()
+
 	account *Account
-	// overdraft is the part of held that is beyond the pool.
-	held, overdraft int
+	// overdraft is the part of held that is beyond the pool, and passed the part that was granted out of turn.
+	held, overdraft, passed int
 }
 
 // Holder returns a holder that holds nothing yet.
@@ -20,7 +23,15 @@ func (h *Holder) Begin(n int) error { return h.account.budget.wait(need{h, n, fa
 
 // Take waits until work that has begun may have n more bytes. Such work cannot always stop half way, so the wait outlasts
 // the context. It ends since the holder that overdraws never waits.
-func (h *Holder) Take(n int) { _ = h.account.budget.wait(need{h, n, true}) }
+func (h *Holder) Take(n int) {
+	if h.BeforeWait != nil {
+		if h.TryTake(n) {
+			return
+		}
+		h.BeforeWait()
+	}
+	_ = h.account.budget.wait(need{h, n, true})
+}
 
 // TryBegin is Begin without the wait.
 func (h *Holder) TryBegin(n int) bool { return h.try(need{h, n, false}) }
@@ -77,9 +88,9 @@ func (h *Holder) give(n int) {
 	b, repaid := h.account.budget, min(n, h.overdraft)
 	h.overdraft -= repaid
 	h.addHeld(-n)
-	h.account.addPooled(repaid - n)
+	h.addPooled(repaid-n, min(h.held-h.overdraft-h.passed, 0))
 	if b.overdrawn == h && b.judge(need{h, h.overdraft, true}, queue{}) == fromPool {
-		h.account.addPooled(h.overdraft)
+		h.addPooled(h.overdraft, 0)
 		b.overdrawn, h.overdraft = nil, 0
 	}
 	b.serveWaiters()
