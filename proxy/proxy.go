@@ -216,6 +216,7 @@ func (p *Proxy) Serve(ctx context.Context) error {
 	_ = p.admin.Close()
 	stopBackground()
 	helpers.Wait()
+	buffer.DropIdle()
 	p.log.Info().Msg("stopped")
 	return err
 }
