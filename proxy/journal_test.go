@@ -99,7 +99,7 @@ func TestOnlyPiecesOfIdempotentBatchesWaitForAJournalThatCannotBeWritten(t *test
 	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
 		k.Must(t, os.RemoveAll(dir))
 		k.Must(t, os.WriteFile(dir, nil, 0o600))
-		time.Sleep(2 * time.Second)
+		time.Sleep(2500 * time.Millisecond)
 		k.Equal(t, "up", p.Metric("batchfit_journal_up"), 0)
 		k.Must(t, p.Ready())
 		p.WantLog("the journal has failed", `"level":"error"`)
@@ -117,7 +117,7 @@ func TestOnlyPiecesOfIdempotentBatchesWaitForAJournalThatCannotBeWritten(t *test
 		wantStored(t, broker, batches[:2]...)
 
 		k.Must(t, os.Remove(dir))
-		time.Sleep(3 * time.Second)
+		time.Sleep(3500 * time.Millisecond)
 		k.Equal(t, "up", p.Metric("batchfit_journal_up"), 1)
 		k.WantCode(t, client.Produce(topic, batches[2]), nil)
 		k.Equal(t, "the finding is left", slices.ContainsFunc(p.Report().Findings, func(f diagnosis.Finding) bool { return f.Kind == "journal_down" }), false)

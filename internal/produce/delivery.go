@@ -169,21 +169,9 @@ func (d *delivery) takeResponse(now time.Time) {
 	b, resp, code := d.batch, d.batch.response, d.batch.response.ErrorCode
 	outOfOrder, believed := b.Idempotent() && code == kerr.OutOfOrderSequenceNumber.Code, errcode.Stored(code)
 	var unread error
-	// Only if the response is in question is it worth reading what other replicas have written up to now.
-	for _, since := range []time.Time{{}, b.respondedAt} {
-		if !b.Idempotent() || !errcode.Stored(code) && !outOfOrder {
-			break
-		}
-		var wait *ledger.Wait
-		if wait, unread = d.session.Load(&b.PartitionBatch, since, now); d.pipeline.waits(wait) {
-			return
-		}
-		if believed = !outOfOrder && d.believes(&resp, unread == nil); believed {
-			break
-		}
-	}
-	if outOfOrder && unread == nil {
-		if history := d.history(); (len(history.Stored) > 0 || history.HasPieces()) && !d.findEnds(history) { // the ledger is to be checked against the log
+	if b.Idempotent() && (outOfOrder || believed) {
+		var waits bool
+		if believed, waits, unread = d.consult(&resp, now); waits {
 			return
 		}
 	}

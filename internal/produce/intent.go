@@ -38,7 +38,10 @@ func (d *delivery) prepare(now time.Time) {
 		}
 		history := d.history()
 		rival, _ := history.Rival(d.attempt, d.owns)
-		if (b.sent.isPiece || rival || unread != nil) && !d.findEnds(history) || b.sent.isPiece && !d.writeAhead(history, now) {
+		if needsFloor := b.sent.isPiece || rival || unread != nil; needsFloor && !d.findEnds(history) {
+			return
+		}
+		if b.sent.isPiece && !d.writeAhead(history, now) {
 			return
 		}
 	}
@@ -102,6 +105,27 @@ func (d *delivery) attemptOf(from, to int) ledger.Attempt {
 		return piece
 	}
 	return ledger.Attempt{Range: r, Content: ledger.Content{CRC: d.batch.CRC, Digest: d.cutter.Digest(from, to), Piece: true}, MaxTimestamp: d.cutter.MaxTimestampOf(from, to)}
+}
+
+// consult holds a success or an out-of-order error against the ledger, once that has what the journal knows. Believed is true
+// for a success of the send's own records. Unread is why the journal could not be asked.
+func (d *delivery) consult(resp *errcode.Response, now time.Time) (believed, waits bool, unread error) {
+	b, success := d.batch, errcode.Stored(resp.ErrorCode)
+	// Only a response that is in question is worth reading what other replicas have written up to now.
+	for _, since := range []time.Time{{}, b.respondedAt} {
+		var wait *ledger.Wait
+		if wait, unread = d.session.Load(&b.PartitionBatch, since, now); d.pipeline.waits(wait) {
+			return false, true, nil
+		}
+		if success && d.believes(resp, unread == nil) {
+			return true, false, unread
+		}
+	}
+	if success || unread != nil {
+		return false, false, unread
+	}
+	history := d.history() // what explains the error is checked against the ends of the log
+	return false, (len(history.Stored) > 0 || history.HasPieces()) && !d.findEnds(history), nil
 }
 
 // believes reports whether a success shows that the latest send's own records are stored. Loaded is false if the journal

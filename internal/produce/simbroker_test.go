@@ -79,8 +79,8 @@ func (b *simBroker) noteMisleading(log *simLog, data []byte, resp k.Response, la
 	if late && (b.noEcho || b.appendTime != 0 || b.configsDenied || !b.client.distinctTimestamps) {
 		log.misleading = append(log.misleading, misleadingSend{r, unheralded})
 	}
-	// While the journal cannot be read an echo is proof, and other records can have the same timestamp.
-	if b.journal.troubled && resp.LogAppendTime == sent.Records[r.count-1].Timestamp && !log.holds(sent.Records) {
+	// Where no entry tells of a send, an echo is proof; and other records can have the same timestamp.
+	if unknown := b.journal.troubled || b.lives > 1 && len(log.unsplit[r]) > 0; unknown && resp.LogAppendTime == sent.Records[r.count-1].Timestamp && !log.holds(sent.Records) {
 		log.misleading = append(log.misleading, misleadingSend{r, true})
 	}
 }

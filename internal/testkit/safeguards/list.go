@@ -20,7 +20,7 @@ var safeguards = []safeguard{
 	{"an unsplit batch among pieces is checked", "ledger/session.go",
 		"if p.hasPiecesIn(whole.Range) ||", "if false &&"},
 	{"without the journal an unsplit batch gets a floor", "produce/intent.go",
-		"rival || unread != nil) &&", "rival || unread != nil && false) &&"},
+		"rival || unread != nil;", "rival || unread != nil && false;"},
 
 	// Ledger
 	{"an unauthorized connection's plans do not count", "ledger/session.go",
