@@ -270,7 +270,7 @@ func (c *simClient) take(s *stream, b *k.Batch, resp k.Response) {
 		s.acknowledged = append(s.acknowledged, k.Values(b.Records)...)
 	case errcode.Retriable(code):
 		c.require(c.guarantee != noRetry, "the client has to retry")
-		if s.retrying = true; resp.ErrorMessage != nil && strings.Contains(*resp.ErrorMessage, "journal") {
+		if s.retrying = true; c.conn.store != nil && c.clock.Before(c.conn.store.stalledUntil) {
 			c.backoffUntil = c.clock.Add(time.Second) // other errors pass at once, and a prompt retry meets more races
 		}
 	case !c.idempotent: // checkObservation decides whether it may fail
