@@ -179,7 +179,7 @@ func (c cluster) wantStored(topic string, want [][]byte) {
 	k.SameValues(c.t, valuesOf(c.read(topic, 0)), want)
 }
 
-// waitStored is wantStored for a producer that gets no responses.
+// waitStored is wantStored for a producer whose responses, if any, do not wait for the high watermark.
 func (c cluster) waitStored(topic string, want [][]byte) {
 	c.t.Helper()
 	k.Eventually(c.t, "the records are stored", func() bool { return c.end(topic, 0) >= int64(len(want)) })

@@ -151,7 +151,7 @@ func TestBareTokensOfHandshakeV0PassThrough(t *testing.T) {
 			startDriver(t, kafkaPython("2.0.2")(t, "produce"), p.Addr(), topic, "none", "batch_size=1000000", "linger_ms=500", "retries=5", "api_version=(2,1,0)",
 				"security_protocol='SASL_PLAINTEXT'", "sasl_mechanism='"+mechanism+"'", "sasl_plain_username='app'", "sasl_plain_password='"+password+"'",
 				"sasl_oauth_token_provider='"+token()+"'").send(values...).wantAcknowledged(len(values))
-			s.wantStored(topic, values)
+			s.waitStored(topic, values)
 		})
 	}
 }
