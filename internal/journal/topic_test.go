@@ -93,7 +93,7 @@ func TestJournalFailsWhileItsTopicRejectsWritesAndThenRecovers(t *testing.T) {
 	c := newCluster(t)
 	p, denied := c.replica(), true
 	allow := make(chan struct{})
-	c.ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) { //nolint:staticcheck // kfake's signature
+	c.ControlKey(kmsg.Produce.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
 		c.KeepControl()
 		select {
 		case <-allow:

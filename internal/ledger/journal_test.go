@@ -157,3 +157,14 @@ func TestFullJournalsIndexAndEvictedProducersTakeUnder12MiB(t *testing.T) {
 	t.Logf("%d producers in %d KiB", r.JournalState(now).Producers, took>>10)
 	k.Equal(t, "within the bound", took < 12<<20, true)
 }
+
+func TestWithoutTheJournalOnlyBatchesBeyondARunAreForwardedUnchecked(t *testing.T) {
+	r, b := newReplica(t, new([][]byte), 0), batch(1, 10, 5, 1)
+	r.EndRound(nil, errors.New("no space is left"))
+	b.ReadAt = now.Add(time.Second)
+	session := authorized(r.Ledger)
+	k.Equal(t, "the first batch", session.CanForward(b, b.ReadAt), false)
+	session.Stored(b, ledger.Success{Range: b.Range(0, 5), Offset: 100, Appended: true, Reached: ledger.Progress{Range: b.Range(0, 5), Offset: 100}})
+	k.Equal(t, "the next", session.CanForward(batch(1, 15, 5, 2), b.ReadAt), true)
+	k.Equal(t, "an earlier one", session.CanForward(batch(1, 5, 5, 3), b.ReadAt), false)
+}

@@ -53,8 +53,9 @@ func (s *Session) CanForward(b *PartitionBatch, now time.Time) bool {
 	defer s.ledger.mu.Unlock()
 	wait, err := s.load(b, time.Time{}, now)
 	p := s.ledger.find(b)
-	// Without the journal, only a run shows that no unknown pieces lie ahead.
-	return wait == nil && (err == nil || p.run.session == s.id) && !p.hasPiecesIn(b.Range(0, b.Count))
+	// Without the journal, only the end of a run shows that no unknown pieces lie ahead.
+	beyondRun := p.run.session == s.id && p.run.next.epoch == b.ProducerEpoch && b.IndexOf(p.run.next) <= 0
+	return wait == nil && (err == nil || beyondRun) && !p.hasPiecesIn(b.Range(0, b.Count))
 }
 
 // Sending notes any batch before it is sent unsplit. Floor is an offset that the log has reached; 0 will do unless
