@@ -125,8 +125,8 @@ func (h History) Believes(at Attempt, resp *errcode.Response, floor int64, times
 		return true
 	case echo > 0 && timestamps == CreateTime:
 		return false
-	case offset < 0: // DUPLICATE_SEQUENCE_NUMBER
-		return sentBefore
+	case offset < 0: // DUPLICATE_SEQUENCE_NUMBER, or a service that gives no offsets
+		return sentBefore || resp.ErrorCode == 0
 	}
 	return offset >= floor
 }
