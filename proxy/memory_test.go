@@ -50,7 +50,7 @@ func TestOthersNeverWaitForProducersThatAQuotaOrASlowBrokerHoldsUp(t *testing.T)
 					time.Sleep(time.Second)
 					k.Equal(t, "a light client's wait", takes(func() { k.WantCode(t, client.Produce(topic, kilobytes(40)), nil) }), 0)
 				}
-				time.Sleep(20 * time.Second)
+				time.Sleep(20*time.Second + time.Millisecond) // or the watchdog could see the next request as the heaviest
 				k.Equal(t, "a heavy client's wait, once the others are down to their share", takes(func() { k.WantCode(t, client.Produce(topic, kilobytes(500)), nil) }), 0)
 
 				k.Equal(t, "the others are served too", len(broker.Stored("held-up", 0).Records) > 4000, true)
