@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bufio"
-	"encoding/binary"
-	"errors"
+	"crypto/tls"
 	"net"
 	"slices"
 	"time"
@@ -14,74 +12,61 @@ type result struct {
 	cpu, ratio, rate, megabytes, median, p99 float64
 }
 
-// peer reads frames and throws them away.
-type peer struct {
-	net.Conn
-	in *bufio.Reader
-}
-
-func newPeer(conn net.Conn) peer { return peer{conn, bufio.NewReaderSize(conn, 256<<10)} }
-
-func dial(address string) (peer, error) {
-	conn, err := net.Dial("tcp", address)
+func (p *path) dial(bufferBytes int) (peer, error) {
+	conn, err := net.Dial("tcp", p.address)
 	if err != nil {
 		return peer{}, err
 	}
-	return peer{conn, bufio.NewReaderSize(conn, 512)}, nil
-}
-
-// next returns the next frame's length and its first bytes, without consuming it.
-func (p peer) next(most int) (length int, head []byte, err error) {
-	if head, err = p.in.Peek(4); err != nil {
-		return 0, nil, err
+	if p.tls != nil {
+		secure := tls.Client(conn, p.tls)
+		conn, err = secure, secure.Handshake()
 	}
-	length = 4 + int(binary.BigEndian.Uint32(head))
-	head, err = p.in.Peek(min(length, most))
-	return length, head, err
+	return newPeer(conn, bufferBytes), err
 }
 
-// skipResponse reads a response. The sink's only short ones are to Produce, and must be successes.
-func (p peer) skipResponse() (length int, err error) {
-	length, head, err := p.next(256)
-	if err == nil && length == len(head) && !succeeded(head) {
-		return 0, errors.New("a Produce request failed")
+// receive reads a response to one of the producer's requests, and fails if a partition did.
+func (p *producer) receive(c peer) (length int, err error) {
+	length, head, err := c.next(4)
+	if err == nil && p.produces() {
+		if _, head, err = c.next(length); err == nil {
+			err = produceError(head)
+		}
 	}
 	if err == nil {
-		_, err = p.in.Discard(length)
+		_, err = c.in.Discard(length)
 	}
 	return length, err
 }
 
-func (p peer) roundTrip(frame []byte) error {
-	if _, err := p.Write(frame); err != nil {
+func (p *producer) roundTrip(c peer) error {
+	if _, err := c.Write(p.next(time.Now())); err != nil {
 		return err
 	}
-	_, err := p.skipResponse()
+	_, err := p.receive(c)
 	return err
 }
 
-// replay sends the frames round and round on one connection, each in a write of its own as clients do, and at
-// least once.
-func replay(p *path, frames [][]byte, inFlight int, duration time.Duration) (result, error) {
-	c, err := dial(p.address)
+// replay sends the producer's requests round and round on one connection, each in a write of its own as clients do, and
+// at least once.
+func replay(p *path, from *producer, inFlight int, duration time.Duration) (result, error) {
+	c, err := p.dial(largeBuffer)
 	if err != nil {
 		return result{}, err
 	}
 	defer c.Close()
-	c = newPeer(c.Conn)
 	_ = c.SetDeadline(time.Now().Add(duration + time.Minute))
 
 	var sentAt []time.Time
 	var trips []float64
 	bytes, cpuBefore, start := 0, p.cpu(), time.Now()
 	for now := start; ; now = time.Now() {
-		if sending := now.Sub(start) < duration || len(sentAt) < len(frames); sending && len(sentAt)-len(trips) < inFlight {
-			frame := frames[len(sentAt)%len(frames)]
+		if sending := now.Sub(start) < duration || len(sentAt) < len(from.requests); sending && len(sentAt)-len(trips) < inFlight {
+			frame := from.next(now)
 			sentAt, bytes = append(sentAt, now), bytes+len(frame)
 			_, err = c.Write(frame)
 		} else if len(trips) < len(sentAt) {
 			var length int
-			length, err = c.skipResponse()
+			length, err = from.receive(c)
 			trips, bytes = append(trips, float64(time.Since(sentAt[len(trips)]))/1e3), bytes+length
 		} else {
 			break

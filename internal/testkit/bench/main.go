@@ -15,11 +15,12 @@ import (
 )
 
 var (
-	rounds    = flag.Int("rounds", 5, "rounds for each work and path; the figures are their medians")
-	roundTime = flag.Duration("time", time.Second, "the length of a round")
-	only      = flag.String("only", "", "run only the works whose names match this regular expression")
-	product   = flag.String("batchfit", "", "a batchfit binary to measure, in place of building one")
-	other     = flag.String("against", "", "another batchfit binary, such as the last release, to measure in the same rounds")
+	rounds       = flag.Int("rounds", 5, "rounds for each work and path; the figures are their medians")
+	roundTime    = flag.Duration("time", time.Second, "the length of a round")
+	only         = flag.String("only", "", "run only the works whose names match this regular expression")
+	product      = flag.String("batchfit", "", "a batchfit binary to measure, in place of building one")
+	other        = flag.String("against", "", "another batchfit binary, such as the last release, to measure in the same rounds")
+	journalTopic = flag.Bool("journal-topic", false, "also measure batchfit with its journal in a topic of the benchmark's broker")
 )
 
 func main() {
@@ -40,49 +41,59 @@ func run() error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	broker, err := startSink()
+	if *product == "" {
+		if err := buildProduct(dir); err != nil {
+			return err
+		}
+	}
+	withTLS, err := newSecurity(dir)
 	if err != nil {
 		return err
 	}
-	paths, err := makePaths(dir, broker)
-	if err != nil {
-		return err
+	pathsByTLS := map[bool]paths{}
+	for _, s := range []security{{}, withTLS} {
+		if pathsByTLS[s.client != nil], err = makePaths(dir, s); err != nil {
+			return err
+		}
 	}
 
 	fmt.Println("| Work | Path | CPU a request | Over baseline | Requests/s | MB/s | Median | p99 | Peak memory |\n|---|---|---|---|---|---|---|---|---|")
 	for _, w := range works() {
 		if wanted.MatchString(w.name) {
-			if err := compare(w, paths); err != nil {
+			if err := compare(w, pathsByTLS[w.tls]); err != nil {
 				return fmt.Errorf("%s: %w", w.name, err)
 			}
 		}
 	}
 	if wanted.MatchString("idle") {
-		return measureIdle(paths[len(paths)-1])
+		batchfits := pathsByTLS[false].batchfits
+		return measureIdle(batchfits[len(batchfits)-1])
 	}
 	return nil
 }
 
 // compare runs a work over every path in interleaved rounds, so that changes in the machine's speed affect all alike.
-func compare(w work, paths []*path) error {
-	frames, baseline := w.prepare()
-	if baseline != nil {
-		paths = paths[firstBatchfit:]
+func compare(w work, all paths) error {
+	requests, baseline := w.prepare()
+	paths, producers := all.batchfits, map[*path]*producer{}
+	if baseline == nil {
+		paths = slices.Concat(all.references, paths)
 	}
 	for _, p := range paths {
 		if err := p.start(); err != nil {
 			return err
 		}
 		defer p.stop()
-		if _, err := replay(p, frames, w.inFlight, *roundTime/4); err != nil { // warms it up
-			return err
+		producers[p] = newProducer(requests)
+		if _, err := replay(p, producers[p], w.inFlight, *roundTime/4); err != nil { // warms it up
+			return fmt.Errorf("%s: %w", p.name, err)
 		}
 	}
 	results := map[*path][]result{}
 	var baselines []result
 	for range *rounds {
 		for _, p := range paths {
-			r, err := replay(p, frames, w.inFlight, *roundTime)
+			r, err := replay(p, producers[p], w.inFlight, *roundTime)
 			if err != nil {
 				return fmt.Errorf("%s: %w", p.name, err)
 			}
@@ -95,7 +106,7 @@ func compare(w work, paths []*path) error {
 
 	cpu := func(r result) float64 { return r.cpu }
 	if baseline == nil {
-		baselines = results[paths[1]]
+		baselines = results[all.haproxy()]
 	} else {
 		fmt.Printf("| %s | one decompress and one compress | %.0f µs | 1.00 | | | | | |\n", w.name, median(baselines, cpu))
 	}
@@ -132,14 +143,14 @@ func measureIdle(p *path) error {
 	defer p.stop()
 	time.Sleep(2 * time.Second)
 	idle, mapped := p.memory("VmRSS"), p.memory("RssFile")
-	frames := produceFrames(1, 16_000)
+	from := newProducer(produceRequests(1, 1, 16_000))
 	for range connections {
-		c, err := dial(p.address)
+		c, err := p.dial(512)
 		if err != nil {
 			return err
 		}
 		defer c.Close()
-		if err := c.roundTrip(frames[0]); err != nil {
+		if err := from.roundTrip(c); err != nil {
 			return err
 		}
 	}

@@ -1,57 +1,118 @@
 package main
 
 import (
+	"crypto/tls"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 )
 
 // path is one way to the broker.
 type path struct {
 	name, address string
+	tls           *tls.Config        // nil without TLS
 	process       *realkafka.Process // nil for the direct one
 }
 
-const firstBatchfit = 3
+// paths are all the ways to one broker.
+type paths struct {
+	// references are the direct path, HAProxy and, without TLS, HAProxy with splice.
+	references []*path
+	// batchfits end with the one that has its default journal.
+	batchfits []*path
+}
 
-// makePaths returns the direct path, HAProxy, HAProxy with splice, the other batchfit if there is one, and batchfit
-// without a journal and with one.
-func makePaths(dir, broker string) ([]*path, error) {
-	paths := []*path{{name: "direct", address: broker}}
-	add := func(name, address string, args ...string) {
-		paths = append(paths, &path{name, address, &realkafka.Process{Args: args, Address: address, LogFile: filepath.Join(dir, name+".log")}})
+func (p paths) haproxy() *path { return p.references[1] }
+
+// security is what each party needs for TLS on both sides of the proxy. The zero value is no TLS.
+type security struct {
+	client, broker             *tls.Config
+	haproxyBind, haproxyServer string
+	flags                      []string
+}
+
+func newSecurity(dir string) (security, error) {
+	const host = "127.0.0.1"
+	ca, err := k.NewIdentity(dir, "ca", "", nil)
+	if err != nil {
+		return security{}, err
 	}
-	for _, variant := range [][2]string{{"HAProxy", ""}, {"HAProxy, splice", "option splice-request\n option splice-response"}} {
+	server, err := k.NewIdentity(dir, "server", host, ca)
+	if err != nil {
+		return security{}, err
+	}
+	const cipher = " ciphersuites TLS_AES_128_GCM_SHA256" // Go's choice; OpenSSL's would cost HAProxy more
+	s := security{
+		client: ca.Trust(), broker: &tls.Config{Certificates: []tls.Certificate{server.Certificate}},
+		haproxyBind: "ssl crt " + server.BothFile + cipher, haproxyServer: "ssl verify required ca-file " + ca.CertFile + cipher,
+		flags: []string{"--tls-cert", server.CertFile, "--tls-key", server.KeyFile, "--broker-tls-ca", ca.CertFile},
+	}
+	s.client.ServerName = host
+	return s, nil
+}
+
+func buildProduct(dir string) error {
+	*product = filepath.Join(dir, "batchfit")
+	build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", *product, "./cmd/batchfit")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0") // as it is released
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("building batchfit: %w\n%s", err, out)
+	}
+	return nil
+}
+
+// makePaths starts a sink, and describes the processes in front of it. Their files go in a new folder under dir.
+func makePaths(dir string, s security) (all paths, err error) {
+	if dir, err = os.MkdirTemp(dir, "paths"); err != nil {
+		return all, err
+	}
+	sink, err := startSink(s.broker)
+	if err != nil {
+		return all, err
+	}
+	broker := sink.Addr().String()
+	through := func(name, address string, args ...string) *path {
+		return &path{name, address, s.client, &realkafka.Process{Args: args, Address: address, LogFile: filepath.Join(dir, name+".log")}}
+	}
+
+	all.references = []*path{{name: "direct", address: broker, tls: s.client}}
+	haproxies := [][2]string{{"HAProxy", ""}}
+	if s.client == nil {
+		haproxies = append(haproxies, [2]string{"HAProxy, splice", "option splice-request\n option splice-response"})
+	}
+	for _, variant := range haproxies {
 		address, file := realkafka.FreeAddress(0), filepath.Join(dir, variant[0]+".cfg")
 		config := fmt.Sprintf("global\n tune.bufsize 262144\n maxconn 200\ndefaults\n mode tcp\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n %s\n"+
-			"listen kafka\n bind %s\n server broker %s\n", variant[1], address, broker)
+			"listen kafka\n bind %s %s\n server broker %s %s\n", variant[1], address, s.haproxyBind, broker, s.haproxyServer)
 		if err := os.WriteFile(file, []byte(config), 0o644); err != nil {
-			return nil, err
+			return all, err
 		}
-		add(variant[0], address, "haproxy", "-db", "-f", file)
+		all.references = append(all.references, through(variant[0], address, "haproxy", "-db", "-f", file))
 	}
-	if *product == "" {
-		*product = filepath.Join(dir, "batchfit")
-		build := exec.Command("go", "build", "-trimpath", "-ldflags=-s -w", "-o", *product, "./cmd/batchfit")
-		build.Env = append(os.Environ(), "CGO_ENABLED=0") // as it is released
-		if out, err := build.CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("building batchfit: %w\n%s", err, out)
-		}
-	}
+
 	// The journal is set by a variable, which a release without one ignores.
-	for _, variant := range [][3]string{{"other batchfit", *other, filepath.Join(dir, "other")}, {"batchfit, no journal", *product, "none"}, {"batchfit", *product, filepath.Join(dir, "state")}} {
-		if variant[1] != "" {
-			address := realkafka.FreeAddress(97)
-			add(variant[0], address, "env", "BATCHFIT_STATE="+variant[2], variant[1], "serve", "--brokers", broker, "--listen", address, "--admin", realkafka.FreeAddress(0))
-		}
+	add := func(name, binary, state string) {
+		address := realkafka.FreeAddress(97)
+		args := []string{"env", "BATCHFIT_STATE=" + state, binary, "serve", "--brokers", broker, "--listen", address, "--admin", realkafka.FreeAddress(0)}
+		all.batchfits = append(all.batchfits, through(name, address, slices.Concat(args, s.flags)...))
 	}
-	return paths, nil
+	if *other != "" {
+		add("other batchfit", *other, filepath.Join(dir, "other"))
+	}
+	add("batchfit, no journal", *product, "none")
+	if *journalTopic {
+		add("batchfit, journal in Kafka", *product, "kafka://journal")
+	}
+	add("batchfit", *product, filepath.Join(dir, "state"))
+	return all, nil
 }
 
 func (p *path) start() error {

@@ -2,9 +2,9 @@ package main
 
 import (
 	"bytes"
-	"encoding/hex"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/s2"
@@ -21,66 +21,78 @@ import (
 type work struct {
 	name     string
 	inFlight int
-	prepare  func() (frames [][]byte, baseline func())
+	prepare  func() (requests []*request, baseline func())
+	tls      bool
 }
 
 func works() []work {
-	produce := func(name string, inFlight, topics, bytes int) work {
-		return work{name, inFlight, func() ([][]byte, func()) { return produceFrames(topics, bytes), nil }}
+	produce := func(name string, inFlight, topics, partitions, bytes int) work {
+		return work{name: name, inFlight: inFlight, prepare: func() ([]*request, func()) { return produceRequests(topics, partitions, bytes), nil }}
 	}
 	fetch := func(version int16) work {
-		return work{fmt.Sprint("fetch 1 MB, v", version), 1, func() ([][]byte, func()) { return [][]byte{frameOf(&kmsg.FetchRequest{Version: version})}, nil }}
+		return work{name: fmt.Sprint("fetch 1 MB, v", version), inFlight: 1, prepare: func() ([]*request, func()) {
+			return []*request{newRequest(&kmsg.FetchRequest{Version: version})}, nil
+		}}
 	}
-	all := []work{
-		produce("produce 1 KB, one at a time", 1, 1, 1000),
-		produce("produce 16 KB, 5 in flight", 5, 1, 16_000),
-		produce("produce 900 KB, 5 in flight", 5, 1, 900_000),
+	alsoWithTLS := []work{
+		produce("produce 1 KB, one at a time", 1, 1, 1, 1000),
+		produce("produce 16 KB, 5 in flight", 5, 1, 1, 16_000),
+		produce("produce 900 KB, 5 in flight", 5, 1, 1, 900_000),
+		produce("split 5 MB", 1, 1, 1, 5_000_000),
+	}
+	all := slices.Concat(alsoWithTLS, []work{
+		produce("split 2 MB", 1, 1, 1, 2_000_000),
 		fetch(protocol.MaxVersion(kmsg.Fetch)), fetch(12),
-		produce("split 2 MB", 1, 1, 2_000_000), produce("split 5 MB", 1, 1, 5_000_000),
-		produce("1 KB over 10 topics", 1, 10, 1000),
-		produce("1 KB over 10000 topics", 1, 10_000, 1000),
-	}
+		produce("1 KB over 10 topics", 1, 10, 1, 1000),
+		produce("1 KB over 10000 topics", 1, 10_000, 1, 1000),
+		produce("100 partitions of 1 KB in a request", 5, 1, 100, 1000),
+		{name: "750 KB of lz4, 3 MB plain, that fits a zstd topic", inFlight: 5, prepare: func() ([]*request, func()) {
+			return []*request{newProduceRequest(zstdTopic, 1, fourfoldLZ4())}, nil
+		}},
+	})
 	for codec := int8(k.Gzip); codec <= k.Zstd; codec++ {
-		all = append(all, work{"split 5 MB, " + k.Codecs[codec], 1, func() ([][]byte, func()) { return compressedWork(codec) }})
+		all = append(all, work{name: "split 5 MB, " + k.Codecs[codec], inFlight: 1, prepare: func() ([]*request, func()) {
+			batch := textBatch(codec, 20, 5_000_000)
+			return []*request{newProduceRequest(topicName(0), 1, batch)}, codecRoundTrip(codec, batch.Encode()[recordsAt:])
+		}})
+	}
+	for _, w := range alsoWithTLS {
+		w.name, w.tls = "TLS: "+w.name, true
+		all = append(all, w)
 	}
 	return all
 }
 
-func frameOf(req kmsg.Request) []byte {
-	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("bench")).AppendRequest(nil, req, 1)
-}
+func topicName(number int) string { return fmt.Sprintf("topic-%05d", number) }
 
-// framesOf makes the batches idempotent, as today's clients do by default, so that the ledger's cost counts. There
-// are more than it remembers, so that none looks like a retry.
-func framesOf(batch k.Batch, topics int) (frames [][]byte) {
-	for i := range max(topics, 10) {
-		batch.Producer = &k.Producer{ID: 1, Sequence: int32(i / topics * len(batch.Records))}
-		req := k.Produce(fmt.Sprintf(topicFormat, i%topics), batch)
-		req.Version = produceVersion
-		frames = append(frames, frameOf(req))
+// produceRequests returns a request for each topic, with that many bytes for each partition.
+func produceRequests(topics, partitions, bytes int) (requests []*request) {
+	batch := k.Uncompressed(k.Noise(1, bytes/1000, 990))
+	for i := range topics {
+		requests = append(requests, newProduceRequest(topicName(i), partitions, batch))
 	}
-	return frames
+	return requests
 }
 
-func produceFrames(topics, bytes int) [][]byte {
-	return framesOf(k.Uncompressed(k.Noise(1, bytes/1000, 990)), topics)
-}
+// fourfoldLZ4 returns 750 KB that decompress to 3 MB.
+func fourfoldLZ4() k.Batch { return textBatch(k.LZ4, 7, 750_000) }
 
-// compressedWork makes a batch of text that is about 5 MB once compressed.
-func compressedWork(codec int8) (frames [][]byte, baseline func()) {
+// textBatch makes a batch of JSON that has about the given size once compressed. The more noise bytes each object has,
+// the less it compresses.
+func textBatch(codec int8, noise, compressedBytes int) k.Batch {
+	const objects = 10
 	batchOf := func(n int) k.Batch {
-		records := k.Noise(1, n, 200)
+		records := k.Noise(1, n, objects*noise)
 		for i, r := range records {
-			records[i].Value = nil
-			for field := range 10 {
-				records[i].Value = fmt.Appendf(records[i].Value, `{"service":"checkout","step":%d,"status":"ok","trace":"%s"},`, field, hex.EncodeToString(r.Value[20*field:][:20]))
+			// A producer fills a batch within moments, however many records it has.
+			records[i].Value, records[i].Timestamp = nil, records[0].Timestamp+int64(i/100)
+			for step := range objects {
+				records[i].Value = fmt.Appendf(records[i].Value, `{"service":"checkout","step":%d,"status":"ok","trace":"%x"},`, step, r.Value[noise*step:][:noise])
 			}
 		}
 		return k.Batch{Magic: 2, Codec: codec, Records: records}
 	}
-	batch := batchOf(1000 * 5_000_000 / len(batchOf(1000).Encode()))
-	packed := batch.Encode()[protocol.BatchOverhead:]
-	return framesOf(batch, 1), codecRoundTrip(codec, packed)
+	return batchOf(1000 * compressedBytes / len(batchOf(1000).Encode()))
 }
 
 // codecRoundTrip returns the least that splitting must do, with every buffer and coder kept between calls.
