@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/tls"
+	"math"
 	"net"
 	"slices"
 	"time"
@@ -26,11 +27,13 @@ func (p *path) dial(bufferBytes int) (peer, error) {
 
 // receive reads a response to one of the producer's requests, and fails if a partition did.
 func (p *producer) receive(c peer) (length int, err error) {
-	length, head, err := c.next(4)
+	most := 4
+	if p.produces() {
+		most = math.MaxInt
+	}
+	length, frame, err := c.next(most)
 	if err == nil && p.produces() {
-		if _, head, err = c.next(length); err == nil {
-			err = produceError(head)
-		}
+		err = produceError(frame)
 	}
 	if err == nil {
 		_, err = c.in.Discard(length)

@@ -47,9 +47,9 @@ func newProduceRequest(topic string, partitions int, batch k.Batch) *request {
 	req := k.Produce(topic, slices.Repeat([]k.Batch{batch}, partitions)...)
 	req.Version = produceVersion
 	r, encoded := newRequest(req), req.Topics[0].Partitions[0].Records
-	for rest := r.frame; len(r.headers) < partitions; rest = rest[len(encoded):] {
-		rest = rest[bytes.Index(rest, encoded[:recordsAt]):]
-		r.headers = append(r.headers, rest[:recordsAt])
+	for rest := r.frame; len(r.headers) < partitions; {
+		before, after, _ := bytes.Cut(rest, encoded)
+		r.headers, rest = append(r.headers, rest[len(before):][:recordsAt]), after
 	}
 	const one = 1 << 31 // the polynomial 1, in the CRC's reflected bit order
 	r.recordsCRC = crc32.Checksum(encoded[recordsAt:], castagnoli)

@@ -14,6 +14,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/batchfit/batchfit/internal/testkit/slowlink"
 )
 
 // Options describes a cluster.
@@ -29,13 +31,20 @@ type Options struct {
 	// Listeners names further listeners of each broker. Properties must map them to a security protocol, unless
 	// they are named after one.
 	Listeners []string
+	// RoundTrip, if not 0, gives each broker a further listener, which it advertises at the near end of a link with that
+	// round trip. Properties must then leave the map of security protocols alone.
+	RoundTrip time.Duration
 }
+
+const distant = "DISTANT"
 
 // Broker is one broker's process. Its Address is its PLAINTEXT listener.
 type Broker struct {
 	Process
 	ID        int32
 	Listeners map[string]string
+	// Link is nil without a RoundTrip.
+	Link *slowlink.Link
 }
 
 // Cluster is a running cluster.
@@ -73,13 +82,24 @@ func (c *Cluster) Addr() string {
 	return strings.Join(addresses, ",")
 }
 
+// DistantAddr is Addr over the slow links.
+func (c *Cluster) DistantAddr() string {
+	var addresses []string
+	for _, node := range c.Nodes {
+		addresses = append(addresses, node.Link.Addr().String())
+	}
+	return strings.Join(addresses, ",")
+}
+
 // Close kills the cluster and removes its data.
 func (c *Cluster) Close() {
 	if c.Admin != nil {
 		c.Admin.Close()
 	}
 	for _, node := range c.Nodes {
-		node.Stop(os.Kill)
+		if node.Stop(os.Kill); node.Link != nil {
+			_ = node.Link.Close()
+		}
 	}
 	if c.coordinator != nil {
 		c.coordinator.Stop(os.Kill)
@@ -105,6 +125,12 @@ func (c *Cluster) start() (err error) {
 		node := &Broker{ID: id + 1, Listeners: map[string]string{"PLAINTEXT": FreeAddress(0)}}
 		for _, name := range c.Listeners {
 			node.Listeners[name] = FreeAddress(0)
+		}
+		if c.RoundTrip != 0 {
+			node.Listeners[distant] = FreeAddress(0)
+			if node.Link, err = slowlink.New(node.Listeners[distant], c.RoundTrip); err != nil {
+				return err
+			}
 		}
 		node.Address = node.Listeners["PLAINTEXT"]
 		c.Nodes = append(c.Nodes, node)
@@ -150,26 +176,32 @@ func quorumProperties(id int32, address string) []string {
 }
 
 func (c *Cluster) brokerProperties(node *Broker, coordinator string) []string {
-	var listeners []string
+	var bound, advertised []string
 	for name, address := range node.Listeners {
-		listeners = append(listeners, name+"://"+address)
+		if bound = append(bound, name+"://"+address); name == distant {
+			address = node.Link.Addr().String()
+		}
+		advertised = append(advertised, name+"://"+address)
 	}
-	advertised := strings.Join(listeners, ",")
+	listeners := "listeners=" + strings.Join(bound, ",")
 	properties := []string{
-		"advertised.listeners=" + advertised, "group.initial.rebalance.delay.ms=0", "log.cleaner.dedupe.buffer.size=2097152",
+		"advertised.listeners=" + strings.Join(advertised, ","), "group.initial.rebalance.delay.ms=0", "log.cleaner.dedupe.buffer.size=2097152",
 		"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1", "transaction.state.log.min.isr=1",
 		fmt.Sprint("offsets.topic.replication.factor=", c.Brokers), fmt.Sprint("transaction.state.log.replication.factor=", c.Brokers),
 		"auto.create.topics.enable=false",
 		"log.retention.ms=-1", // test records have fixed, old timestamps, and would be deleted in the middle of a test
 	}
+	if node.Link != nil {
+		properties = append(properties, "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,"+distant+":PLAINTEXT")
+	}
 	switch {
 	case c.usesZooKeeper():
-		properties = append(properties, fmt.Sprint("broker.id=", node.ID), "zookeeper.connect="+coordinator, "zookeeper.session.timeout.ms=30000", "listeners="+advertised)
+		properties = append(properties, fmt.Sprint("broker.id=", node.ID), "zookeeper.connect="+coordinator, "zookeeper.session.timeout.ms=30000", listeners)
 	case c.Brokers > 1:
-		properties = append(properties, fmt.Sprint("node.id=", node.ID), "process.roles=broker", "listeners="+advertised)
+		properties = append(properties, fmt.Sprint("node.id=", node.ID), "process.roles=broker", listeners)
 		properties = append(properties, quorumProperties(controllerID, coordinator)...)
 	default:
-		properties = append(properties, fmt.Sprint("node.id=", node.ID), "process.roles=broker,controller", "listeners="+advertised+",CONTROLLER://"+coordinator)
+		properties = append(properties, fmt.Sprint("node.id=", node.ID), "process.roles=broker,controller", listeners+",CONTROLLER://"+coordinator)
 		properties = append(properties, quorumProperties(node.ID, coordinator)[:2]...)
 	}
 	return append(properties, c.Properties...)
