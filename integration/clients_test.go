@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -113,11 +114,26 @@ func node(t *testing.T, script string) []string {
 	return []string{"node", filepath.Join(dir, script)}
 }
 
-// batchfit returns the command line of the product itself, for tests that kill it.
+var product = flag.String("batchfit", "", "the absolute path of a batchfit binary to run, in place of building one")
+
+// batchfit returns the command line of the product itself, for tests that kill or measure it. It is not built in the
+// cache, where a run in another checkout would replace it.
 func batchfit(t testing.TB) []string {
 	t.Helper()
-	return buildOnce(t, "product", func(dir string) ([]string, error) {
-		binary := filepath.Join(dir, "batchfit")
-		return []string{binary}, run("..", "go", "build", "-o", binary, "./cmd/batchfit")
-	})
+	if *product != "" {
+		return []string{*product}
+	}
+	binary, err := buildProduct()
+	k.Must(t, err)
+	return []string{binary}
 }
+
+var buildProduct = sync.OnceValues(func() (string, error) {
+	dir, err := os.MkdirTemp("", "batchfit-product")
+	if err != nil {
+		return "", err
+	}
+	atExit(func() { _ = os.RemoveAll(dir) })
+	binary := filepath.Join(dir, "batchfit")
+	return binary, run("..", "go", "build", "-o", binary, "./cmd/batchfit")
+})

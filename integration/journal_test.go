@@ -96,7 +96,7 @@ func TestRetryOfFiveBatchesAfterAKillIsCleanWithoutTimestamps(t *testing.T) {
 				}
 				return k.Pass
 			}), "--state", []string{t.TempDir(), journalTopic()}[i%2])
-			k.Eventually(t, "the journal is open", func() bool { return strings.Contains(p.Output(4000), "the journal is open") })
+			waitForJournal(t, p)
 			send(k.Dial(t, p.Address))
 			k.Eventually(t, "the piece is stored", reached.Load)
 			k.Must(t, p.Restart(os.Kill))

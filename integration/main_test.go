@@ -20,6 +20,9 @@ import (
 	"github.com/batchfit/batchfit/internal/testkit/realkafka"
 )
 
+// roundTrip is that of the slow links, as between two regions.
+const roundTrip = 40 * time.Millisecond
+
 // The clusters are started when first needed, and shared: each test has its own topics.
 var (
 	oldKafka = shared(realkafka.Options{Version: "2.0.0", Brokers: 1})

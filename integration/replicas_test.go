@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"testing"
 
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/realkafka"
@@ -30,6 +31,11 @@ var replicaHosts = []string{"127.0.0.2", "127.0.0.3"}
 
 func journalTopic() string { return fmt.Sprint("kafka://journal-", topicsMade.Add(1)) }
 
+func waitForJournal(t testing.TB, p *realkafka.Process) {
+	t.Helper()
+	k.Eventually(t, "the journal is open", func() bool { return strings.Contains(p.Output(math.MaxInt32), "the journal is open") })
+}
+
 func (c cluster) twoReplicas(brokers string) *replicas {
 	c.t.Helper()
 	r := &replicas{address: realkafka.FreeAddress(brokerPorts), turns: map[int]int{}, conns: map[net.Conn]bool{}}
@@ -38,7 +44,7 @@ func (c cluster) twoReplicas(brokers string) *replicas {
 	state := journalTopic()
 	for _, host := range replicaHosts {
 		p := proxyProcessAt(c.t, net.JoinHostPort(host, portText), brokers, "--state", state, "--advertise-host", "127.0.0.1")
-		k.Eventually(c.t, "the journal is open", func() bool { return strings.Contains(p.Output(math.MaxInt32), "the journal is open") })
+		waitForJournal(c.t, p)
 		r.processes = append(r.processes, p)
 	}
 	for port := first; port <= first+brokerPorts; port++ {
