@@ -35,23 +35,25 @@ type driver struct {
 	requests atomic.Int64
 	backlog  budget.Holder
 	progress chan struct{}
-	workers  sync.WaitGroup
+	// hasWork wakes a worker that waits for the journal.
+	hasWork chan struct{}
+	workers sync.WaitGroup
 	// responding is read-locked in respond, so that closing can wait for a response that is being written.
 	responding sync.RWMutex
 
 	sends  []broker.Request // the sending goroutine's
 	writer writer           // the responding goroutine's
 
-	mu       sync.Mutex // guards the rest
-	pipeline *produce.Pipeline
-	budget   working
-	held     []heldResponse // in the order of their requests
-	working  bool
-	timer    *time.Timer
+	mu                     sync.Mutex // guards the rest
+	pipeline               *produce.Pipeline
+	budget                 working
+	held                   []heldResponse // in the order of their requests
+	working, awaitsJournal bool
+	timer                  *time.Timer
 }
 
 func newDriver(c *Conn, link *broker.Link) *driver {
-	d := &driver{Conn: c, link: link, progress: make(chan struct{}, 1), writer: newWriter(c), budget: newWorking(c), backlog: c.memory.frames.Holder()}
+	d := &driver{Conn: c, link: link, progress: make(chan struct{}, 1), hasWork: make(chan struct{}, 1), writer: newWriter(c), budget: newWorking(c), backlog: c.memory.frames.Holder()}
 	d.pipeline = c.shared.Produce.NewPipeline(&d.budget)
 	return d
 }
@@ -63,7 +65,14 @@ func (d *driver) locked(event func(*produce.Pipeline)) {
 	if d.gone.Load() {
 		d.pipeline.ClientGone()
 	}
-	if event(d.pipeline); !d.working && d.pipeline.HasWork() && d.ctx.Err() == nil {
+	switch event(d.pipeline); {
+	case !d.pipeline.HasWork():
+	case d.awaitsJournal:
+		select {
+		case d.hasWork <- struct{}{}:
+		default:
+		}
+	case !d.working && d.ctx.Err() == nil:
 		d.working = true
 		d.workers.Go(func() { d.guard(d.work) })
 	}
@@ -76,7 +85,7 @@ func (d *driver) work() {
 			if working = p.HasWork() && d.ctx.Err() == nil; working {
 				out = p.Step(time.Now())
 			}
-			if d.working = working; !out.WakeAt.IsZero() && out.Journal == nil {
+			if d.working, d.awaitsJournal = working, out.Journal != nil; !out.WakeAt.IsZero() && out.Journal == nil {
 				d.setTimer(out.WakeAt)
 			}
 		})
@@ -95,9 +104,13 @@ func (d *driver) awaitJournal(out produce.Output) {
 	select {
 	case <-out.Journal:
 	case <-time.After(time.Until(out.WakeAt)):
+	case <-d.hasWork:
 	case <-d.ctx.Done():
 	}
-	d.locked((*produce.Pipeline).Timer)
+	d.locked(func(p *produce.Pipeline) {
+		d.awaitsJournal = false
+		p.Timer()
+	})
 }
 
 // identify asks the broker which cluster it belongs to and which rules it applies.

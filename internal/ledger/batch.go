@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -33,6 +34,11 @@ func (b *PartitionBatch) Range(from, to int) Range {
 // Whole describes the batch when it is sent unsplit.
 func (b *PartitionBatch) Whole() Attempt {
 	return Attempt{b.Range(0, b.Count), Content{CRC: b.CRC}, b.MaxTimestamp}
+}
+
+// Follows reports whether the batch is the producer's next after another.
+func (b *PartitionBatch) Follows(other *PartitionBatch) bool {
+	return b.ProducerID == other.ProducerID && b.Range(0, 0) == other.Range(other.Count, other.Count)
 }
 
 func (b *PartitionBatch) key() producerKey { return producerKey{b.Partition, b.ProducerID} }
@@ -78,6 +84,11 @@ type Attempt struct {
 	MaxTimestamp int64
 }
 
+// StoredAt returns the progress of an unsplit batch that has got a success.
+func (a Attempt) StoredAt(resp *errcode.Response) Progress {
+	return Progress{Range: a.Range, Content: a.Content, Offset: resp.BaseOffset, AppendTime: resp.LogAppendTime}
+}
+
 // Progress is the part of a client's batch that is stored, from its first record on.
 type Progress struct {
 	Range
@@ -95,8 +106,8 @@ type Plan struct {
 	Pieces []Attempt
 	// Floor is an offset that the partition's log had reached before the delivery's first send.
 	Floor int64
-	// InOrder is true if the first piece is known to follow the producer's stored records, and each further piece is
-	// sent only once the one before is stored.
+	// InOrder is true if no piece can be stored before all earlier records of the producer are: each is sent either once
+	// those are known to be, or while the broker has state for the producer, with which it rejects what is out of order.
 	InOrder bool
 
 	delivery uint64

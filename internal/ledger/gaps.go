@@ -48,6 +48,22 @@ func (s *Session) isBehindGap(b *PartitionBatch) bool {
 	return ok && g.producerID == b.ProducerID && g.next.epoch == b.ProducerEpoch && b.IndexOf(g.next) <= 0
 }
 
+// HeldBack returns the reason if any batch may not be sent unsplit now.
+func (s *Session) HeldBack(b *PartitionBatch) (reason string) {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	if s.crowdsGap(s.ledger.find(b), b) {
+		return gapReason
+	}
+	return ""
+}
+
+// crowdsGap reports whether a batch, together with pieces that were in flight, could push one that is to be retried out of
+// the deduplication window.
+func (s *Session) crowdsGap(p *producer, b *PartitionBatch) bool {
+	return len(p.plans) > 0 && s.isBehindGap(b)
+}
+
 func (s *Session) isNextBehindGap(b *PartitionBatch) bool {
 	g := s.gaps[b.Partition]
 	s.ledger.mu.Lock()

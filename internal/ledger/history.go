@@ -57,6 +57,11 @@ func (p *producer) history(b *PartitionBatch, own *Plan) (h History) {
 	return h
 }
 
+// IsClear reports whether nothing is, or may be, stored under the batch's sequence numbers but its first so many records.
+func (h History) IsClear(stored int) bool {
+	return len(h.InDoubt) == 0 && (len(h.Stored) == 0 || len(h.Stored) == 1 && int(h.Stored[0].Count) == stored)
+}
+
 // HasPieces reports whether any piece is, or may be, stored.
 func (h History) HasPieces() bool { return h.has(func(c Content) bool { return c.Piece }) }
 

@@ -93,11 +93,15 @@ func (j *journal) hurry() {
 	}
 }
 
-func (j *journal) await(now time.Time) (*Wait, error) {
+// await waits for the end of a round. It asks for one, unless that which is underWay will do.
+func (j *journal) await(underWay bool, now time.Time) (*Wait, error) {
 	if err := j.trouble(now); err != nil {
 		return nil, err
 	}
-	if j.hurry(); j.waitedSince.IsZero() {
+	if !underWay {
+		j.hurry()
+	}
+	if j.waitedSince.IsZero() {
 		j.waitedSince, j.roundEnded = now, make(chan struct{})
 	}
 	return &Wait{j.roundEnded, j.waitedSince.Add(JournalTimeout)}, nil
@@ -170,7 +174,7 @@ func (s *Session) load(b *PartitionBatch, since, now time.Time) (*Wait, error) {
 		p.loadedBy = s.id
 		return nil, nil
 	}
-	wait, err := j.await(now)
+	wait, err := j.await(false, now)
 	if j.catchUp = j.catchUp || stale; err == nil && !p.loaded {
 		j.enqueue(p)
 	}
@@ -193,7 +197,8 @@ func (s *Session) WriteAhead(b *PartitionBatch, plan *Plan, now time.Time) (wait
 		if !j.index.hasRoomFor(j.index.hash(l.cluster, b.key())) {
 			return nil, ErrJournalFull
 		}
-		if wait, err = j.await(now); err != nil {
+		w := l.find(b).writing
+		if wait, err = j.await(w != nil && slices.Contains(w.plans, plan), now); err != nil {
 			return nil, err
 		}
 	}
@@ -201,6 +206,16 @@ func (s *Session) WriteAhead(b *PartitionBatch, plan *Plan, now time.Time) (wait
 		l.setPlan(p, plan, true)
 	}
 	return wait, nil
+}
+
+// Announce gives the ledger a plan that nothing waits for yet, so that the producer's next entry carries it.
+func (s *Session) Announce(b *PartitionBatch, plan *Plan) {
+	l, j := s.ledger, s.ledger.journal
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !plan.begun && j != nil && j.failure == nil && l.find(b).inJournal {
+		l.setPlan(s.open(b), plan, false)
+	}
 }
 
 // JournalState is how the journal fares.

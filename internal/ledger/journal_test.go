@@ -164,7 +164,7 @@ func TestWithoutTheJournalOnlyBatchesBeyondARunAreForwardedUnchecked(t *testing.
 	b.ReadAt = now.Add(time.Second)
 	session := authorized(r.Ledger)
 	k.Equal(t, "the first batch", session.CanForward(b, b.ReadAt), false)
-	session.Stored(b, ledger.Success{Range: b.Range(0, 5), Offset: 100, Appended: true, Reached: ledger.Progress{Range: b.Range(0, 5), Offset: 100}})
+	session.Stored(b, ledger.Success{Attempt: ledger.Attempt{Range: b.Range(0, 5)}, Offset: 100, Appended: true, Reached: ledger.Progress{Range: b.Range(0, 5), Offset: 100}})
 	k.Equal(t, "the next", session.CanForward(batch(1, 15, 5, 2), b.ReadAt), true)
 	k.Equal(t, "an earlier one", session.CanForward(batch(1, 5, 5, 3), b.ReadAt), false)
 }

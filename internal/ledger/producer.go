@@ -28,9 +28,10 @@ type producer struct {
 	// unsplit and plans hold what may be stored or not, oldest first. Only stored and plans are journaled.
 	unsplit []unsplit
 	plans   []*Plan
-	// owner is the one batch whose pieces this process may send.
-	owner *PartitionBatch
-	run   run
+	// owner is the latest batch of the one session, ownedBy, that may send pieces.
+	owner   *PartitionBatch
+	ownedBy uint64
+	run     run
 	// inJournal is true once it has had an entry. LoadedBy is the session that last asked for that.
 	inJournal bool
 	loadedBy  uint64
@@ -38,6 +39,7 @@ type producer struct {
 	// loaded is true if the producer holds what the journal has of it, dirty if it has to be written, and queued while
 	// it is in the journal's queue. Writing is the entry under way.
 	loaded, dirty, queued bool
+	unwritten             unwritten
 	writing               *writing
 }
 
@@ -50,14 +52,6 @@ type unsplit struct {
 	open int32
 	// authorized is true once a connection that has passed the broker's ACL check has sent it.
 	authorized bool
-}
-
-// run is an unbroken series of batches that one connection has seen appended. Nothing unknown can lie at its end.
-type run struct {
-	session uint64
-	next    Range
-	end     int64
-	readAt  int64 // of its last batch, in Unix milliseconds
 }
 
 func (p *producer) weigh() {

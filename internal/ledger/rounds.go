@@ -28,10 +28,11 @@ type Round struct {
 	loading, writing []*producer
 }
 
-// writing is an entry that is being written, and the plans in it.
+// writing is an entry that is being written, and the plans and results in it.
 type writing struct {
-	id    uint64
-	plans []*Plan
+	id        uint64
+	plans     []*Plan
+	unwritten unwritten
 }
 
 // NextRound returns the work that is due, or nil. With all, that includes what nobody waits for, and a catch-up.
@@ -55,7 +56,7 @@ func (l *Ledger) NextRound(all bool, now time.Time) *Round {
 			at, _ := j.index.find(j.index.hash(l.cluster, p.key))
 			r.Loads, r.loading = append(r.Loads, at.position), append(r.loading, p)
 		case p.dirty:
-			p.dirty, p.writing = false, &writing{l.lastID.Add(1), slices.Clone(p.plans)}
+			p.dirty, p.writing, p.unwritten = false, &writing{l.lastID.Add(1), slices.Clone(p.plans), p.unwritten}, unwritten{}
 			r.Entries, r.writing = append(r.Entries, l.entryOf(p, now.UnixMilli()).encode()), append(r.writing, p)
 		}
 	}
@@ -144,7 +145,7 @@ func (l *Ledger) EndRound(r *Round, err error) {
 	}
 	for i := 0; r != nil && i < len(r.writing); i++ {
 		if p := r.writing[i]; p.writing != nil { // it was not written, or another replica's entry came first
-			p.writing = nil
+			p.unwritten, p.writing = p.oldestUnwritten(), nil
 			l.changed(p, true)
 		}
 	}

@@ -7,10 +7,6 @@ import (
 	"github.com/batchfit/batchfit/internal/errcode"
 )
 
-// runLife is how long the end of a run is trusted. Using its sequence numbers elsewhere and giving them up again takes
-// a client longer.
-const runLife = 5 * time.Second
-
 // Session is one connection's use of the ledger. It belongs to that connection's pipeline. Its methods take only
 // idempotent batches, unless they say otherwise.
 type Session struct {
@@ -55,7 +51,7 @@ func (s *Session) CanForward(b *PartitionBatch, now time.Time) bool {
 	p := s.ledger.find(b)
 	// Without the journal, only the end of a run shows that no unknown pieces lie ahead.
 	beyondRun := p.run.session == s.id && p.run.next.epoch == b.ProducerEpoch && b.IndexOf(p.run.next) <= 0
-	return wait == nil && (err == nil || beyondRun) && !p.hasPiecesIn(b.Range(0, b.Count))
+	return wait == nil && (err == nil || beyondRun) && !p.hasPiecesIn(b.Range(0, b.Count)) && !p.oldestUnwritten().hasPiecesBehind && !s.crowdsGap(p, b)
 }
 
 // Sending notes any batch before it is sent unsplit. Floor is an offset that the log has reached; 0 will do unless
@@ -100,14 +96,14 @@ func (s *Session) Forwarded(b *PartitionBatch, resp *errcode.Response) (final bo
 	if p.hasPiecesIn(whole.Range) || s.ledger.isLoadable(p) {
 		return false
 	}
-	s.store(p, b, Success{Range: whole.Range, Offset: resp.BaseOffset, Reached: Progress{Range: whole.Range, Content: whole.Content, Offset: resp.BaseOffset, AppendTime: resp.LogAppendTime}})
+	s.store(p, b, Success{Attempt: whole, Offset: resp.BaseOffset, Reached: whole.StoredAt(resp)})
 	return true
 }
 
 // Success is a send that is known to be stored.
 type Success struct {
-	// Range is the send's, and Offset its base offset or -1.
-	Range
+	// Attempt is the send, and Offset its base offset or -1.
+	Attempt
 	Offset int64
 	// Reached is the batch's progress with it, apart from End.
 	Reached Progress
@@ -135,8 +131,11 @@ func (s *Session) store(p *producer, b *PartitionBatch, success Success) {
 	if p.store(reached); !reached.Piece {
 		p.withdraw(b) // if the ledger knew it to be stored already
 	}
-	if continues := p.run.session == s.id && p.run.next == b.Range(0, 0); int(reached.Count) == b.Count && (continues || success.Appended) {
-		p.run = run{s.id, reached.next(), reached.End, b.ReadAt.UnixMilli()}
+	if s.continuesRun(p, success.Range) || success.Appended {
+		p.run = run{s.id, reached.next(), RunEnd{reached.End, b.StateTime(success.MaxTimestamp)}, b.ReadAt.UnixMilli()}
+	}
+	if s.ledger.journal != nil {
+		p.countInWindow(success.Piece, int(reached.Count) == b.Count)
 	}
 	if len(p.plans) > 0 {
 		p.dropPlans()
@@ -150,14 +149,14 @@ func (s *Session) History(b *PartitionBatch, own *Plan) History {
 	defer s.ledger.mu.Unlock()
 	p := s.ledger.find(b)
 	h := p.history(b, own)
-	if p.run.session == s.id && p.run.next == b.Range(0, 0) && b.ReadAt.UnixMilli()-p.run.readAt < runLife.Milliseconds() {
-		h.Floor, h.Follows = p.run.end, len(h.Stored) == 0 && !slices.ContainsFunc(h.InDoubt, func(d Doubt) bool { return d.Authorized })
+	if s.continuesRun(p, b.Range(0, 0)) && p.run.lastsUntil(b) {
+		h.Floor, h.Follows = p.run.Offset, len(h.Stored) == 0 && !slices.ContainsFunc(h.InDoubt, func(d Doubt) bool { return d.Authorized })
 	}
 	return h
 }
 
-// Claim makes any batch the one of its producer and partition whose pieces are sent, until Release or until a later
-// request claims that. It returns the reason if no piece of b may be sent now.
+// Claim makes this the one connection that sends pieces for any batch's producer and partition, until Release or until a
+// later request of another claims that. It returns the reason if no piece of b may be sent now.
 func (s *Session) Claim(b *PartitionBatch) (reason string) {
 	if !b.Idempotent() {
 		return ""
@@ -168,11 +167,11 @@ func (s *Session) Claim(b *PartitionBatch) (reason string) {
 	if s.authorized[b.Partition.Topic] {
 		s.ledger.mu.Lock()
 		defer s.ledger.mu.Unlock()
-		p := s.open(b)
-		if p.owner != nil && p.owner.ReadAt.After(b.ReadAt) {
+		if p := s.open(b); p.owner == nil || !p.owner.ReadAt.After(b.ReadAt) {
+			p.owner, p.ownedBy = b, s.id
+		} else if p.ownedBy != s.id {
 			return "a later request of the producer took over"
 		}
-		p.owner = b
 	}
 	return ""
 }
@@ -197,7 +196,7 @@ func (s *Session) Replan(b *PartitionBatch, last *Plan, next Plan) *Plan {
 	return &next
 }
 
-// Settle takes a delivery's last plan, which holds only the piece that it leaves in doubt, if any. The journal gets it
+// Settle takes a delivery's last plan, which holds only the pieces that it leaves in doubt. The journal gets it
 // at once if urgent is true, and otherwise with the producer's next plan or within a second.
 func (s *Session) Settle(b *PartitionBatch, last *Plan, urgent bool) {
 	s.ledger.mu.Lock()
@@ -206,8 +205,8 @@ func (s *Session) Settle(b *PartitionBatch, last *Plan, urgent bool) {
 		return
 	}
 	p := s.open(b)
-	// A client that retries for minutes leaves the same piece in doubt each time. The first such plan has the lowest floor.
-	if len(last.Pieces) == 1 && slices.ContainsFunc(p.plans, func(old *Plan) bool { return old.settled && old.covers(last) }) {
+	// A client that retries for minutes leaves the same pieces in doubt each time. The first such plan has the lowest floor.
+	if len(last.Pieces) > 0 && slices.ContainsFunc(p.plans, func(old *Plan) bool { return old.settled && old.covers(last) }) {
 		last.Pieces = nil
 	}
 	s.ledger.setPlan(p, last, urgent)

@@ -1,6 +1,7 @@
 package produce
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -26,6 +27,8 @@ type produceRequest struct {
 	tooLong, regrouped bool
 	// bridged is true if request and frame are the conversion of the client's.
 	bridged bool
+	// lookingUp is true while a lookup of its topics' names or its partitions' offsets is in flight.
+	lookingUp bool
 	// sentAt is when the request, or the first part of it, went to the broker.
 	sentAt time.Time
 	// response is the broker's latest. Its Brokers are those of all the responses.
@@ -66,10 +69,11 @@ func (s *Shared) DecodeProduce(r *Request, header protocol.RequestHeader, budget
 	return nil
 }
 
-// isForwardable reports whether every batch goes in the client's own request.
+// isForwardable reports whether every batch can go in the client's own request now.
 func (p *produceRequest) isForwardable(pipeline *Pipeline, now time.Time) bool {
 	for i := range p.partitions {
-		if p.partitions[i].decide(pipeline, now) != forward {
+		b := &p.partitions[i]
+		if !b.isNextToSend() || b.decide(pipeline, now) != forward || b.before != nil && !b.mayLeave(pipeline, now) {
 			return false
 		}
 	}
@@ -87,15 +91,18 @@ func (p *produceRequest) brokerAcks() int16 {
 	return p.request.Acks
 }
 
-// forward notes that the client's own request is sent.
-func (p *produceRequest) forward(session *ledger.Session, now time.Time) {
+// forward notes that the client's own request is sent, and returns its state.
+func (p *produceRequest) forward(session *ledger.Session, now time.Time) requestState {
+	state := forwarded
 	p.sentAt = now
 	for i := range p.partitions {
 		b := &p.partitions[i]
-		if b.state, b.sent = awaited, b.whole(); b.policy.Mode == config.Split {
-			session.Sending(&b.PartitionBatch, 0)
+		if b.sent = b.whole(); b.provisional {
+			state = watched
 		}
+		b.leave(session)
 	}
+	return state
 }
 
 // fixedBytes bounds from above what the request takes besides its partitions, at any version.
@@ -113,7 +120,7 @@ func (p *produceRequest) fixedBytes() int {
 func (p *produceRequest) fitInRequest(batches []*partition) []*partition {
 	bytes, limit := p.fixedBytes(), int(p.config.MaxRequestSize)
 	for i, b := range batches {
-		if bytes += b.name.fixedBytes() + len(b.sent.Data); limit > 0 && bytes > limit && i > 0 {
+		if bytes += b.name.fixedBytes() + len(b.nextSend().Data); limit > 0 && bytes > limit && i > 0 {
 			p.regrouped = true
 			return batches[:i]
 		}
@@ -122,24 +129,25 @@ func (p *produceRequest) fitInRequest(batches []*partition) []*partition {
 }
 
 // requestFor notes that the batches are sent, and returns the client's request with only their sends.
-func (p *produceRequest) requestFor(batches []*partition, now time.Time) *kmsg.ProduceRequest {
+func (p *produceRequest) requestFor(batches []*partition, session *ledger.Session, now time.Time) *kmsg.ProduceRequest {
 	if p.sentAt.IsZero() {
 		p.sentAt = now
 	}
 	req := new(p.request)
-	req.Acks, req.Topics = p.brokerAcks(), nil
+	req.Acks, req.Topics, p.changed = p.brokerAcks(), nil, true
 	for i, b := range batches {
-		if b.state = awaited; i == 0 || b.name.topicName != batches[i-1].name.topicName {
+		if i == 0 || b.name.topicName != batches[i-1].name.topicName {
 			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: b.name.topic, TopicID: b.name.topicID})
 		}
 		topic := &req.Topics[len(req.Topics)-1]
-		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: b.name.index, Records: b.sent.Data})
+		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: b.name.index, Records: b.nextSend().Data})
+		b.leave(session)
 	}
 	return req
 }
 
-// takeResponse decodes a response, and gives each partition in flight its entry.
-func (p *produceRequest) takeResponse(frame []byte, now time.Time) error {
+// takeResponse decodes the response to a request with some batches, or with nil to the client's own, and gives each its entry.
+func (p *produceRequest) takeResponse(frame []byte, batches []*partition, now time.Time) error {
 	earlier := p.response.Brokers
 	p.response = kmsg.ProduceResponse{Version: p.request.Version}
 	if err := protocol.DecodeResponse(frame, &p.response); err != nil {
@@ -150,14 +158,20 @@ func (p *produceRequest) takeResponse(frame []byte, now time.Time) error {
 			p.response.Brokers = append(p.response.Brokers, broker)
 		}
 	}
+	for _, b := range batches {
+		b.expectsEntry = true
+	}
 	position := 0
 	for _, t := range p.response.Topics {
 		for i, entry := range t.Partitions {
-			if b := p.find(partitionName{topicName{t.Topic, t.TopicID}, entry.Partition}, position+i); b != nil && b.state == awaited {
-				b.take(entry, now)
+			if b := p.find(partitionName{topicName{t.Topic, t.TopicID}, entry.Partition}, position+i); b != nil && (b.expectsEntry || batches == nil && b.state == awaited) {
+				b.receive(entry, now)
 			}
 		}
 		position += len(t.Partitions)
+	}
+	if slices.ContainsFunc(batches, func(b *partition) bool { return b.expectsEntry }) {
+		return errors.New("a Produce response leaves out a partition")
 	}
 	return nil
 }

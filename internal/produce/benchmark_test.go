@@ -27,11 +27,11 @@ func BenchmarkSplit(b *testing.B) {
 				c := connect(min(limits.Default, len(frame)/5))
 				r := decode(c.shared, frame, memory, start)
 				b.StartTimer()
-				o := c.run(r, func(out produce.Output) kmsg.Response {
-					if out.Sends[0].Key == kmsg.Produce {
+				o := c.run(r, func(send produce.Send, frame [][]byte) kmsg.Response {
+					if send.Key == kmsg.Produce {
 						return stored
 					}
-					return c.respond(out)
+					return c.respond(send, frame)
 				})
 				k.Equal(b, "split", o.Pieces >= 5 && o.Error == 0, true)
 			}

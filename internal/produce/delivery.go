@@ -21,7 +21,8 @@ import (
 const maxRejections = 40
 
 // delivery takes a batch to the broker in split mode: whole if that may work, and otherwise in pieces. Next leaves the
-// batch chosen or done, prepare takes it on to ready, and takeResponse leaves it pending or done.
+// batch chosen or done, prepare takes it on to ready, and takeResponse leaves it pending or done, unless more
+// pieces are in flight.
 type delivery struct {
 	batch    *partition
 	pipeline *Pipeline
@@ -31,7 +32,7 @@ type delivery struct {
 	// violation forbids cutting. The batch is then sent whole, so that only the broker rejects it.
 	violation *limits.Violation
 
-	// attempt describes the latest send to the ledger. InDoubt is true from when it leaves until it is rejected for
+	// attempt describes the batch's sent to the ledger. InDoubt is true from when it leaves until it is rejected for
 	// certain, or known to be stored.
 	attempt ledger.Attempt
 	inDoubt bool
@@ -43,6 +44,7 @@ type delivery struct {
 	derived  bool
 	retry    retry
 	intent   intent
+	pipelined
 
 	// wholeRejection is the broker's response to the whole batch, if it was too large. Rejections counts the sends that
 	// were, and lastRejected is the latest.
@@ -67,6 +69,7 @@ type result struct {
 }
 
 func newDelivery(b *partition, p *Pipeline) *delivery {
+	b.lane.hasDeliveries, b.of.changed = true, true
 	return &delivery{batch: b, pipeline: p, session: p.session, intent: intent{forecast: ledger.MaxPlanPieces}}
 }
 
@@ -102,7 +105,7 @@ func (d *delivery) close() {
 // next chooses what to send.
 func (d *delivery) next(oversized bool, now time.Time) {
 	b, limit := d.batch, d.batch.limit
-	if d.rejections > 0 && d.lastRejected.configs == limit.Configs {
+	if d.upcoming = (upcoming{}); d.rejections > 0 && d.lastRejected.configs == limit.Configs {
 		limit = limit.Below(d.lastRejected.Size.Bytes)
 	}
 	if d.retry.whole {
@@ -121,6 +124,10 @@ func (d *delivery) next(oversized bool, now time.Time) {
 		d.giveUp()
 		return
 	default:
+		if reason := d.session.HeldBack(&b.PartitionBatch); reason != "" {
+			d.timeOut(reason)
+			return
+		}
 		b.sent, d.attempt = b.whole(), b.Whole()
 	}
 	b.state = chosen
@@ -155,16 +162,8 @@ func (d *delivery) nextPiece(oversized bool, limit limits.Limit, now time.Time) 
 	return piece, d.violation == nil
 }
 
-// cutAhead cuts the following piece over the one that was just written. It only saves next some time. Where the limit
-// is being learned the response will change it, so there it does nothing.
-func (d *delivery) cutAhead() {
-	if b := d.batch; b.sent.To < b.Count && b.limit.Configs != nil && d.rejections == 0 {
-		d.cutter.Next(b.limit, b.sent.To)
-	}
-}
-
-// takeResponse deals with the broker's response to the latest send. It leaves the batch responded while it waits for the
-// journal, and comes back to that state after a lookup.
+// takeResponse deals with the broker's response to the oldest send. It leaves the batch responded while it waits for the
+// journal or for the sends behind a failed one, and comes back to that state after a lookup.
 func (d *delivery) takeResponse(now time.Time) {
 	b, resp, code := d.batch, d.batch.response, d.batch.response.ErrorCode
 	outOfOrder, believed := b.Idempotent() && code == kerr.OutOfOrderSequenceNumber.Code, errcode.Stored(code)
@@ -175,7 +174,10 @@ func (d *delivery) takeResponse(now time.Time) {
 			return
 		}
 	}
-	b.state, d.inDoubt = pending, errcode.MayBeStored(code) || errcode.Stored(code)
+	if !believed && (d.pipeline.isWriting() || !b.lane.isQuiet()) {
+		return
+	}
+	b.state, d.inDoubt = pending, isUnresolved(code)
 	if d.session.Responded(&b.PartitionBatch, code); !d.inDoubt && !b.sent.isPiece {
 		d.session.Withdraw(&b.PartitionBatch)
 	}
@@ -186,6 +188,8 @@ func (d *delivery) takeResponse(now time.Time) {
 		d.probed(resp)
 	case believed:
 		d.stored(resp)
+		d.promote()
+	case d.failsWithThoseBehind(resp):
 	case unread != nil: // on an out-of-order error the client would write the batch again under a new epoch
 		d.timeOut("the journal cannot be read; the proxy's log has the cause")
 	case errcode.Stored(code):
@@ -202,7 +206,7 @@ func (d *delivery) takeResponse(now time.Time) {
 }
 
 func (d *delivery) storedWhole(resp errcode.Response) {
-	d.noteStored(resp, ledger.Progress{Range: d.attempt.Range, Content: d.attempt.Content, Offset: resp.BaseOffset, AppendTime: resp.LogAppendTime})
+	d.noteStored(resp, d.attempt.StoredAt(&resp))
 	d.cut, d.compressed, d.codec = false, false, protocol.None
 	d.finish(resp)
 }

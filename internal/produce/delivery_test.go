@@ -42,15 +42,28 @@ func connect(limit int) *connection {
 	return c
 }
 
-// run takes a request through the pipeline, with respond as the broker.
-func (c *connection) run(r *produce.Request, respond func(produce.Output) kmsg.Response) (o observe.Batch) {
-	for out := c.pipeline.Add(start, r); len(out.Sends) > 0 || c.pipeline.HasWork(); out = c.pipeline.Step(start) {
-		if len(out.Sends) > 0 {
-			frame := k.ResponseFrame(0, respond(out))
-			if c.pipeline.Written(); takeResponse(c.pipeline, frame, start) != nil || !c.pipeline.HasWork() {
-				break
-			}
+// exchange writes an Output, and takes the responses that respond gives.
+func (c *connection) exchange(out produce.Output, respond func(produce.Send, [][]byte) kmsg.Response) {
+	var responses [][]byte
+	for _, send := range out.Sends {
+		n := 0
+		for left := send.Bytes; left > 0; n++ {
+			left -= len(out.Frames[n])
 		}
+		responses, out.Frames = append(responses, k.ResponseFrame(0, respond(send, out.Frames[:n]))), out.Frames[n:]
+	}
+	c.pipeline.Written()
+	for _, frame := range responses {
+		if err := takeResponse(c.pipeline, frame, start); err != nil {
+			panic(err)
+		}
+	}
+}
+
+// run takes a request through the pipeline, with respond as the broker.
+func (c *connection) run(r *produce.Request, respond func(produce.Send, [][]byte) kmsg.Response) (o observe.Batch) {
+	for c.exchange(c.pipeline.Add(start, r), respond); c.pipeline.HasWork(); {
+		c.exchange(c.pipeline.Step(start), respond)
 	}
 	c.pipeline.Finished()[0].Observe(&o, memory, start, func(*observe.Batch) {})
 	c.pipeline.Retire()
@@ -61,8 +74,8 @@ func (c *connection) deliver(batch k.Batch) observe.Batch {
 	return c.run(decode(c.shared, requestFrame(k.Produce("events", batch), 0), memory, start), c.respond)
 }
 
-func (c *connection) respond(out produce.Output) kmsg.Response {
-	e := k.ParseExchange(slices.Concat(out.Frames...)[4:])
+func (c *connection) respond(_ produce.Send, frame [][]byte) kmsg.Response {
+	e := k.ParseExchange(slices.Concat(frame...)[4:])
 	if req, ok := e.Request.(*kmsg.DescribeConfigsRequest); ok {
 		return describeConfigs(req, c.limit, false, c.configsDenied)
 	}
@@ -177,20 +190,20 @@ func TestRejectionIsHeldUntilTheJournalHasIt(t *testing.T) {
 		c.pipeline.Timer()
 	}
 	round(true)
-	batch := k.Batch{Magic: 2, Producer: &k.Producer{ID: 1}, Records: k.Noise(1, 40, 100)}
+	batch := k.Batch{Magic: 2, Producer: &k.Producer{ID: 1}, Records: k.Noise(1, 400, 100)}
 	out := c.pipeline.Add(start, decode(c.shared, requestFrame(k.Produce("events", batch), 0), memory, start))
 	for rejected := false; len(c.pipeline.Finished()) == 0; out = c.pipeline.Step(start) {
 		if out.Journal != nil {
 			round(false)
-		} else if len(out.Sends) > 0 {
-			resp := c.respond(out)
+		}
+		c.exchange(out, func(send produce.Send, frame [][]byte) kmsg.Response {
+			resp := c.respond(send, frame)
 			if produced, ok := resp.(*kmsg.ProduceResponse); ok {
 				k.Equal(t, "a piece followed the rejection", rejected, false)
 				produced.Topics[0].Partitions[0], rejected = k.Rejection(kerr.InvalidRecord), true
 			}
-			c.pipeline.Written()
-			k.Must(t, takeResponse(c.pipeline, k.ResponseFrame(0, resp), start))
-		}
+			return resp
+		})
 	}
 	k.Equal(t, "entries: the plan, and that it was rejected", position, 2)
 }

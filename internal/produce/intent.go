@@ -24,6 +24,8 @@ type intent struct {
 	limit    limits.Limit
 }
 
+const unwritableReason = "the journal cannot be written; the proxy's log has the cause"
+
 func usedSequence() errcode.Response {
 	return errcode.New(kerr.OutOfOrderSequenceNumber.Code, "these sequence numbers were used for other records, which may be stored")
 }
@@ -37,8 +39,12 @@ func (d *delivery) prepare(now time.Time) {
 			return
 		}
 		history := d.history()
+		if b.before != nil && (unread != nil || !history.IsClear(0)) {
+			return // it starts afresh when its turn comes
+		}
 		rival, _ := history.Rival(d.attempt, d.owns)
-		if needsFloor := b.sent.isPiece || rival || unread != nil; needsFloor && !d.findEnds(history) {
+		startsRun := b.behind != nil && !b.limit.Admits(b.size) // so that those behind it need not go one at a time
+		if needsFloor := b.sent.isPiece || rival || unread != nil || startsRun; needsFloor && !d.findEnds(history) {
 			return
 		}
 		if b.sent.isPiece && !d.writeAhead(history, now) {
@@ -60,11 +66,15 @@ func (d *delivery) writeAhead(history ledger.History, now time.Time) (written bo
 	}
 	inOrder := d.retry.trusted || d.retry.probe == 0 && (d.position > 0 || in.follows || d.hasPlanInOrder(history))
 	if _, planned := in.plan.Piece(d.attempt.Range); !planned || in.plan.InOrder && !inOrder {
-		in.plan = d.session.Replan(&b.PartitionBatch, in.plan, ledger.Plan{Pieces: d.forecast(inOrder), Floor: in.floor, InOrder: inOrder})
+		d.replan([]ledger.Attempt{d.attempt}, inOrder)
+	}
+	if b.before != nil && !b.before.hasSentAll() { // the write of an earlier batch's result will probably do for both
+		d.session.Announce(&b.PartitionBatch, in.plan)
+		return false
 	}
 	wait, err := d.session.WriteAhead(&b.PartitionBatch, in.plan, now)
 	if err != nil {
-		d.timeOut("the journal cannot be written; the proxy's log has the cause")
+		d.timeOut(unwritableReason)
 	}
 	return !d.pipeline.waits(wait) && err == nil
 }
@@ -84,19 +94,19 @@ func (d *delivery) avoidRivals(history ledger.History) bool {
 	}
 }
 
-// forecast returns the pieces of a new plan: the chosen one and, if it is in order, those that will probably follow. So one
-// write usually serves a whole batch. Otherwise the next plan brings the journal this piece's result, and a retry after a
-// kill knows that the batch had begun.
-func (d *delivery) forecast(inOrder bool) []ledger.Attempt {
-	in, pieces := &d.intent, []ledger.Attempt{d.attempt}
-	if in.plan != nil && in.plan.InOrder && d.batch.IndexOf(in.plan.Pieces[len(in.plan.Pieces)-1].Range) >= d.batch.sent.From {
+// replan makes a plan of some pieces and, if they are in order, of those that will probably follow. So one write usually serves
+// a whole batch. Otherwise the next plan brings the journal their result, and a retry after a kill knows that the batch had begun.
+func (d *delivery) replan(pieces []ledger.Attempt, inOrder bool) {
+	b, in, last := d.batch, &d.intent, pieces[len(pieces)-1]
+	if in.plan != nil && in.plan.InOrder && b.IndexOf(in.plan.Pieces[len(in.plan.Pieces)-1].Range) >= b.IndexOf(last.Range) {
 		in.forecast = max(in.forecast/4, 2) // the last one was wrong, and each piece costs a digest
 	}
-	for from := d.batch.sent.To; inOrder && from < d.batch.Count && len(pieces) < in.forecast; {
+	most := min(len(pieces)-1+in.forecast, ledger.MaxPlanPieces)
+	for from := b.IndexOf(last.Range) + int(last.Count); inOrder && from < b.Count && len(pieces) < most; {
 		to := d.cutter.LikelyEnd(in.limit, from)
 		pieces, from = append(pieces, d.attemptOf(from, to)), to
 	}
-	return pieces
+	in.plan = d.session.Replan(&b.PartitionBatch, in.plan, ledger.Plan{Pieces: pieces, Floor: in.floor, InOrder: inOrder})
 }
 
 func (d *delivery) attemptOf(from, to int) ledger.Attempt {
@@ -128,7 +138,7 @@ func (d *delivery) consult(resp *errcode.Response, now time.Time) (believed, wai
 	return false, (len(history.Stored) > 0 || history.HasPieces()) && !d.findEnds(history), nil
 }
 
-// believes reports whether a success shows that the latest send's own records are stored. Loaded is false if the journal
+// believes reports whether a success shows that the send's own records are stored. Loaded is false if the journal
 // could not be read.
 func (d *delivery) believes(resp *errcode.Response, loaded bool) bool {
 	b := d.batch
@@ -163,7 +173,7 @@ func (d *delivery) noteStored(resp errcode.Response, reached ledger.Progress) {
 	}
 	appended := in.hasFloor && resp.BaseOffset >= in.floor
 	d.recovered = d.recovered || in.hasFloor && !appended
-	d.session.Stored(&b.PartitionBatch, ledger.Success{Range: d.attempt.Range, Offset: resp.BaseOffset, Reached: reached, Appended: appended, Truncated: appended && in.isTruncated()})
+	d.session.Stored(&b.PartitionBatch, ledger.Success{Attempt: d.attempt, Offset: resp.BaseOffset, Reached: reached, Appended: appended, Truncated: appended && in.isTruncated()})
 	if appended {
 		in.knownEnd = 0
 	}
@@ -175,19 +185,20 @@ func (d *delivery) settle() {
 	if in.plan == nil {
 		return
 	}
-	last := ledger.Plan{Floor: in.floor, InOrder: in.plan.InOrder}
-	if d.inDoubt && slices.Contains(in.plan.Pieces, d.attempt) {
-		last.Pieces = []ledger.Attempt{d.attempt}
+	last := ledger.Plan{Floor: in.floor, InOrder: in.plan.InOrder && !d.hasHole()}
+	if slices.Contains(in.plan.Pieces, d.attempt) {
+		last.Pieces = d.unresolved()
 	}
 	in.plan = d.session.Replan(&b.PartitionBatch, in.plan, last)
 	d.session.Settle(&b.PartitionBatch, in.plan, d.position < b.Count)
 }
 
-// journalRejection holds a final error back until the journal knows that the rest of the plan was not sent. The client
-// may use those sequence numbers again at once, on another replica.
-func (d *delivery) journalRejection(now time.Time) {
-	if code := d.batch.response.ErrorCode; d.intent.plan != nil && !errcode.Stored(code) && !errcode.Retriable(code) {
-		wait, _ := d.session.WriteAhead(&d.batch.PartitionBatch, d.intent.plan, now) // without it, they only get an error
-		d.pipeline.waits(wait)
+// journalsRejection reports whether an error is held back until the journal knows that the rest of the plan was not sent, or
+// was stored out of order. The client may use those sequence numbers again at once, on another replica.
+func (d *delivery) journalsRejection(now time.Time) bool {
+	if code := d.batch.response.ErrorCode; d.intent.plan == nil || errcode.Stored(code) || errcode.Retriable(code) && !d.hasHole() {
+		return false
 	}
+	wait, _ := d.session.WriteAhead(&d.batch.PartitionBatch, d.intent.plan, now) // without it, they only get an error
+	return d.pipeline.waits(wait)
 }

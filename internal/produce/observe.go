@@ -18,7 +18,7 @@ import (
 func (r *Request) Observe(o *observe.Batch, budget protocol.Room, now time.Time, report func(*observe.Batch)) {
 	for i := 0; r.Key == kmsg.Produce && i < len(r.produce.partitions); i++ {
 		b := &r.produce.partitions[i]
-		if len(b.brokerErrors) > 0 || b.size.Bytes > b.limit.Bytes || b.state < awaited {
+		if len(b.brokerErrors) > 0 || b.size.Bytes > b.limit.Bytes || b.state < awaited || b.provisional {
 			b.measure(budget, now) // more may be known of the limit by now
 		}
 		var result result

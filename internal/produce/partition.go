@@ -31,16 +31,19 @@ type partition struct {
 	size    limits.Size
 	openErr error
 
-	// sent is the latest send, or in the state ready the next one. Response is the broker's to it, or in the state done
-	// the client's.
+	// sent is the oldest send whose response is not dealt with, or in the state ready the next one. Response is the
+	// broker's to it, or in the state done the client's.
 	sent        send
 	response    errcode.Response
 	respondedAt time.Time
 	delivery    *delivery // nil unless the batch needs more than to be sent once
-	// behind is the partition's next batch, if that was forwarded before this one's response was dealt with. Replay is
-	// true if the batch before this one was rejected then, and has been stored since.
-	behind *partition
+	// before and behind are its neighbours in its lane, if it is in one.
+	lane           *lane
+	before, behind *partition
+	// replay is true if it was sent behind a batch that was rejected, and has been stored since.
 	replay bool
+	// provisional is true if it goes ahead of its topic's configs, and expectsEntry while its response is decoded.
+	provisional, expectsEntry bool
 
 	// outcome is set only where the proxy decides it. Cause says why a batch was not split.
 	outcome      observe.Outcome
@@ -58,9 +61,10 @@ const (
 	pending                 // its next send has to be chosen; it stays so while there is no memory to open it
 	chosen                  // that send may need a log end offset, or wait for the journal
 	locating                // the partition's log end offset, or its last stable offset, has to be looked up
-	ready                   // the send waits to leave
+	ready                   // the send waits to leave, perhaps for room behind those in flight
 	awaited                 // it is in flight
 	responded               // the response has to be dealt with
+	omitted                 // the broker left it out of its response
 	done                    // the client's response is final
 	sentAcks0               // it was sent with acks=0, so no response comes
 )
@@ -94,8 +98,8 @@ type decision uint8
 
 const (
 	lookUp    decision = iota // first look up its topic's name or configs
-	forward                   // send it in the client's own request, with others behind it
-	sendAlone                 // send it whole in a request of the proxy's, with nothing behind it
+	forward                   // send it as the client did, if possible in the client's own request
+	sendAlone                 // send it whole, with no more behind it than a piece may have
 	shrink                    // compress or split it; if that cannot work, send it whole for the broker to reject
 	reject                    // respond with an error, without sending it
 )
@@ -104,7 +108,7 @@ const (
 func (b *partition) decide(p *Pipeline, now time.Time) decision {
 	b.measure(p.budget, now)
 	switch splits := b.policy.Mode == config.Split; {
-	case b.state == unnamed, b.state <= rechecking && b.topic.Due(now, b.maxConfigsAge()):
+	case b.state == unnamed, b.state == unchecked && b.awaitsConfigs(p, now):
 		return lookUp
 	case b.of.repeatsPartition():
 		return forward
@@ -112,7 +116,7 @@ func (b *partition) decide(p *Pipeline, now time.Time) decision {
 		return reject
 	case splits && (b.limit.Exceeds(b.size.Bytes) || b.delivery != nil && b.delivery.wholeRejection != nil):
 		return shrink
-	case b.of.tooLong, splits && !b.limit.Admits(b.size), splits && b.of.request.Acks == 0 && !b.topic.FitsRecently(now, b.size),
+	case b.of.tooLong, splits && !b.provisional && !b.limit.Admits(b.size), splits && b.of.request.Acks == 0 && !b.topic.FitsRecently(now, b.size),
 		splits && !p.session.CanForward(&b.PartitionBatch, now):
 		return sendAlone
 	}
@@ -148,45 +152,55 @@ func (b *partition) measure(budget protocol.Room, now time.Time) {
 	}
 }
 
-// maxConfigsAge returns how old the topic's configs may be for deciding on the batch.
-func (b *partition) maxConfigsAge() time.Duration {
-	switch {
-	case b.state == rechecking:
-		return 0
-	case b.limit.Exceeds(b.size.Bytes), b.of.request.Acks == 0:
-		return limits.Recent
-	}
-	return limits.Routine
-}
-
-// configsChecked says that the topic's configs are as fresh as they can be had.
-func (b *partition) configsChecked(now time.Time) {
-	switch b.state {
-	case unchecked:
-		b.state = pending
-	case rechecking:
-		if b.state = responded; errcode.TooLarge(b.response.ErrorCode) {
-			b.topic.Rejected(now, b.sent.Size, b.sent.configs)
-		}
-	}
-}
-
 func (b *partition) whole() send {
 	return send{Piece: split.Piece{To: b.Count, Data: b.data, Size: b.size}, configs: b.limit.Configs}
 }
 
 func (b *partition) isPiece() bool { return b.sent.isPiece }
 
-// take notes the broker's response to the latest send.
+// nextSend returns what is about to leave.
+func (b *partition) nextSend() *send {
+	if b.state == awaited {
+		return &b.delivery.upcoming.send
+	}
+	return &b.sent
+}
+
+// leave notes that the next send is in flight.
+func (b *partition) leave(session *ledger.Session) {
+	switch {
+	case b.state == awaited:
+		b.delivery.sendUpcoming()
+	case b.delivery == nil && b.policy.Mode == config.Split:
+		session.Sending(&b.PartitionBatch, 0)
+	}
+	b.state = awaited
+}
+
+// receive takes the broker's response to the oldest send that has none.
+func (b *partition) receive(resp errcode.Response, now time.Time) {
+	if b.expectsEntry = false; resp.ErrorCode != 0 {
+		b.brokerErrors = append(b.brokerErrors, resp.ErrorCode)
+	}
+	if b.state == awaited {
+		b.take(resp, now)
+	} else {
+		b.delivery.keepResponse(resp, now)
+	}
+}
+
+// take notes the response to sent.
 func (b *partition) take(resp errcode.Response, now time.Time) {
 	if b.response, b.respondedAt, b.state = resp, now, responded; resp.ErrorCode == 0 {
 		b.topic.Accepted(now, b.sent.Size)
-	} else {
-		b.brokerErrors = append(b.brokerErrors, resp.ErrorCode)
 	}
-	if errcode.TooLarge(resp.ErrorCode) && b.sent.Size.Bytes < b.limit.Rejected || b.policy.Mode == config.Split && b.echoesOtherTimestamp() {
+	if !b.provisional && b.contradictsConfigs() {
 		b.state = rechecking
 	}
+}
+
+func (b *partition) contradictsConfigs() bool {
+	return errcode.TooLarge(b.response.ErrorCode) && b.sent.Size.Bytes < b.limit.Rejected || b.policy.Mode == config.Split && b.echoesOtherTimestamp()
 }
 
 // echoesOtherTimestamp reports whether the broker may have taken the batch for a duplicate of other records. On a
@@ -198,44 +212,62 @@ func (b *partition) echoesOtherTimestamp() bool {
 
 // finishForwarded makes the response to a forwarded batch final, unless the request has to be held for it.
 func (b *partition) finishForwarded(session *ledger.Session) (final bool) {
-	switch code := b.response.ErrorCode; {
-	case b.state != responded:
-		return b.state != rechecking
-	case b.policy.Mode != config.Split:
-	case errcode.TooLarge(code), errcode.OutOfOrder(code), !session.Forwarded(&b.PartitionBatch, &b.response):
+	switch {
+	case b.state == awaited:
+		b.state = omitted
+		return true
+	case b.state != responded, b.provisional:
+		return false
+	case b.lane != nil && b.lane.hasDeliveries && (b.before != nil || b.response.ErrorCode != 0):
+		return false // pieces may be in flight before or behind it
+	}
+	return b.passOn(session)
+}
+
+// passOn makes the response to a batch without a delivery final, unless it needs one.
+func (b *partition) passOn(session *ledger.Session) (final bool) {
+	code := b.response.ErrorCode
+	if b.policy.Mode == config.Split && (errcode.TooLarge(code) || errcode.OutOfOrder(code) || b.echoesOtherTimestamp() || !session.Forwarded(&b.PartitionBatch, &b.response)) {
 		return false
 	}
 	b.state = done
 	return true
 }
 
-// advance deals with a response and chooses the next send. It reports whether the state changed.
+// advance deals with a response and gets the next send ready. It reports whether it did anything.
 func (b *partition) advance(p *Pipeline, now time.Time) bool {
-	before := b.state
-	if b.state == responded {
+	before, respondedAt, from := b.state, b.respondedAt, b.sent.From
+	if b.state == responded && b.before == nil {
 		b.measure(p.budget, now)
 		b.handleResponse(p, now)
 	}
-	if b.state == pending {
+	if (b.state == unchecked || b.state == pending) && b.isNextToSend() {
 		b.chooseSend(p, now)
 	}
 	if b.state == chosen {
 		b.delivery.prepare(now)
 	}
 	if b.state == done && before != done {
-		b.conclude(&p.shared.repeats)
+		b.conclude(p)
 	}
-	return b.state != before
+	return b.state != before || b.respondedAt != respondedAt || b.sent.From != from || b.state == awaited && b.delivery != nil && b.delivery.prepareUpcoming(now)
 }
 
 func (b *partition) handleResponse(p *Pipeline, now time.Time) {
+	if b.provisional { // only now is it measured under the topic's configs
+		if b.provisional, b.sent.Size = false, b.size; b.contradictsConfigs() {
+			b.state = rechecking
+			return
+		}
+	}
 	switch code := b.response.ErrorCode; {
+	case b.policy.Mode == config.Split && !errcode.Stored(code) && !b.lane.isQuiet(): // what to do depends on what those behind it get
 	case b.delivery != nil:
 		b.delivery.takeResponse(now)
-	case b.policy.Mode != config.Split:
-		b.state = done
+	case b.passOn(p.session):
 	case errcode.OutOfOrder(code) && b.replay:
 		p.session.Forwarded(&b.PartitionBatch, &b.response)
+		b.unwind()
 		b.state, b.delivery = pending, newDelivery(b, p)
 	case errcode.TooLarge(code) && !b.Idempotent() && b.isOvertaken():
 		b.state, b.cause = done, overtakenCause
@@ -250,7 +282,7 @@ const overtakenCause = "a later batch of the partition was already stored, so se
 // isOvertaken reports whether a later batch of the partition is, or may be, in the log.
 func (b *partition) isOvertaken() bool {
 	for later := b.behind; later != nil; later = later.behind {
-		if code := later.response.ErrorCode; errcode.Stored(code) || errcode.InDoubt(code) {
+		if code := later.response.ErrorCode; !later.respondedAt.IsZero() && (errcode.Stored(code) || errcode.InDoubt(code)) {
 			return true
 		}
 	}
@@ -259,13 +291,18 @@ func (b *partition) isOvertaken() bool {
 
 func (b *partition) chooseSend(p *Pipeline, now time.Time) {
 	switch decision := b.decide(p, now); {
+	case decision == lookUp:
 	case decision == reject:
 		b.respond(observe.Rejected, errcode.New(kerr.MessageTooLarge.Code, fmt.Sprintf("the batch has %d bytes, and the limit is %d (%s)", b.size.Bytes, b.limit.Bytes, b.limit.Source)))
-	case b.policy.Mode != config.Split:
-		b.state, b.sent = ready, b.whole()
+	case b.policy.Mode != config.Split, decision == forward && b.delivery == nil:
+		if b.before == nil || b.mayLeave(p, now) {
+			b.state, b.sent = ready, b.whole()
+		}
+	case b.before != nil:
+		b.chooseAhead(p, decision == shrink, now)
 	case b.delivery == nil && p.shared.repeats.halfStoredTooOften(b):
 	default:
-		if b.delivery == nil {
+		if b.state, b.provisional = pending, false; b.delivery == nil {
 			b.delivery = newDelivery(b, p)
 		}
 		if b.delivery.cutter != nil || !p.awaitsLoad(b, now) && !p.budget.Full() {
@@ -276,32 +313,32 @@ func (b *partition) chooseSend(p *Pipeline, now time.Time) {
 
 // respond gives the client an error in the broker's place.
 func (b *partition) respond(outcome observe.Outcome, resp errcode.Response) {
-	b.state, b.outcome, b.response = done, outcome, resp
+	b.state, b.outcome, b.response, b.of.changed = done, outcome, resp, true
 }
 
 // stop responds with REQUEST_TIMED_OUT, in place of sending what is ready.
-func (b *partition) stop(reason string, repeats *repeats) {
+func (b *partition) stop(reason string, p *Pipeline) {
 	if b.delivery != nil {
 		b.delivery.withdraw(reason)
 	} else {
 		b.respond("", errcode.New(kerr.RequestTimedOut.Code, reason))
 	}
-	b.conclude(repeats)
+	p.stirred = true
+	b.conclude(p)
 }
 
 // conclude runs when a batch that was held is done.
-func (b *partition) conclude(repeats *repeats) {
-	d, code := b.delivery, b.response.ErrorCode
-	if d == nil {
-		return
+func (b *partition) conclude(p *Pipeline) {
+	if d, code := b.delivery, b.response.ErrorCode; d != nil {
+		if d.wholeRejection != nil && d.pieces == 0 && (errcode.TooLarge(code) || errcode.OutOfOrder(code)) && b.isOvertaken() {
+			b.response, b.cause = *d.wholeRejection, overtakenCause
+		}
+		if b.behind != nil && !b.behind.respondedAt.IsZero() {
+			b.behind.replay = errcode.Stored(code)
+		}
+		p.shared.repeats.delivered(b)
 	}
-	if d.wholeRejection != nil && d.pieces == 0 && (errcode.TooLarge(code) || errcode.OutOfOrder(code)) && b.isOvertaken() {
-		b.response, b.cause = *d.wholeRejection, overtakenCause
-	}
-	if b.behind != nil {
-		b.behind.replay = errcode.Stored(code)
-	}
-	repeats.delivered(b)
+	p.leaveLane(b)
 }
 
 // interrupt ends the batch's delivery when its connection has ended.

@@ -3,7 +3,6 @@
 package produce
 
 import (
-	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -22,6 +21,9 @@ type Shared struct {
 	Config atomic.Pointer[config.Config]
 	Topics *limits.Table
 	Ledger *ledger.Ledger
+
+	// inheritedLimit is the brokers' message.max.bytes, as a topic last showed it, or 0.
+	inheritedLimit atomic.Int64
 
 	repeats      repeats
 	transactions transactions
@@ -45,19 +47,22 @@ type Pipeline struct {
 	budget  Budget
 	broker  *limits.Broker // nil until Identified
 
-	// requests are in the client's order. The first started of them have left the state queued, held of them are
-	// waiting or delivering, and the first responding were handed out by Finished.
+	// requests are in the client's order. The first started of them have left the state queued, held of them are in a
+	// state that isHeld, and the first responding were handed out by Finished.
 	requests                  []*Request
 	started, held, responding int
 	inFlight                  []inFlight
 	out                       Output // has Sends until they are written
+	// stirred is true from an event until a step has found nothing to do.
+	stirred bool
 
-	// latest holds each partition's last forwarded batch, while a request is held.
-	latest map[ledger.Partition]*partition
-	// cutAhead are the batches whose next piece can be cut while the broker stores the last.
-	cutAhead []*partition
-	// wait is the first thing that a batch had to wait for in the journal during the latest step.
+	// lanes holds the partitions that have unfinished batches. It is nil unless a request is held.
+	lanes   map[ledger.Partition]*lane
+	configs configLookups
+	// wait is the first thing that a batch had to wait for in the journal during the latest step, and wakeAt the earliest
+	// time that anything else waited for.
 	wait       *ledger.Wait
+	wakeAt     time.Time
 	mutedUntil time.Time
 	client     clientState
 	// acksLeft is how many more acks=0 requests may be forwarded with acks=1 in the second from acksFrom.
@@ -90,6 +95,7 @@ type Output struct {
 	// Identify asks the caller to check which broker this is, with nothing in flight, and then to call Identified.
 	Identify bool
 	// WakeAt, unless zero, is when to call Timer. If Journal is set, that is to be done as soon as it is closed, too.
+	// Both hold only until the pipeline HasWork again.
 	WakeAt  time.Time
 	Journal <-chan struct{}
 }
@@ -112,11 +118,12 @@ func (s *Shared) NewPipeline(budget Budget) *Pipeline {
 
 // Add takes requests that have been read, and forwards those that need nothing else. This is the common path.
 func (p *Pipeline) Add(now time.Time, requests ...*Request) Output {
-	if p.requests = append(p.requests, requests...); p.isWriting() || p.held > 0 {
+	p.requests, p.stirred = append(p.requests, requests...), true
+	if p.isWriting() || p.held > 0 {
 		return Output{}
 	}
-	p.forwardQueued(now)
-	return p.out
+	p.startQueued(now)
+	return Output{Sends: p.out.Sends, Frames: p.out.Frames}
 }
 
 // Written says that the last Output has been written. If the write failed it is not called, and nothing more is sent.
@@ -135,13 +142,17 @@ func (p *Pipeline) Written() {
 
 func (p *Pipeline) isWriting() bool { return len(p.out.Sends) > 0 }
 
+func (p *Pipeline) isWritingFor(r *Request) bool {
+	return slices.ContainsFunc(p.out.Sends, func(send Send) bool { return send.For == r })
+}
+
 // Awaited returns the client's request to which the broker responds next, or nil if that response is for the pipeline
 // itself. First is true if the client has all earlier responses, so that this one can be streamed to it.
 func (p *Pipeline) Awaited() (r *Request, first bool) {
 	if sent := p.inFlight[0]; sent.lookup == nil && sent.batches == nil {
-		r = sent.request
+		return sent.request, sent.request == p.requests[0]
 	}
-	return r, r == p.requests[0]
+	return nil, false
 }
 
 // Response takes the broker's next response. It needs the frame only for Produce and for its own requests, and may
@@ -149,7 +160,7 @@ func (p *Pipeline) Awaited() (r *Request, first bool) {
 func (p *Pipeline) Response(frame []byte, now time.Time) error {
 	sent, r := p.inFlight[0], p.inFlight[0].request
 	var err error
-	switch {
+	switch p.stirred = true; {
 	case sent.lookup != nil:
 		err = sent.lookup.take(p, frame, now)
 	case r.Key == kmsg.Produce:
@@ -165,48 +176,48 @@ func (p *Pipeline) Response(frame []byte, now time.Time) error {
 
 func (p *Pipeline) takeProduceResponse(sent inFlight, frame []byte, now time.Time) error {
 	r := sent.request
-	if err := r.produce.takeResponse(frame, now); err != nil {
+	if err := r.produce.takeResponse(frame, sent.batches, now); err != nil {
 		return err
 	}
 	if throttle := r.produce.response.ThrottleMillis; throttle > 0 && !p.broker.DelaysResponses {
 		p.mutedUntil = now.Add(time.Duration(throttle) * time.Millisecond)
 	}
 	if sent.batches != nil {
-		if slices.ContainsFunc(sent.batches, func(b *partition) bool { return b.state == awaited }) {
-			return errors.New("a Produce response leaves out a partition")
-		}
 		sent.transaction.sent()
+		p.takeSuccesses(r, sent.batches, now)
 		return nil
 	}
 	next := finished
 	for i := range r.produce.partitions {
-		if !r.produce.partitions[i].finishForwarded(p.session) {
+		if b := &r.produce.partitions[i]; b.finishForwarded(p.session) {
+			p.leaveLane(b)
+		} else {
 			next = delivering
 		}
 	}
-	if p.move(r, next); p.held > 0 {
-		p.chain(r)
-	}
+	p.move(r, next)
 	return nil
 }
 
-// chain points each partition's previous forwarded batch at the request's.
-func (p *Pipeline) chain(r *Request) {
-	if p.latest == nil {
-		p.latest = map[ledger.Partition]*partition{}
+// takeSuccesses does at once what a step would do for pieces that are stored. A step has to wait for the write of a later
+// piece, which a slow or muted broker can hold up for long.
+func (p *Pipeline) takeSuccesses(r *Request, batches []*partition, now time.Time) {
+	if p.isWritingFor(r) { // a batch that is done frees its piece
+		return
 	}
-	for i := range r.produce.partitions {
-		b := &r.produce.partitions[i]
-		if before := p.latest[b.Partition]; before != nil {
-			before.behind = b
+	for _, b := range batches {
+		if b.state == responded && b.isPiece() && b.before == nil && b.response.ErrorCode == 0 {
+			if b.delivery.takeResponse(now); b.state == done {
+				b.conclude(p)
+			}
 		}
-		p.latest[b.Partition] = b
 	}
+	p.finishIfDone(r, now)
 }
 
 // Identified says that the broker is the right one, and which rules it applies.
 func (p *Pipeline) Identified(broker limits.Broker) {
-	p.broker, p.out.Identify = &broker, false
+	p.broker, p.out.Identify, p.stirred = &broker, false, true
 	p.session.InCluster(broker.ClusterID)
 }
 
@@ -214,7 +225,7 @@ func (p *Pipeline) Identified(broker limits.Broker) {
 func (p *Pipeline) RejectsOldProduce() bool { return p.broker != nil && p.broker.RejectsOldProduce }
 
 // Timer says that an Output's WakeAt has come, or that its Journal is closed.
-func (p *Pipeline) Timer() { p.out.WakeAt = time.Time{} }
+func (p *Pipeline) Timer() { p.stirred = true }
 
 // ClientGone says that the client has closed the connection.
 func (p *Pipeline) ClientGone() {
@@ -235,7 +246,7 @@ func (p *Pipeline) Finished() []*Request {
 			break
 		}
 		if r.state == finished && r.Key == kmsg.Produce {
-			r.review(p.session, &p.shared.repeats, p.mutedUntil)
+			r.review(&p.shared.repeats, p.mutedUntil)
 		}
 		p.responding++
 	}
@@ -245,13 +256,13 @@ func (p *Pipeline) Finished() []*Request {
 // Retire says that the client has been given the responses of the Finished requests.
 func (p *Pipeline) Retire() {
 	for _, r := range p.requests[:p.responding] {
-		if r.transaction.leave(); !slices.ContainsFunc(p.out.Sends, func(send Send) bool { return send.For == r }) {
+		if r.transaction.leave(); !p.isWritingFor(r) {
 			r.Release()
 		}
 		r.state = retired
 	}
 	p.requests = slices.Delete(p.requests, 0, p.responding)
-	p.started, p.responding = p.started-p.responding, 0
+	p.started, p.responding, p.stirred = p.started-p.responding, 0, true
 }
 
 // Settled reports whether closing the connection would interrupt only requests of other APIs that are already sent.
@@ -268,7 +279,7 @@ func (p *Pipeline) Close(now time.Time) []*Request {
 	p.Written()
 	for _, sent := range p.inFlight {
 		if sent.lookup != nil && len(sent.lookup.due) > 0 {
-			sent.lookup.takeConfigs(*p.broker, nil, now)
+			sent.lookup.takeConfigs(p, nil, now)
 		}
 		sent.transaction.sent()
 	}

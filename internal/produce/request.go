@@ -10,7 +10,6 @@ import (
 	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/errcode"
-	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/limits"
 )
 
@@ -44,21 +43,23 @@ type requestState uint8
 
 const (
 	queued     requestState = iota
-	waiting                 // held before anything of it was sent: for a lookup, or to have the connection to itself
+	waiting                 // held before anything of it was sent: for a lookup, or for earlier batches of its partitions
 	forwarded               // in flight as the client wrote it
+	watched                 // the same, but held: its topics' configs were not known, so no batch may follow it yet
 	delivering              // held while its batches are sent in requests that the proxy makes
 	finished                // its response is ready
 	dropped                 // never sent, since its client had gone
 	retired                 // the client has its response
 )
 
-func (s requestState) isHeld() bool { return s == waiting || s == delivering }
+func (s requestState) isHeld() bool { return s == waiting || s == watched || s == delivering }
 
 // Release frees the request's buffers. The pipeline does that itself for the requests that it retires.
 func (r *Request) Release() {
 	r.Frame.Release()
 	r.Response.Release()
 	r.Memory.Release()
+	r.Frame, r.Response = nil, nil
 }
 
 // Acks0 reports whether it is a Produce request to which the client expects no response.
@@ -110,18 +111,15 @@ func (r *Request) LostLeader() bool {
 	return false
 }
 
-// review makes the last changes to the responses of a finished Produce request. It rewrites out-of-order errors behind
-// a batch that is to be retried, makes a repeated MESSAGE_TOO_LARGE final, and gives bridged clients errors they know.
-func (r *Request) review(session *ledger.Session, repeats *repeats, mutedUntil time.Time) {
+// review makes the last changes to the responses of a finished Produce request. It makes a repeated
+// MESSAGE_TOO_LARGE final, and gives bridged clients errors they know.
+func (r *Request) review(repeats *repeats, mutedUntil time.Time) {
 	p := r.produce
 	p.mutedUntil = mutedUntil
 	for i := range p.partitions {
 		b := &p.partitions[i]
 		if b.state != done {
 			continue
-		}
-		if b.policy.Mode == config.Split {
-			session.Review(&b.PartitionBatch, &b.response)
 		}
 		if b.response.ErrorCode == kerr.MessageTooLarge.Code && b.policy.Mode != config.Flag && !r.Acks0() {
 			repeats.tooLarge(b)

@@ -44,6 +44,8 @@ type simBroker struct {
 	// These wait for the next batch, and the next Produce request.
 	nextAppend   fault
 	nextThrottle time.Duration
+	// expires is true once it drops, before each append, the producers whose last timestamp is ten minutes old.
+	expires bool
 	// loweredAt is when the proxy could last have heard of a limit that has been lowered since.
 	loweredAt time.Time
 	// rejectedAcks0 is true once it has closed a connection on a batch with acks=0, which loses those behind it.
@@ -203,6 +205,9 @@ func (b *simBroker) append(log *simLog, data []byte, of *sentBatch) k.Response {
 	if of.Producer != nil && bytes.Equal(data, of.data) {
 		key := batchRange{*of.Producer, len(of.Records)}
 		log.unsplit[key] = slices.Compact(append(log.unsplit[key], string(of.Records[0].Value)))
+	}
+	if b.expires {
+		log.ExpireProducers(b.clock.Add(-10 * time.Minute).UnixMilli())
 	}
 	f := b.nextAppend
 	if b.nextAppend = ""; f == "" || len(data) > b.limit {

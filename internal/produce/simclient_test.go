@@ -40,6 +40,8 @@ type simClient struct {
 	evenSizes bool
 	// distinctTimestamps gives each record a millisecond of its own, as against each batch.
 	distinctTimestamps bool
+	// backfills makes stretches of records an hour old.
+	backfills, lags bool
 
 	conn         *simConn
 	inFlight     []*simRequest
@@ -62,6 +64,16 @@ type stream struct {
 	acknowledged [][]byte
 	// inexact holds the batches that the proxy has counted as told an inexact offset.
 	inexact map[*k.Batch]bool
+	// forgotten holds the batches that were pending, with records of a later one stored, when the broker restarted.
+	forgotten []*k.Batch
+}
+
+func (s *stream) noteRestart(log *simLog) {
+	for _, b := range s.pending {
+		if next := slices.Index(s.all, b) + 1; next < len(s.all) && log.holds(s.all[next].Records[:1]) {
+			s.forgotten = append(s.forgotten, b)
+		}
+	}
 }
 
 // simRequest is a request of the client.
@@ -129,6 +141,9 @@ func (c *simClient) newBatch(s *stream, count int) *k.Batch {
 			c.clock = c.clock.Add(time.Millisecond)
 		}
 		b.Records[i] = k.Record{Value: value, Timestamp: c.clock.UnixMilli()}
+		if c.lags = c.backfills && c.lags != (c.IntN(20) == 0); c.lags {
+			b.Records[i].Timestamp -= time.Hour.Milliseconds()
+		}
 	}
 	c.number(s, b)
 	s.all = append(s.all, b)
@@ -278,6 +293,8 @@ func (c *simClient) take(s *stream, b *k.Batch, resp k.Response) {
 	case c.guarantee != honest && c.renewsTimestamps && c.lives > 1 && len(c.broker.logs[s.at].unsplit[batchRange{*b.Producer, len(b.Records)}]) > 0:
 		c.guarantee = honest // another process sent it unsplit, with other timestamps, and left no entry
 		s.retrying = true
+	case c.guarantee != honest && errcode.OutOfOrder(code) && slices.Contains(s.forgotten, b):
+		c.guarantee, s.retrying = honest, true // as without a proxy
 	case c.guarantee != honest:
 		c.require(false, "the client got "+observe.ErrorName(code))
 	case b != s.pending[0]:

@@ -52,6 +52,11 @@ type simConn struct {
 	pipeline   *produce.Pipeline
 	open       int // its share of held
 
+	// inFlight are the sends to which the pipeline has no response. Acknowledged says for each partition whether it has had
+	// a success, and failed whether an error since nothing was in flight.
+	inFlight             []simSend
+	acknowledged, failed [3]bool
+
 	toProxy   []*simRequest
 	toBroker  []simSend
 	responses []simResponse
@@ -68,9 +73,9 @@ type simConn struct {
 	awaited   <-chan struct{} // a round of the journal
 
 	// mutedUntil is the broker's throttle, and toldMuted that which the pipeline has been told of.
-	mutedUntil, toldMuted                                          time.Time
-	lastOther                                                      int32 // the latest request of another API that was sent
-	identifying, identified, lookingUp, clientClosed, gone, closed bool
+	mutedUntil, toldMuted                               time.Time
+	lastOther                                           int32 // the latest request of another API that was sent
+	identifying, identified, clientClosed, gone, closed bool
 }
 
 // simSend is a request to the broker, on behalf of one of the client's.
@@ -78,13 +83,16 @@ type simSend struct {
 	*k.Exchange
 	of       *simRequest
 	hasPiece bool
-	at       time.Time
+	// isPiece has an entry for each partition that it holds, by its place in partitions.
+	isPiece map[int]bool
+	at      time.Time
 }
 
 type simResponse struct {
-	frame      []byte
-	mutedUntil time.Time
-	limit      int // the topic's, when the broker responded
+	kmsg.Response
+	frame          []byte
+	at, mutedUntil time.Time
+	limit          int // the topic's, when the broker responded
 }
 
 // connect opens a connection to any replica, as a balancer would.
@@ -109,9 +117,24 @@ func (c *simConn) Take(n int) error {
 
 func (c *simConn) isOver() bool { return c.closed && len(c.toBroker) == 0 }
 
+// arrivesAt returns when the broker can take the next request, and returnsAt when the proxy can take the next response.
+func (c *simConn) arrivesAt() time.Time {
+	if len(c.toBroker) > 0 && c.toBroker[0].at.Add(c.latency).After(c.mutedUntil) {
+		return c.toBroker[0].at.Add(c.latency)
+	}
+	return c.mutedUntil
+}
+
+func (c *simConn) returnsAt() time.Time {
+	if len(c.responses) == 0 {
+		return time.Time{}
+	}
+	return c.responses[0].at.Add(c.latency)
+}
+
 // steps appends what can happen next.
 func (c *simConn) steps(enabled []func()) []func() {
-	if len(c.toBroker) > 0 && !c.clock.Before(c.mutedUntil) {
+	if len(c.toBroker) > 0 && !c.clock.Before(c.arrivesAt()) {
 		enabled = append(enabled, c.reachBroker)
 	}
 	if c.closed {
@@ -131,7 +154,7 @@ func (c *simConn) steps(enabled []func()) []func() {
 	if len(c.unwritten.Sends) > 0 {
 		enabled = append(enabled, c.write)
 	}
-	if len(c.responses) > 0 {
+	if len(c.responses) > 0 && !c.clock.Before(c.returnsAt()) {
 		enabled = append(enabled, c.takeResponse)
 	}
 	if c.finished == nil {
@@ -207,7 +230,7 @@ func (c *simConn) take(out produce.Output) {
 	for _, send := range out.Sends {
 		frame, err := k.ReadFrame(stream)
 		c.require(err == nil, "a frame is cut off")
-		sent := simSend{Exchange: k.ParseExchange(frame), at: c.clock}
+		sent := simSend{Exchange: k.ParseExchange(frame), at: c.clock, isPiece: map[int]bool{}}
 		c.require(sent.Request != nil && sent.Key == send.Key && sent.CorrelationID == send.For.CorrelationID, "a frame is not what its Send says")
 		sent.of = c.requests[slices.IndexFunc(c.requests, func(r *simRequest) bool { return r.id == sent.CorrelationID })]
 		if req := sent.Produce(); req != nil {
@@ -217,7 +240,49 @@ func (c *simConn) take(out produce.Output) {
 		} else if sent.of.key != kmsg.Produce {
 			c.lastOther = sent.CorrelationID
 		}
-		c.sends, c.lookingUp = append(c.sends, sent), sent.Key == kmsg.DescribeConfigs
+		if c.sends = append(c.sends, sent); !send.Acks0 {
+			c.inFlight = append(c.inFlight, sent)
+		}
+	}
+}
+
+func (c *simConn) isLookingUp() bool {
+	return slices.ContainsFunc(c.inFlight, func(sent simSend) bool { return sent.Key == kmsg.DescribeConfigs })
+}
+
+// checkWindow holds a send against those of its partition that are in flight.
+func (c *simConn) checkWindow(at int, withPieces bool) {
+	sends := 1
+	for _, sent := range c.inFlight {
+		if isPiece, holds := sent.isPiece[at]; holds {
+			sends, withPieces = sends+1, withPieces || isPiece
+		}
+	}
+	if !withPieces || sends == 1 {
+		return
+	}
+	c.require(c.client.idempotent, "a piece without idempotence is in flight with another send")
+	c.require(c.acknowledged[at], "pieces are pipelined before anything was acknowledged")
+	c.require(!c.failed[at], "a send follows an error before all in flight have their responses")
+	if c.require(sends <= 5, "more is in flight than the broker's window holds"); sends == 5 {
+		c.fullWindows++
+	}
+}
+
+// noteResponse keeps what checkWindow needs.
+func (c *simConn) noteResponse(resp kmsg.Response) {
+	c.inFlight = c.inFlight[1:]
+	if produced, ok := resp.(*kmsg.ProduceResponse); ok {
+		for _, t := range produced.Topics {
+			for _, p := range t.Partitions {
+				at := partitionAt(t.Topic, t.TopicID, p.Partition)
+				c.acknowledged[at] = c.acknowledged[at] || p.ErrorCode == 0
+				c.failed[at] = (c.failed[at] || p.ErrorCode != 0) && slices.ContainsFunc(c.inFlight, func(sent simSend) bool {
+					_, holds := sent.isPiece[at]
+					return holds
+				})
+			}
+		}
 	}
 }
 
@@ -226,7 +291,10 @@ func (c *simConn) checkProduce(sent *simSend, req *kmsg.ProduceRequest) {
 	for _, t := range req.Topics {
 		for _, p := range t.Partitions {
 			const countAt = 57
-			sent.hasPiece = sent.hasPiece || int(binary.BigEndian.Uint32(p.Records[countAt:])) != len(r.batches[partitionAt(t.Topic, t.TopicID, p.Partition)].Records)
+			at := partitionAt(t.Topic, t.TopicID, p.Partition)
+			sent.isPiece[at] = int(binary.BigEndian.Uint32(p.Records[countAt:])) != len(r.batches[at].Records)
+			sent.hasPiece = sent.hasPiece || sent.isPiece[at]
+			c.checkWindow(at, sent.isPiece[at])
 		}
 	}
 	if r.sentAt.IsZero() {
@@ -266,7 +334,7 @@ func (c *simConn) reachBroker() {
 	sent := c.toBroker[0]
 	c.toBroker = c.toBroker[1:]
 	if resp := c.broker.handle(c, sent); resp != nil {
-		c.responses = append(c.responses, simResponse{k.ResponseFrame(sent.CorrelationID, resp), c.mutedUntil, c.limit})
+		c.responses = append(c.responses, simResponse{resp, k.ResponseFrame(sent.CorrelationID, resp), c.clock, c.mutedUntil, c.limit})
 	}
 }
 
@@ -275,6 +343,7 @@ func (c *simConn) takeResponse() {
 	if c.responses, c.toldMuted = c.responses[1:], resp.mutedUntil; resp.limit > c.limit {
 		c.broker.loweredAt = c.clock
 	}
+	c.noteResponse(resp.Response)
 	c.require(takeResponse(c.pipeline, resp.frame, c.clock) == nil, "a sound response is taken as malformed")
 }
 

@@ -42,7 +42,8 @@ const (
 	clientGivesUp     fault = "the client gives up" // on a batch whose fate is unknown
 	killedMeanwhile   fault = "the client gives up while the proxy is down"
 	transactionEnds   fault = "the client ends its transaction" // without closing the connection of its batches
-	producerForgotten fault = "the broker forgets the producer"
+	producerForgotten fault = "the broker forgets the producer" // whatever its timestamps, as when records are deleted
+	producerExpires   fault = "the broker expires producers by their timestamps"
 	topicRecreated    fault = "the topic is recreated"
 	brokerRestarts    fault = "the broker restarts" // it keeps only each producer's last batch
 	journalSlow       fault = "the journal is slow" // for one replica, and perhaps for longer than anything waits
@@ -80,17 +81,22 @@ type profile struct {
 // withJournal gives a schedule one replica with a folder, or two that share a topic.
 func withJournal(w *world) { w.state = []state{folder, topic, topic}[w.IntN(3)] }
 
+func backfill(w *world) {
+	w.strictStart, w.appendTime, w.client.backfills, w.client.renewsTimestamps = false, 0, true, false
+}
+
 var profiles = []profile{
 	{"everyday faults", everydayFaults, exactlyOnce, nil},
 	{"the limit changes", []fault{limitLowered, limitRaised, errorBeforeAppend, longThrottle, slowLink, otherProducer}, exactlyOnce, nil},
 	{"nothing that the client should notice", harmlessFaults, noRetry, func(w *world) { w.client.idempotent = w.IntN(2) == 0 }},
-	{"producer state expires", []fault{producerForgotten, limitRaised, shortThrottle, otherProducer}, noRetry, func(w *world) { w.strictStart = false }},
-	{"kills and a troubled journal", slices.Concat(everydayFaults, journalFaults, journalFaults), exactlyOnce, withJournal},
-	{"kills, and a broker that restarts", slices.Concat([]fault{brokerRestarts, brokerRestarts, brokerRestarts, connectionBreaks, otherProducer}, journalFaults), exactlyOnce, func(w *world) {
-		// As without a proxy, the broker no longer knows an unsplit batch that had another behind it.
-		withJournal(w)
-		w.client.alwaysOversized = w.client.maxInFlight > 1
+	{"producer state expires", []fault{producerExpires, limitRaised, shortThrottle, otherProducer}, noRetry, backfill},
+	{"it expires, and pieces are rejected", []fault{producerExpires, limitLowered, limitLowered, shortThrottle, otherProducer}, noRetry, func(w *world) {
+		// As without a proxy, an unsplit batch can be stored behind a rejected one.
+		backfill(w)
+		w.client.alwaysOversized = true
 	}},
+	{"kills and a troubled journal", slices.Concat(everydayFaults, journalFaults, journalFaults), exactlyOnce, withJournal},
+	{"kills, and a broker that restarts", slices.Concat([]fault{brokerRestarts, brokerRestarts, brokerRestarts, connectionBreaks, otherProducer}, journalFaults), exactlyOnce, withJournal},
 	{"a kill without a journal", []fault{proxyKilled, otherProducer}, exactlyOnce, func(w *world) {
 		w.state, w.client.maxInFlight, w.client.renewsTimestamps, w.appendTime, w.noEcho, w.configsDenied, w.faultsLeft = noJournal, 1, false, 0, false, false, 1
 	}},
@@ -120,7 +126,7 @@ func TestSimulatedFaultsNeverLoseOrDoubleARecord(t *testing.T) {
 	for i, p := range profiles {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()
-			var ran, split, recovered int
+			var ran, split, recovered, pipelined int
 			for seed := i; seed < max(*schedules, *onlySchedule+1) && !anyFailed(); seed += len(profiles) {
 				if *onlySchedule >= 0 && seed != *onlySchedule {
 					continue
@@ -129,11 +135,13 @@ func TestSimulatedFaultsNeverLoseOrDoubleARecord(t *testing.T) {
 				if w.run(); w.failure != "" || w.trace != nil {
 					t.Fatalf("schedule %d (-schedule shows its steps): %s\n%s", seed, w.failure, strings.Join(w.trace, "\n"))
 				}
-				ran, split, recovered = ran+1, split+w.split, recovered+w.recovered
+				ran, split, recovered, pipelined = ran+1, split+w.split, recovered+w.recovered, pipelined+w.fullWindows
 			}
-			t.Logf("%d schedules, %d batches split, %d retries recovered", ran, split, recovered)
+			t.Logf("%d schedules, %d batches split, %d retries recovered, %d times five sends in flight", ran, split, recovered, pipelined)
 			k.Equal(t, "batches were split", ran < 100 || split > 0, true)
-			retried := p.guarantee != noRetry && newWorld(0, p).client.idempotent
+			idempotent := newWorld(0, p).client.idempotent
+			k.Equal(t, "pieces were pipelined", ran < 100 || pipelined > 0 || !idempotent, true)
+			retried := p.guarantee != noRetry && idempotent
 			k.Equal(t, "retries reached the ledger", ran < 100 || recovered > 0 || !retried, true)
 		})
 	}
@@ -147,6 +155,9 @@ type world struct {
 	faultsLeft, killsLeft int
 	// needsConfigs lets every DescribeConfigs finish. After one that is cut off, the proxy does without for a second.
 	needsConfigs bool
+
+	// latency is that of the link to the broker, each way. Without it the window is seldom full.
+	latency time.Duration
 
 	// The broker's and the topic's configs.
 	limit                              int
@@ -165,14 +176,14 @@ type world struct {
 	broker   simBroker
 	conns    []*simConn
 
-	split, recovered int
-	failure          string
-	trace            []string // nil unless one schedule is shown
+	split, recovered, fullWindows int
+	failure                       string
+	trace                         []string // nil unless one schedule is shown
 }
 
 func newWorld(seed uint64, p profile) *world {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 1)), profile: p, clock: start, killsLeft: math.MaxInt, mode: config.Split}
-	w.faultsLeft = 1 + w.IntN(8)
+	w.faultsLeft, w.latency = 1+w.IntN(8), time.Duration(5*w.IntN(3))*time.Millisecond
 	w.configsDenied, w.strictStart, w.noEcho, w.state = w.IntN(4) == 0, w.IntN(4) == 0, w.IntN(3) == 0, state(w.IntN(3))
 	if w.IntN(4) == 0 {
 		w.appendTime = 5
@@ -191,6 +202,7 @@ func newWorld(seed uint64, p profile) *world {
 	if w.IntN(4) == 0 {
 		w.maxRequestSize = 230 + w.IntN(400)
 	}
+	c.backfills = !c.renewsTimestamps && w.IntN(8) == 0
 	if p.tune != nil {
 		p.tune(w)
 	}
@@ -255,7 +267,8 @@ func (w *world) run() {
 				enabled = steps
 			}
 			setAlarm(c.wakeAt)
-			setAlarm(c.mutedUntil)
+			setAlarm(c.arrivesAt())
+			setAlarm(c.returnsAt())
 		}
 		for _, p := range w.replicas {
 			if p.store != nil {
@@ -311,7 +324,7 @@ func (w *world) inject(f fault) {
 	w.note(func() string { return "FAULT: " + string(f) })
 	switch f {
 	case connectionBreaks:
-		if !w.needsConfigs || !w.client.conn.lookingUp {
+		if !w.needsConfigs || !w.client.conn.isLookingUp() {
 			w.client.conn.close()
 		}
 	case clientTimesOut:
@@ -346,8 +359,9 @@ func (w *world) inject(f fault) {
 			c.close()
 			c.toBroker = nil
 		}
-		for _, log := range w.broker.logs {
+		for at, log := range w.broker.logs {
 			log.Restart()
+			w.client.streams[at].noteRestart(log)
 		}
 	case journalSlow, journalFails, journalTorn, journalLost, ledgerForgets:
 		if w.state != noJournal {
@@ -364,6 +378,8 @@ func (w *world) inject(f fault) {
 		for _, log := range w.broker.logs {
 			log.ForgetProducers()
 		}
+	case producerExpires:
+		w.broker.expires = true
 	case topicRecreated:
 		for _, log := range w.broker.logs {
 			log.deleted = append(log.deleted, log.Records)

@@ -2,7 +2,6 @@ package produce
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -23,39 +22,42 @@ const (
 	// acksPerSecond is how many of a connection's acks=0 requests that seem to fit get a response from the broker.
 	// A response to every one would halve the throughput of a producer that sends thousands.
 	acksPerSecond = 100
+	// maxHeld bounds the requests that a step looks at. A producer has five in flight, unless it has acks=0.
+	maxHeld = 32
 )
 
-// HasWork reports whether Step can do something. A held request has the connection to itself: it goes on only when
-// nothing is in flight and the client has all earlier responses.
+// HasWork reports whether Step may have something to do.
 func (p *Pipeline) HasWork() bool {
-	switch {
-	case p.isWriting():
-		return false
-	case p.held == 0:
-		return p.started < len(p.requests)
-	}
-	return len(p.cutAhead) > 0 || len(p.inFlight) == 0 && p.requests[0].state.isHeld() && p.out.WakeAt.IsZero() && !p.out.Identify
+	return p.stirred && (p.held > 0 || p.started < len(p.requests)) && !p.isWriting() && !p.out.Identify
 }
 
-// Step does the next piece of work. It may decompress, compress and wait for the Budget. A step that does so sends
-// nothing, so that the decision to send is always made with the current time and events.
+// Step does the next piece of work. It may decompress, compress and wait for the Budget. A step that cuts a piece sends
+// nothing, so that the decision to send one is always made with the current time and events.
 func (p *Pipeline) Step(now time.Time) Output {
-	switch {
-	case len(p.cutAhead) > 0:
-		for _, b := range p.cutAhead {
-			b.delivery.cutAhead()
-		}
-		p.cutAhead = nil
-	case p.held == 0:
-		p.forwardQueued(now)
-	default:
-		p.advance(p.requests[0], now)
+	p.wait, p.wakeAt, p.stirred = nil, time.Time{}, false
+	p.sendForHeld(now)
+	p.startQueued(now)
+	p.stirred = p.isWriting() || p.stirred || p.advanceHeld(now)
+	if p.stirred {
+		return p.out
 	}
+	p.out.Identify = p.broker == nil && p.started < len(p.requests) && len(p.inFlight) == 0 && p.mustIdentify(p.requests[p.started])
 	out := p.out
-	p.out.Journal = nil
+	if p.wait != nil {
+		out.Journal = p.wait.RoundEnded
+		p.wakeBy(p.wait.Until)
+	}
+	out.WakeAt = p.wakeAt
 	return out
 }
 
+func (p *Pipeline) wakeBy(at time.Time) {
+	if p.wakeAt.IsZero() || at.Before(p.wakeAt) {
+		p.wakeAt = at
+	}
+}
+
+// move changes a request's state. Lanes exist only while a request is held, so that the common path does without.
 func (p *Pipeline) move(r *Request, to requestState) {
 	if r.state.isHeld() {
 		p.held--
@@ -63,45 +65,81 @@ func (p *Pipeline) move(r *Request, to requestState) {
 	if r.state = to; to.isHeld() {
 		p.held++
 	}
-	if p.held == 0 {
-		p.latest = nil
-	}
-}
-
-// forwardQueued forwards requests in order, until one has to be held.
-func (p *Pipeline) forwardQueued(now time.Time) {
-	for ; p.held == 0 && p.started < len(p.requests); p.started++ {
-		if r := p.requests[p.started]; !p.forward(r, now) {
-			p.move(r, waiting)
+	switch {
+	case p.held == 0 && p.lanes != nil:
+		p.dropLanes()
+	case p.held > 0 && p.lanes == nil:
+		p.lanes = map[ledger.Partition]*lane{}
+		for _, started := range p.requests[:p.started] {
+			if started.state < finished {
+				p.joinLanes(started)
+			}
 		}
 	}
 }
 
-// forward sends a request as the client wrote it, with others in flight, if it may go so.
-func (p *Pipeline) forward(r *Request, now time.Time) bool {
+// startQueued starts requests in order, until one has to stay queued.
+func (p *Pipeline) startQueued(now time.Time) {
+	for p.started < len(p.requests) && p.mayStart(p.requests[p.started], now) {
+		r := p.requests[p.started]
+		p.started++
+		switch {
+		case r.Response != nil:
+			p.move(r, finished)
+		case p.isStale(r, now):
+			p.client = abandoned
+			p.move(r, dropped)
+		case r.Key != kmsg.Produce:
+			p.move(r, forwarded)
+			p.send(inFlight{request: r}, r.Key, r.Version, false, r.Frame.B)
+		case p.held == 0 && r.produce.isForwardable(p, now) && p.forward(r, now):
+		default:
+			if p.lanes != nil {
+				p.joinLanes(r)
+			}
+			p.move(r, waiting)
+			p.stirred = true
+		}
+	}
+}
+
+// mayStart reports whether the first queued request can leave that state.
+func (p *Pipeline) mayStart(r *Request, now time.Time) bool {
 	switch {
-	case r.Response != nil:
-		p.move(r, finished)
+	case r.Response != nil, p.isStale(r, now):
 		return true
-	case p.isStale(r, now), p.mustIdentify(r), r.Key == kmsg.EndTxn && !r.transaction.end():
+	case p.mustIdentify(r):
 		return false
-	case r.Key == kmsg.SASLHandshake && r != p.requests[0]:
-		return false // an earlier batch may need more requests, and a broker accepts none during authentication
-	case r.Key == kmsg.Produce && (r.transaction.ended() || !r.produce.isForwardable(p, now)):
+	case r.Key == kmsg.Produce: // nothing is decided before its topics' names are known
+		if !r.produce.lookingUp {
+			p.sendLookup(r, newNameLookup(p, r.produce))
+		}
+		return !r.produce.lookingUp && p.held < maxHeld
+	case p.held > 0: // it may be meant to take effect after the batches, and its response may keep theirs waiting
+		return false
+	case r.Key == kmsg.EndTxn && !r.transaction.end():
+		p.wakeBy(now.Add(endTxnPoll))
+		return false
+	}
+	// An earlier batch may need more requests, and a broker accepts none during authentication.
+	return r.Key != kmsg.SASLHandshake || r == p.requests[0]
+}
+
+// forward sends a Produce request that isForwardable as the client wrote it, unless it has to wait.
+func (p *Pipeline) forward(r *Request, now time.Time) bool {
+	if r.transaction.ended() {
 		return false
 	}
 	acks0 := r.Acks0() && !p.askForAck(r, now)
-	if acks0 && slices.ContainsFunc(p.inFlight, func(sent inFlight) bool { return sent.request.Key == kmsg.Produce }) {
+	if acks0 && slices.ContainsFunc(p.inFlight, func(sent inFlight) bool { return sent.lookup == nil && sent.request.Key == kmsg.Produce }) {
 		return false // it could overtake a batch that has to be sent again, and no response would show that
 	}
-	version := r.Version
-	if p.move(r, forwarded); r.Key == kmsg.Produce {
-		version = r.produce.request.Version
-		r.produce.forward(p.session, now)
+	p.sendConfigLookup(r, now)
+	state := r.produce.forward(p.session, now)
+	if p.send(inFlight{request: r}, r.Key, r.produce.request.Version, acks0, r.Frame.B); acks0 {
+		state = finished
 	}
-	if p.send(inFlight{request: r}, r.Key, version, acks0, r.Frame.B); acks0 {
-		p.move(r, finished)
-	}
+	p.move(r, state)
 	return true
 }
 
@@ -128,6 +166,7 @@ func (p *Pipeline) send(sent inFlight, key kmsg.Key, version int16, acks0 bool, 
 	for i := 0; acks0 && i < len(r.produce.partitions); i++ {
 		if b := &r.produce.partitions[i]; b.state == awaited {
 			b.state, send.Records = sentAcks0, send.Records+b.Count
+			p.leaveLane(b)
 		}
 	}
 	if p.out.Sends, p.out.Frames = append(p.out.Sends, send), append(p.out.Frames, frame...); !acks0 {
@@ -146,55 +185,6 @@ func (p *Pipeline) isStale(r *Request, now time.Time) bool {
 	return p.client == abandoned || (r.Key == kmsg.Produce || r.Key == kmsg.EndTxn) && now.Sub(r.ReadAt) > staleAfter
 }
 
-// advance takes the first request, which is held, one step further.
-func (p *Pipeline) advance(r *Request, now time.Time) {
-	if r.state == waiting && p.isStale(r, now) {
-		p.client = abandoned
-		p.move(r, dropped)
-		return
-	}
-	if p.out.Identify = p.mustIdentify(r); p.out.Identify {
-		return
-	}
-	if r.Key != kmsg.Produce {
-		if !p.forward(r, now) { // only an EndTxn can still have to wait
-			p.out.WakeAt = now.Add(endTxnPoll)
-		}
-		return
-	}
-	if l := newLookup(p, r.produce, now); l != nil {
-		frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(r.ClientID)).AppendRequest(nil, l.request, r.CorrelationID)
-		p.send(inFlight{request: r, lookup: l}, kmsg.Key(l.request.Key()), l.request.GetVersion(), false, frame)
-		return
-	}
-	if r.state == waiting && p.forward(r, now) {
-		return
-	}
-	p.move(r, delivering)
-	r.produce.changed = true
-
-	var sendable []*partition
-	advanced := false
-	p.wait = nil
-	for i := range r.produce.partitions {
-		b := &r.produce.partitions[i]
-		if advanced = b.advance(p, now) || advanced; b.state == ready {
-			sendable = append(sendable, b)
-		} else if b.state == done && b.delivery != nil {
-			b.delivery.journalRejection(now)
-		}
-	}
-	switch {
-	case advanced: // that can also have freed the memory for which another partition waits
-	case p.wait != nil:
-		p.out.Journal, p.out.WakeAt = p.wait.RoundEnded, p.wait.Until
-	case len(sendable) == 0:
-		p.move(r, finished)
-	default:
-		p.sendReady(r, sendable, now)
-	}
-}
-
 // waits notes that the step has to wait for the journal, unless wait is nil.
 func (p *Pipeline) waits(wait *ledger.Wait) bool {
 	p.wait = cmp.Or(p.wait, wait)
@@ -209,46 +199,4 @@ func (p *Pipeline) awaitsLoad(b *partition, now time.Time) bool {
 	}
 	wait, _ := p.session.Load(&b.PartitionBatch, time.Time{}, now)
 	return p.waits(wait)
-}
-
-// sendReady sends as many of the batches as fit in a request. Only one piece of a partition is in flight at a time,
-// since a rejected one would leave a hole before those behind it.
-func (p *Pipeline) sendReady(r *Request, batches []*partition, now time.Time) {
-	deadline, wakeAt := r.deadline(), p.mutedUntil
-	if !deadline.IsZero() && deadline.Before(wakeAt) {
-		wakeAt = deadline
-	}
-	// Whole batches that are sent for the first time do no harm that the client's own request would not, so they never wait.
-	unchanged := r.produce.sentAt.IsZero() && !slices.ContainsFunc(batches, (*partition).isPiece) && !p.isStale(r, now)
-	sent, acks0, reason := inFlight{request: r}, r.produce.brokerAcks() == 0, ""
-	if !unchanged && !acks0 {
-		sent.transaction = r.transaction
-	}
-	switch {
-	case !unchanged && p.client != connected && !r.Acks0():
-		p.client, reason = abandoned, "the client left"
-	case !unchanged && !deadline.IsZero() && !now.Before(deadline):
-		reason = fmt.Sprintf("the delivery reached its timeout of %s", r.deliveryTimeout())
-	case !unchanged && now.Before(wakeAt):
-		// A muted broker would store a piece later, even if the client has given up by then.
-		p.out.WakeAt = wakeAt
-		return
-	case r.transaction.ended(), !sent.transaction.sending():
-		reason = "the producer ended its transaction"
-	}
-	if reason != "" {
-		for _, b := range batches {
-			b.stop(reason, &p.shared.repeats)
-		}
-		return
-	}
-
-	sent.batches = r.produce.fitInRequest(batches)
-	req := r.produce.requestFor(sent.batches, now)
-	if left := deadline.Sub(now).Milliseconds(); !unchanged && !deadline.IsZero() {
-		req.TimeoutMillis = int32(min(int64(req.TimeoutMillis), max(left, 1)))
-	}
-	frame, _ := protocol.ProduceFrame(r.produce.header, req)
-	p.send(sent, kmsg.Produce, req.Version, acks0, frame...)
-	p.cutAhead = slices.DeleteFunc(slices.Clone(sent.batches), func(b *partition) bool { return !b.isPiece() })
 }

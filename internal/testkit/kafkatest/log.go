@@ -144,5 +144,14 @@ func (l *Log) Restart() {
 	}
 }
 
-// ForgetProducers drops the producers' state, as its expiry does.
+// ExpireProducers drops the state of producers whose last batch has a timestamp before a time, unless a transaction is open.
+func (l *Log) ExpireProducers(before int64) {
+	for id, state := range l.producers {
+		if _, open := l.open[id]; !open && state.recent[len(state.recent)-1].timestamp < before {
+			delete(l.producers, id)
+		}
+	}
+}
+
+// ForgetProducers drops the state of all producers.
 func (l *Log) ForgetProducers() { l.producers = nil }
