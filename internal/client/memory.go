@@ -68,16 +68,22 @@ var errWorkingMemorySpent = errors.New("the working memory is spent")
 // their own.
 type working struct {
 	budget.Holder
+	pool       *budget.Budget
 	maxBytes   int
 	neverWaits bool
 }
 
 func newWorking(c *Conn) working {
-	return working{Holder: c.memory.working.Holder(), maxBytes: int(c.shared.Config.MaxDecompressed)}
+	return working{Holder: c.memory.working.Holder(), pool: c.shared.Memory.Working, maxBytes: int(c.shared.Config.MaxDecompressed)}
 }
 
 func (w *working) MaxBytes() int { return w.maxBytes }
 func (w *working) Full() bool    { return w.Held() >= footprint.OpenBatches(w.maxBytes) }
+
+func (w *working) Scarce() bool {
+	usage := w.pool.Usage()
+	return usage.Waiting > 0 || usage.Held > w.pool.Size()/2
+}
 
 func (w *working) Take(bytes int) error {
 	switch begun := w.Held() > 0; {

@@ -33,8 +33,9 @@ type configLookups struct {
 	sendAt     time.Time
 }
 
-// want has a topic's configs looked up. If a batch may come to depend on them it is urgent.
-func (c *configLookups) want(topic *limits.Topic, urgent bool) {
+// wantConfigs has a topic's configs looked up. If a batch may come to depend on them it is urgent.
+func (p *Pipeline) wantConfigs(topic *limits.Topic, urgent bool) {
+	c := &p.configs
 	if c.asked[topic.Name] == topic {
 		return
 	}
@@ -42,7 +43,7 @@ func (c *configLookups) want(topic *limits.Topic, urgent bool) {
 		c.due = map[string]*limits.Topic{}
 	}
 	if c.due[topic.Name] = topic; urgent || len(c.due) >= routineTopics {
-		c.sendAt = time.Time{}
+		c.sendAt, p.stirred = time.Time{}, true
 	}
 }
 
@@ -72,7 +73,7 @@ func (b *partition) awaitsConfigs(p *Pipeline, now time.Time) bool {
 		return false
 	}
 	stale := b.topic.Due(now, maxAge)
-	if p.configs.want(b.topic, stale || exceeds || acks0); !stale {
+	if p.wantConfigs(b.topic, stale || exceeds || acks0); !stale {
 		return false
 	}
 	isNew := b.limit.Configs == nil && b.size.Bytes <= max(int(p.shared.inheritedLimit.Load()), smallBatch)
@@ -90,7 +91,7 @@ func (b *partition) awaitsConfigs(p *Pipeline, now time.Time) bool {
 // recheck has the configs looked up that a response contradicts. A lookup that is in flight will do, since it is behind that.
 func (b *partition) recheck(p *Pipeline, now time.Time) {
 	if b.topic.Due(now, 0) && !p.cannotDescribe(b.topic, now) {
-		p.configs.want(b.topic, true)
+		p.wantConfigs(b.topic, true)
 	} else {
 		b.configsChecked(now)
 	}

@@ -21,7 +21,8 @@ import (
 
 type ampleMemory struct{ protocol.FixedRoom }
 
-func (ampleMemory) Full() bool { return false }
+func (ampleMemory) Full() bool   { return false }
+func (ampleMemory) Scarce() bool { return false }
 
 var memory = ampleMemory{1 << 30}
 

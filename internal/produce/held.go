@@ -51,11 +51,9 @@ func (p *Pipeline) sendWaiting(r *Request, first bool, now time.Time) {
 			blocked++
 		}
 	}
-	switch {
+	switch p.sendConfigLookup(r, now); {
 	case awaitsConfigs:
-		p.sendConfigLookup(r, now)
 	case needsDelivery, 0 < blocked && blocked < len(r.produce.partitions) && !r.produce.repeatsPartition():
-		p.sendConfigLookup(r, now)
 		p.move(r, delivering)
 	case blocked == 0:
 		p.forward(r, now)
@@ -132,21 +130,20 @@ func (p *Pipeline) sendReady(r *Request, batches []*partition, first bool, now t
 	p.send(sent, kmsg.Produce, req.Version, acks0, frame...)
 }
 
-// advanceHeld takes the first request that can go further one step further, and reports whether there was one.
-func (p *Pipeline) advanceHeld(now time.Time) bool {
+// advanceHeld takes the first request that can go further one step further.
+func (p *Pipeline) advanceHeld(now time.Time) {
+	first := true
 	for _, r := range p.requests[:p.started] {
-		if r.state != delivering {
-			continue
+		if r.state == delivering && !p.stirred {
+			// The first may open batches whatever the pressure, so that memory is given back.
+			p.mayOpen = first || !p.budget.Scarce()
+			for i := range r.produce.partitions {
+				p.stirred = r.produce.partitions[i].advance(p, now) || p.stirred
+			}
+			p.stirred = p.finishIfDone(r, now) || p.stirred
 		}
-		advanced := false
-		for i := range r.produce.partitions {
-			advanced = r.produce.partitions[i].advance(p, now) || advanced
-		}
-		if p.finishIfDone(r, now) || advanced {
-			return true
-		}
+		first = first && !r.state.isHeld()
 	}
-	return len(p.configs.due) > 0 && p.configs.sendAt.IsZero() && slices.ContainsFunc(p.requests[:p.started], func(r *Request) bool { return r.state == delivering })
 }
 
 // finishIfDone finishes a request whose batches have all left their lanes.

@@ -255,7 +255,7 @@ func (b *partition) advance(p *Pipeline, now time.Time) bool {
 
 func (b *partition) handleResponse(p *Pipeline, now time.Time) {
 	if b.provisional { // only now is it measured under the topic's configs
-		if b.provisional, b.sent.Size = false, b.size; b.contradictsConfigs() {
+		if b.provisional, b.sent = false, b.whole(); b.contradictsConfigs() {
 			b.state = rechecking
 			return
 		}
@@ -305,11 +305,14 @@ func (b *partition) chooseSend(p *Pipeline, now time.Time) {
 		if b.state, b.provisional = pending, false; b.delivery == nil {
 			b.delivery = newDelivery(b, p)
 		}
-		if b.delivery.cutter != nil || !p.awaitsLoad(b, now) && !p.budget.Full() {
+		if b.delivery.cutter != nil || !p.awaitsLoad(b, now) && p.canOpen() {
 			b.delivery.next(decision == shrink, now)
 		}
 	}
 }
+
+// canOpen reports whether there is memory to open another batch.
+func (p *Pipeline) canOpen() bool { return p.mayOpen && !p.budget.Full() }
 
 // respond gives the client an error in the broker's place.
 func (b *partition) respond(outcome observe.Outcome, resp errcode.Response) {

@@ -34,6 +34,9 @@ type Budget interface {
 	protocol.Room
 	// Full reports whether further batches should stay closed until the open ones are done.
 	Full() bool
+	// Scarce reports whether other connections may need the memory. This one then opens the batches of one request at a
+	// time, and so has to wait for its turn again after each.
+	Scarce() bool
 }
 
 // Pipeline holds one connection's requests, from when they are read until the client has their responses. Requests
@@ -55,6 +58,8 @@ type Pipeline struct {
 	out                       Output // has Sends until they are written
 	// stirred is true from an event until a step has found nothing to do.
 	stirred bool
+	// mayOpen is false while a step advances a request that the Budget has no more memory for.
+	mayOpen bool
 
 	// lanes holds the partitions that have unfinished batches. It is nil unless a request is held.
 	lanes   map[ledger.Partition]*lane

@@ -86,7 +86,7 @@ func (d *delivery) isUncontested() bool {
 // chooseAhead chooses the first send of a batch that is not the first in its lane.
 func (b *partition) chooseAhead(p *Pipeline, oversized bool, now time.Time) {
 	w, guarded := b.windowBefore(p.session, now)
-	if !guarded || p.budget.Full() || !p.session.History(&b.PartitionBatch, nil).IsClear(0) || p.session.Claim(&b.PartitionBatch) != "" {
+	if !guarded || !p.canOpen() || !p.session.History(&b.PartitionBatch, nil).IsClear(0) || p.session.Claim(&b.PartitionBatch) != "" {
 		return
 	}
 	b.provisional, b.delivery = false, newDelivery(b, p)

@@ -24,8 +24,8 @@ type simProxy struct {
 	shared *produce.Shared
 	store  *simStore // nil without a journal
 	// held is the decompression memory of all connections. With oneOpen, each can open only one batch at a time.
-	held    int
-	oneOpen bool
+	held            int
+	oneOpen, scarce bool
 }
 
 func newSimProxy(w *world) *simProxy {
@@ -34,7 +34,7 @@ func newSimProxy(w *world) *simProxy {
 		cfg.Mode, cfg.Rules = config.Flag, []config.Rule{{Topic: "events", Mode: w.mode}, {Topic: "orders", Mode: w.mode}}
 	}
 	w.lives++
-	p := &simProxy{world: w, name: fmt.Sprint("proxy ", w.lives), shared: newShared(cfg), oneOpen: w.IntN(3) == 0}
+	p := &simProxy{world: w, name: fmt.Sprint("proxy ", w.lives), shared: newShared(cfg), oneOpen: w.IntN(3) == 0, scarce: w.IntN(6) == 0}
 	if w.state != noJournal {
 		p.shared.Ledger = ledger.New([]int{1, 30}[w.IntN(2)]) // at 1, each partition evicts the others
 		p.store = newSimStore(p)
@@ -106,9 +106,10 @@ func (w *world) connect(authorized bool) *simConn {
 
 func (c *simConn) String() string { return fmt.Sprint("connection ", c.number, " to ", c.name) }
 
-func (*simConn) MaxBytes() int { return 1 << 20 }
-func (c *simConn) Full() bool  { return c.oneOpen && c.open > 0 }
-func (c *simConn) Give(n int)  { c.open, c.held = c.open-n, c.held-n }
+func (*simConn) MaxBytes() int  { return 1 << 20 }
+func (c *simConn) Full() bool   { return c.oneOpen && c.open > 0 }
+func (c *simConn) Scarce() bool { return c.scarce }
+func (c *simConn) Give(n int)   { c.open, c.held = c.open-n, c.held-n }
 
 func (c *simConn) Take(n int) error {
 	c.Give(-n)

@@ -37,8 +37,10 @@ func (p *Pipeline) Step(now time.Time) Output {
 	p.wait, p.wakeAt, p.stirred = nil, time.Time{}, false
 	p.sendForHeld(now)
 	p.startQueued(now)
-	p.stirred = p.isWriting() || p.stirred || p.advanceHeld(now)
-	if p.stirred {
+	if !p.isWriting() {
+		p.advanceHeld(now)
+	}
+	if p.stirred = p.stirred || p.isWriting(); p.stirred {
 		return p.out
 	}
 	p.out.Identify = p.broker == nil && p.started < len(p.requests) && len(p.inFlight) == 0 && p.mustIdentify(p.requests[p.started])
