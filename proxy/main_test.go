@@ -59,12 +59,20 @@ func inBubble(t *testing.T, test func(*testing.T, *k.Broker, *proxytest.Proxy, *
 // startVirtual starts a broker and a proxy on a virtual network. The hooks see the proxy's log.
 func startVirtual(t *testing.T, hooks []zerolog.Hook, settings ...proxytest.Setting) (*k.Broker, *proxytest.Proxy) {
 	network := new(k.VirtualNetwork)
+	broker := virtualBroker(t, network)
+	return broker, startVirtualProxy(t, network, broker, hooks, settings...)
+}
+
+func virtualBroker(t *testing.T, network *k.VirtualNetwork) *k.Broker {
+	return k.NewBrokerAt(t, network, "127.0.0.1:9092", limit)
+}
+
+func startVirtualProxy(t *testing.T, network *k.VirtualNetwork, broker *k.Broker, hooks []zerolog.Hook, settings ...proxytest.Setting) *proxytest.Proxy {
 	listen := func(cfg config.Config, options proxy.Options) (*proxy.Proxy, error) {
 		cfg.Listen, cfg.Admin, options.Log = "127.0.0.1:19092", "127.0.0.1:19090", options.Log.Hook(hooks...)
 		return proxy.ListenOn(network, cfg, options)
 	}
-	broker := k.NewBrokerAt(t, network, "127.0.0.1:9092", limit)
-	return broker, proxytest.StartWith(t, listen, network, broker.Addr(), settings...)
+	return proxytest.StartWith(t, listen, network, broker.Addr(), settings...)
 }
 
 func findingOf(t *testing.T, p *proxytest.Proxy, kind string) diagnosis.Finding {

@@ -23,25 +23,30 @@ func endTxn(transactionalID string) *kmsg.EndTxnRequest {
 	return &kmsg.EndTxnRequest{Version: 3, TransactionalID: transactionalID, ProducerID: 7}
 }
 
-func TestEndTxnStopsItsProducersPiecesAndWaitsForTheOneInFlight(t *testing.T) {
-	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
-		reached, open := gate(t, broker)
-		client.Send(transactional(large(1), 0, time.Minute), transactional(small(2), 45, time.Minute))
-		<-reached
-		coordinator := p.Dial()
+func TestEndTxnStopsItsProducersPiecesAndWaitsForAllInFlight(t *testing.T) {
+	inSteps(t, func(t *testing.T, s *steps) {
+		batch := twelvePieces(1)
+		s.client.Send(transactional(batch, 0, time.Minute), transactional(small(2), 108, time.Minute))
+		s.respond(nil)
+		s.wantInFlight(5)
+		coordinator := s.proxy.Dial()
 		k.Ask[*kmsg.EndTxnResponse](coordinator, endTxn("another"))
 		coordinator.Send(endTxn("txn"))
-		time.Sleep(10 * time.Second)
-		k.Equal(t, "EndTxn requests while the piece is in flight", len(broker.Requests(kmsg.EndTxn)), 1)
-
-		open()
+		for left := 5; left > 0; left-- {
+			time.Sleep(2 * time.Second)
+			s.wantInFlight(left)
+			k.Equal(t, "EndTxn requests while a piece is in flight", len(s.broker.Requests(kmsg.EndTxn)), 1)
+			s.respond(nil)
+		}
 		k.Receive[*kmsg.EndTxnResponse](coordinator)
-		k.WantCode(t, client.Response(), kerr.RequestTimedOut)
-		k.WantCode(t, client.Response(), kerr.RequestTimedOut)
-		k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 2)
+		k.WantCode(t, s.client.Response(), kerr.RequestTimedOut)
+		k.WantCode(t, s.client.Response(), kerr.RequestTimedOut)
+		s.wantInFlight(0)
 
-		client.Send(transactional(large(3), 18, time.Minute))
-		k.WantCode(t, client.Response(), nil)
+		s.letGo()
+		s.client.Send(transactional(large(3), 6*9, time.Minute))
+		k.WantCode(t, s.client.Response(), nil)
+		wantStored(t, s.broker, k.Uncompressed(batch.Records[:6*9]), large(3))
 	})
 }
 

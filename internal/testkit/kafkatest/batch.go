@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
+	"time"
 
 	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -66,6 +67,15 @@ func Noise(seed uint64, n, size int) []Record {
 	for i := range records {
 		records[i] = Record{Value: make([]byte, size), Timestamp: 1_700_000_000_000 + int64(i)}
 		_, _ = noise.Read(records[i].Value)
+	}
+	return records
+}
+
+// Stamped gives records timestamps that lead up to a time, and returns them. Those of Noise lie years back, so that a
+// proxy sends their pieces one at a time.
+func Stamped(at time.Time, records []Record) []Record {
+	for i := range records {
+		records[i].Timestamp = at.UnixMilli() - int64(len(records)-i)
 	}
 	return records
 }

@@ -40,6 +40,9 @@ type BrokerState struct {
 	// NoEcho is as for a Log.
 	NoEcho    bool
 	ClusterID *string
+	// ReadsAhead makes later connections read requests while an earlier one is being handled, so that Requests shows all
+	// that are in flight. Kafka leaves them in the socket.
+	ReadsAhead bool
 	// OldestFetch is the lowest Fetch version that ApiVersions gives.
 	OldestFetch int16
 	// Nodes are the brokers that Metadata lists. At first that is this one, as node 1.
@@ -182,6 +185,13 @@ func (b *Broker) EndTransaction(topic string, index int32, producerID int64) {
 	b.log(topic, index).EndTransaction(producerID)
 }
 
+// ForgetProducers drops a partition's state for all producers, as its expiry does.
+func (b *Broker) ForgetProducers(topic string, index int32) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.log(topic, index).ForgetProducers()
+}
+
 // TopicID returns a topic's id, and makes it known to the broker.
 func (b *Broker) TopicID(topic string) [16]byte {
 	sum := sha256.Sum256([]byte(topic))
@@ -201,34 +211,61 @@ func (b *Broker) log(topic string, index int32) *Log {
 
 func (b *Broker) serve(conn net.Conn) {
 	defer conn.Close()
-	for {
-		frame, err := ReadFrame(conn)
-		if err != nil {
-			return
-		}
-		e := ParseExchange(frame)
-		e.broker, e.Nth = b, len(b.Requests(e.Key))+1
-		b.mu.Lock()
-		b.requests = append(b.requests, e)
-		script := b.script
-		b.mu.Unlock()
-		if script != nil {
-			script(e)
-		}
-		if e.Response == nil && e.Raw == nil && !e.Hangup {
-			e.Handle()
-		}
-		switch produce := e.Produce(); {
-		case e.Hangup:
-			return
-		case e.Raw != nil:
-			_, _ = conn.Write(e.Raw)
-		case produce == nil || produce.Acks != 0:
-			_, _ = conn.Write(ResponseFrame(e.CorrelationID, e.Response))
-		case e.Responses().Topics[0].Partitions[0].ErrorCode != 0:
-			return
-		}
+	b.mu.Lock()
+	readsAhead := b.state.ReadsAhead
+	b.mu.Unlock()
+	next := func() *Exchange { return b.receive(conn) }
+	if readsAhead {
+		arrived := make(chan *Exchange, 1024)
+		go func() {
+			defer close(arrived)
+			for e := b.receive(conn); e != nil; e = b.receive(conn) {
+				arrived <- e
+			}
+		}()
+		next = func() *Exchange { return <-arrived }
 	}
+	for e := next(); e != nil && b.respond(conn, e); {
+		e = next()
+	}
+}
+
+// receive returns nil when the connection has ended.
+func (b *Broker) receive(conn net.Conn) *Exchange {
+	frame, err := ReadFrame(conn)
+	if err != nil {
+		return nil
+	}
+	e := ParseExchange(frame)
+	e.broker, e.Nth = b, len(b.Requests(e.Key))+1
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.requests = append(b.requests, e)
+	return e
+}
+
+// respond reports whether the connection stays open.
+func (b *Broker) respond(conn net.Conn, e *Exchange) bool {
+	b.mu.Lock()
+	script := b.script
+	b.mu.Unlock()
+	if script != nil {
+		script(e)
+	}
+	if e.Response == nil && e.Raw == nil && !e.Hangup {
+		e.Handle()
+	}
+	switch produce := e.Produce(); {
+	case e.Hangup:
+		return false
+	case e.Raw != nil:
+		_, _ = conn.Write(e.Raw)
+	case produce == nil || produce.Acks != 0:
+		_, _ = conn.Write(ResponseFrame(e.CorrelationID, e.Response))
+	case e.Responses().Topics[0].Partitions[0].ErrorCode != 0:
+		return false
+	}
+	return true
 }
 
 // ParseExchange reads a request frame without its length.

@@ -145,6 +145,15 @@ func (c *Client) WantClosed() {
 	}
 }
 
+// WantNoResponse fails the test if a response is waiting to be read. It is for a synctest bubble.
+func (c *Client) WantNoResponse() {
+	c.t.Helper()
+	_ = c.SetReadDeadline(time.Now().Add(time.Millisecond))
+	if _, err := c.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		c.t.Fatalf("want no response yet, got one or the error %v", err)
+	}
+}
+
 // Produce returns a request with acks=all that gives batch i to partition i, at a version that fits the first.
 func Produce(topic string, batches ...Batch) *kmsg.ProduceRequest {
 	req := &kmsg.ProduceRequest{Version: []int16{1, 2, 7}[batches[0].Magic], Acks: -1, TimeoutMillis: 30000}

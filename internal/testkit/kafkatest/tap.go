@@ -5,9 +5,12 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/testkit/slowlink"
 )
 
 // Verdict is what a Tap does with the response to a Produce request.
@@ -28,6 +31,8 @@ const (
 type Tap struct {
 	// NoEcho, if set before For, clears the log append time of each response, as if the broker echoed no timestamps.
 	NoEcho bool
+	// RoundTrip, if set before For, puts a slow link in front of each port.
+	RoundTrip time.Duration
 
 	t       testing.TB
 	running sync.WaitGroup
@@ -36,6 +41,7 @@ type Tap struct {
 
 	mu      sync.Mutex // guards the rest
 	ports   map[string]*net.TCPAddr
+	links   []*slowlink.Link
 	closers []func() error
 	closed  bool
 	stored  int
@@ -74,12 +80,33 @@ func (tap *Tap) For(broker string) *net.TCPAddr {
 	Must(tap.t, err)
 	tap.keep(listener.Close)
 	tap.ports[broker], _ = listener.Addr().(*net.TCPAddr)
+	if tap.RoundTrip != 0 {
+		link, err := slowlink.New(listener.Addr().String(), tap.RoundTrip)
+		Must(tap.t, err)
+		tap.keep(link.Close)
+		tap.ports[broker], tap.links = link.Addr(), append(tap.links, link)
+	}
 	tap.running.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			tap.running.Go(func() { tap.serve(conn, broker) })
 		}
 	})
 	return tap.ports[broker]
+}
+
+// InFlight is as for a slow link, over all ports. It needs a RoundTrip.
+func (tap *Tap) InFlight() int { return tap.highest((*slowlink.Link).InFlight) }
+
+// MostInFlight returns the highest that InFlight has been.
+func (tap *Tap) MostInFlight() int { return tap.highest((*slowlink.Link).MostInFlight) }
+
+func (tap *Tap) highest(count func(*slowlink.Link) int) (most int) {
+	tap.mu.Lock()
+	defer tap.mu.Unlock()
+	for _, link := range tap.links {
+		most = max(most, count(link))
+	}
+	return most
 }
 
 // serve handles one request at a time, as a broker does.

@@ -1,0 +1,130 @@
+package proxy_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/limits"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+)
+
+// holdLookup has the broker wait at its next DescribeConfigs request, and respond to all else as soon as it can.
+func (s *steps) holdLookup() *k.Gate {
+	gate, next := k.NewGate(s.t), len(s.broker.Requests(kmsg.DescribeConfigs))+1
+	s.broker.Script(func(e *k.Exchange) {
+		if e.Key == kmsg.DescribeConfigs && e.Nth == next {
+			gate.Hold()
+		}
+	})
+	s.responded = len(s.broker.Requests(kmsg.Produce))
+	return gate
+}
+
+func topicsOf(lookup *k.Exchange) (topics []string) {
+	req, _ := lookup.Request.(*kmsg.DescribeConfigsRequest)
+	for _, resource := range req.Resources {
+		topics = append(topics, resource.ResourceName)
+	}
+	return slices.Sorted(slices.Values(topics))
+}
+
+func TestRoutineRefreshHoldsUpNothingAndCoversAllDueTopicsAtOnce(t *testing.T) {
+	inSteps(t, func(t *testing.T, s *steps) {
+		topics, all := []string{"a", "b", "c", "d"}, k.Produce("", small(0))
+		all.Topics = nil
+		for _, name := range topics {
+			all.Topics = append(all.Topics, k.Produce(name, small(1)).Topics...)
+		}
+		s.letGo()
+		k.Ask[*kmsg.ProduceResponse](s.client, all)
+		time.Sleep(limits.Routine)
+
+		gate := s.holdLookup()
+		s.client.Send(all, k.Produce("a", small(2)), k.Produce("d", small(3)))
+		<-gate.Reached
+		s.wantInFlight(3)
+		gate.Open()
+		k.Receive[*kmsg.ProduceResponse](s.client)
+		k.WantCode(t, s.client.Response(), nil)
+		k.WantCode(t, s.client.Response(), nil)
+		lookups := s.broker.Requests(kmsg.DescribeConfigs)
+		k.Equal(t, "lookups", len(lookups), 2)
+		k.Equal(t, "topics of the refresh", fmt.Sprint(topicsOf(lookups[1])), fmt.Sprint(topics))
+	})
+}
+
+func TestTopicsThatFallDueInSeparateRequestsShareARefresh(t *testing.T) {
+	inSteps(t, func(t *testing.T, s *steps) {
+		topics := []string{"a", "b", "c", "d", "e", "f"}
+		produceToEach := func() {
+			for _, name := range topics {
+				k.WantCode(t, s.client.Produce(name, small(1)), nil)
+			}
+		}
+		s.letGo()
+		produceToEach()
+		before := len(s.broker.Requests(kmsg.DescribeConfigs))
+		time.Sleep(limits.Routine)
+		produceToEach()
+		time.Sleep(2 * time.Second)
+		produceToEach()
+
+		var refreshed []string
+		lookups := s.broker.Requests(kmsg.DescribeConfigs)[before:]
+		for _, lookup := range lookups {
+			refreshed = append(refreshed, topicsOf(lookup)...)
+		}
+		k.Equal(t, "topics refreshed", fmt.Sprint(refreshed), fmt.Sprint(topics))
+		k.Equal(t, "lookups: one as the first fell due, and one for the rest", len(lookups), 2)
+	})
+}
+
+func TestSmallFirstBatchesOfNewTopicsDoNotWaitForTheirLookups(t *testing.T) {
+	inSteps(t, func(t *testing.T, s *steps) {
+		gate, topics := s.holdLookup(), []string{"a", "b", "c", "d", "e"}
+		for _, name := range topics {
+			s.client.Send(k.Produce(name, current(small(1), 0)))
+		}
+		<-gate.Reached
+		s.wantInFlight(len(topics))
+		gate.Open()
+		for range topics {
+			k.WantCode(t, s.client.Response(), nil)
+		}
+	})
+}
+
+func TestLargeFirstBatchOfANewTopicWaitsForItsLookupAndIsNeverSentWhole(t *testing.T) {
+	inSteps(t, func(t *testing.T, s *steps) {
+		gate := s.holdLookup()
+		s.client.Send(k.Produce(topic, large(1)))
+		<-gate.Reached
+		s.wantInFlight(0)
+		gate.Open()
+		k.WantCode(t, s.client.Response(), nil)
+		k.Equal(t, "requests", len(s.broker.Requests(kmsg.Produce)), 5)
+		wantStored(t, s.broker, large(1))
+	})
+}
+
+func TestSmallFirstBatchOverANewTopicsLimitIsSplitAndNotOvertaken(t *testing.T) {
+	for name, batchAt := range map[string]func(k.Batch, int32) k.Batch{"idempotent": current, "not idempotent": func(b k.Batch, _ int32) k.Batch { return b }} {
+		t.Run(name, func(t *testing.T) {
+			inSteps(t, func(t *testing.T, s *steps) {
+				setLimit(s.broker, 3000)
+				gate, batches := s.holdLookup(), []k.Batch{batchAt(small(1), 0), batchAt(k.Uncompressed(k.Noise(2, 1, 100)), 5)}
+				s.client.Send(k.Produce(topic, batches[0]), k.Produce(topic, batches[1]))
+				<-gate.Reached
+				s.wantInFlight(1) // a broker with no state for the producer would store the second
+				gate.Open()
+				k.WantCode(t, s.client.Response(), nil)
+				k.WantCode(t, s.client.Response(), nil)
+				wantStored(t, s.broker, batches...)
+			})
+		})
+	}
+}
