@@ -113,7 +113,8 @@ func TestPiecesOfAnAbortedTransactionAreNotCommittedWithTheNext(t *testing.T) {
 	k.Must(t, err)
 	producer := k.Producer{ID: producerID, Epoch: epoch, Transactional: true}
 	piece := k.NewGate(t)
-	p := proxytest.Start(t, c.tapAt(3, func() k.Verdict { piece.Hold(); return k.Pass }))
+	tap := c.slowTapAt(3, func() k.Verdict { piece.Hold(); return k.Pass })
+	p := proxytest.Start(t, tap.seed)
 	coordinator, leader := p.Dial(), p.Dial()
 	begin := func() {
 		k.Eventually(t, "the transaction has begun", func() bool {
@@ -132,19 +133,22 @@ func TestPiecesOfAnAbortedTransactionAreNotCommittedWithTheNext(t *testing.T) {
 	begin()
 	send(0, k.Noise(1, 120, 1000))
 	<-piece.Reached
+	const sent = 10 * (2 + 5)
+	settle() // the second piece's response is still on the link
+	k.Eventually(t, "the third piece has four behind it", func() bool { return tap.InFlight() == 5 })
 	coordinator.Send(end) // as KafkaJS does: it has given the batch up, and leaves its connection open
 	settle()
-	k.Equal(t, "offsets while the abort waits for the piece", c.end(topic, 0), 30)
+	k.Equal(t, "offsets while the abort waits for the pieces", c.end(topic, 0), 30)
 	piece.Open()
 	k.Equal(t, "the abort's error", k.Receive[*kmsg.EndTxnResponse](coordinator).ErrorCode, 0)
 	begin()
 	k.WantCode(t, leader.Response(), kerr.RequestTimedOut)
 
 	next := k.Noise(2, 25, 1000)
-	send(30, next)
+	send(sent, next)
 	k.WantCode(t, leader.Response(), nil)
 	end.Commit = true
 	k.Equal(t, "the commit's error", k.Ask[*kmsg.EndTxnResponse](coordinator, end).ErrorCode, 0)
-	k.Eventually(t, "both markers are written", func() bool { return c.end(topic, 0) == 30+1+25+1 })
+	k.Eventually(t, "both markers are written", func() bool { return c.end(topic, 0) == sent+1+25+1 })
 	c.wantStored(topic, k.Values(next))
 }

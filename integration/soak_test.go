@@ -5,8 +5,10 @@ package integration
 import (
 	"bytes"
 	"flag"
+	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,18 +30,20 @@ const soakRecordBytes = 1000
 
 // TestSoak runs alone: its kills need the machine's full attention to stay as short as they are in production.
 func TestSoak(t *testing.T) {
-	started, err := realkafka.Start(realkafka.Options{Version: "4.4.0", Brokers: 3, Properties: []string{"min.insync.replicas=2"}})
+	started, err := realkafka.Start(realkafka.Options{Version: "4.4.0", Brokers: 3, RoundTrip: roundTrip, Properties: []string{"min.insync.replicas=2"}})
 	k.Must(t, err)
 	defer started.Close()
 	c := cluster{started, t}
-	proxies := c.twoReplicas(c.Addr())
+	// Half of the producers are far from the brokers, so that the faults meet pipelined pieces.
+	pairs := []*replicas{c.twoReplicas(c.Addr()), c.twoReplicas(c.DistantAddr())}
 
 	topics, producers := map[string]string{}, map[string]*driver{}
-	for client, start := range strictProducers {
-		for _, timestamps := range timestampTypes {
-			name := client + ", " + timestamps
+	for i, client := range slices.Sorted(maps.Keys(strictProducers)) {
+		for j, timestamps := range timestampTypes {
+			pair := (i + j) % 2
+			name := client + ", " + timestamps + ", " + []string{"near", "far"}[pair]
 			topics[name] = c.topic(tenRecords, "message.timestamp.type="+timestamps)
-			producers[name] = start(t, proxies.address, topics[name])
+			producers[name] = strictProducers[client](t, pairs[pair].address, topics[name])
 		}
 	}
 	end := time.Now().Add(*soakTime)
@@ -57,14 +61,22 @@ func TestSoak(t *testing.T) {
 	brokerKills, proxyKills, cuts := 0, 0, 0
 	for time.Now().Before(end) {
 		time.Sleep(time.Duration(1000+choices.IntN(3000)) * time.Millisecond)
+		k.Eventually(t, "five sends are in flight", func() bool {
+			return slices.ContainsFunc(c.Nodes, func(node *realkafka.Broker) bool { return node.Link.InFlight() >= 5 }) || time.Now().After(end)
+		})
 		switch fault := choices.IntN(6); {
 		case fault == 0:
-			proxies.cutConnections()
+			for _, pair := range pairs {
+				pair.cutConnections()
+			}
 			cuts++
 			continue
 		case fault < 4:
-			k.Must(t, proxies.processes[choices.IntN(2)].Restart(os.Kill))
-			proxyKills++
+			victim := choices.IntN(2)
+			for _, pair := range slices.Backward(pairs) { // the far one first, while its sends are in flight
+				k.Must(t, pair.processes[victim].Restart(os.Kill))
+				proxyKills++
+			}
 			continue
 		}
 		k.Must(t, c.Nodes[choices.IntN(3)].Restart(os.Kill))
@@ -75,10 +87,15 @@ func TestSoak(t *testing.T) {
 	}
 	feeders.Wait()
 	t.Logf("%d kills of a broker, %d of a replica, and %d cuts of all connections; at least %d retries were found partly or wholly stored",
-		brokerKills, proxyKills, cuts, strings.Count(proxies.log(), `"recovered":true`))
+		brokerKills, proxyKills, cuts, strings.Count(pairs[0].log()+pairs[1].log(), `"recovered":true`))
 	for name, producer := range producers {
 		c.audit(name, topics[name], producer.finish())
 	}
+	most := 0
+	for _, node := range c.Nodes {
+		most = max(most, node.Link.MostInFlight())
+	}
+	k.Equal(t, "most sends in flight", most, 5)
 }
 
 // audit checks a producer's acknowledged records against the log.
