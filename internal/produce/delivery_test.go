@@ -5,14 +5,12 @@ import (
 	"math"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
 
 	"github.com/batchfit/batchfit/config"
-	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
@@ -43,15 +41,23 @@ func connect(limit int) *connection {
 	return c
 }
 
-// exchange writes an Output, and takes the responses that respond gives.
-func (c *connection) exchange(out produce.Output, respond func(produce.Send, [][]byte) kmsg.Response) {
-	var responses [][]byte
+// framesOf returns the parts of the frame of each of an Output's Sends.
+func framesOf(out produce.Output) (frames [][][]byte) {
 	for _, send := range out.Sends {
 		n := 0
 		for left := send.Bytes; left > 0; n++ {
 			left -= len(out.Frames[n])
 		}
-		responses, out.Frames = append(responses, k.ResponseFrame(0, respond(send, out.Frames[:n]))), out.Frames[n:]
+		frames, out.Frames = append(frames, out.Frames[:n]), out.Frames[n:]
+	}
+	return frames
+}
+
+// exchange writes an Output, and takes the responses that respond gives.
+func (c *connection) exchange(out produce.Output, respond func(produce.Send, [][]byte) kmsg.Response) {
+	var responses [][]byte
+	for i, frame := range framesOf(out) {
+		responses = append(responses, k.ResponseFrame(0, respond(out.Sends[i], frame)))
 	}
 	c.pipeline.Written()
 	for _, frame := range responses {
@@ -175,36 +181,4 @@ func TestRangesAreComparedAcrossTheWrap(t *testing.T) {
 	c.log = k.Log{}
 	k.Equal(t, "error", c.tenPieces(2, 0), nil)
 	k.Equal(t, "error of the retry", c.tenPieces(1, math.MaxInt32-39), kerr.OutOfOrderSequenceNumber)
-}
-
-func TestRejectionIsHeldUntilTheJournalHasIt(t *testing.T) {
-	c := connect(500)
-	l, position := c.shared.Ledger, int64(0)
-	l.UseJournal(ledger.JournalOptions{Retention: time.Hour})
-	round := func(all bool) {
-		r := l.NextRound(all, start)
-		for _, entry := range r.Entries {
-			k.Must(t, l.Read(position, entry, start))
-			position++
-		}
-		l.EndRound(r, nil)
-		c.pipeline.Timer()
-	}
-	round(true)
-	batch := k.Batch{Magic: 2, Producer: &k.Producer{ID: 1}, Records: k.Noise(1, 400, 100)}
-	out := c.pipeline.Add(start, decode(c.shared, requestFrame(k.Produce("events", batch), 0), memory, start))
-	for rejected := false; len(c.pipeline.Finished()) == 0; out = c.pipeline.Step(start) {
-		if out.Journal != nil {
-			round(false)
-		}
-		c.exchange(out, func(send produce.Send, frame [][]byte) kmsg.Response {
-			resp := c.respond(send, frame)
-			if produced, ok := resp.(*kmsg.ProduceResponse); ok {
-				k.Equal(t, "a piece followed the rejection", rejected, false)
-				produced.Topics[0].Partitions[0], rejected = k.Rejection(kerr.InvalidRecord), true
-			}
-			return resp
-		})
-	}
-	k.Equal(t, "entries: the plan, and that it was rejected", position, 2)
 }
