@@ -9,6 +9,7 @@ require (
 	github.com/aws/aws-sdk-go-v2/config v1.34.2
 	github.com/dustin/go-humanize v1.1.0
 	github.com/gofrs/flock v0.13.2
+	github.com/golang/snappy v1.0.0
 	github.com/google/pprof v0.0.0-20261118010117-084b33a85f63
 	github.com/gopacket/gopacket v1.8.0
 	github.com/klauspost/compress v1.20.5

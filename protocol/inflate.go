@@ -9,8 +9,9 @@ import (
 	"iter"
 	"sync"
 
+	"github.com/golang/snappy"
 	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -50,7 +51,7 @@ func (c Codec) likelySize(src []byte) int {
 	case c == Snappy:
 		size := 0
 		for block := range snappyBlocks(src) {
-			n, err := snappy.DecodedLen(block)
+			n, err := s2.DecodedLen(block)
 			if err != nil {
 				break
 			}
@@ -120,7 +121,7 @@ func (r *Records) inflateSnappy(src []byte) error {
 
 func (r *Records) inflateSnappyBlock(block []byte) error {
 	dst := r.inflated
-	n, err := snappy.DecodedLen(block)
+	n, err := s2.DecodedLen(block)
 	switch {
 	case err != nil:
 		return err
@@ -133,7 +134,8 @@ func (r *Records) inflateSnappyBlock(block []byte) error {
 		return err
 	}
 	end := len(dst.B) + n
-	if _, err := snappy.DecodeStrict(dst.B[len(dst.B):end], block); err != nil {
+	// S2's decoder takes an offset of 0, which a broker rejects, and its strict one has no assembly.
+	if _, err := snappy.Decode(dst.B[len(dst.B):end], block); err != nil {
 		return err
 	}
 	dst.B = dst.B[:end]
