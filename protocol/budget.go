@@ -86,14 +86,13 @@ func (r *Records) grow(n int) error {
 
 // makeIndex allocates an index of n records.
 func (r *Records) makeIndex(n int) error {
-	const entryBytes = 32
 	if n > r.maxBytes/entryBytes || r.taken+n*entryBytes > r.allowance()-SpareBytes {
 		return r.overBudget()
 	}
-	if err := r.Take(n * entryBytes); err != nil {
+	if err := r.Take(indexCapacity(n) * entryBytes); err != nil {
 		return err
 	}
-	r.index, r.encodingRoom = make([]entry, n), r.allowance()-r.taken
+	r.index, r.encodingRoom = getIndex(n), r.allowance()-r.taken
 	return nil
 }
 

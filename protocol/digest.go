@@ -9,8 +9,12 @@ func (r *Records) Digest(from, to int) uint64 {
 	var sum uint64
 	for i := from; i < to; i++ {
 		e := &r.index[i]
+		hash := e.hash
+		if !r.hashed {
+			hash = xxh3.Hash(r.data[e.start:e.end])
+		}
 		// A different odd factor for each place makes the order count, and loses no bit of the hash.
-		sum += xxh3.Hash(r.data[e.start:e.end]) * (2*uint64(r.SequenceAt(i)) + 1)
+		sum += hash * (2*uint64(r.SequenceAt(i)) + 1)
 	}
 	return sum
 }

@@ -58,8 +58,7 @@ func (r *Records) openMessageSet(set []byte) error {
 			timestamp: m.timestamp,
 			start:     int32(at),
 			end:       int32(at + len(m.whole)),
-			keyLen:    nullableLen(m.key),
-			valueLen:  nullableLen(m.value),
+			nullKey:   m.key == nil,
 			size:      int32(len(m.whole) - logOverhead),
 		})
 		at += len(m.whole)
@@ -97,18 +96,14 @@ func (r *Records) readMessage(src []byte, codec Codec, n int) (message, error) {
 	return m, nil
 }
 
-func nullableLen(b []byte) int32 {
-	if b == nil {
-		return -1
-	}
-	return int32(len(b))
-}
-
 // keyAndValue finds the two fields with which a message ends.
 func (r *Records) keyAndValue(e *entry) (key, value []byte) {
-	valueAt := e.end - max(e.valueLen, 0)
-	keyEnd := valueAt - 4
-	return r.data[keyEnd-max(e.keyLen, 0) : keyEnd], r.data[valueAt:e.end]
+	keyAt := int(e.start) + magicAt + 2 // after the magic and the attributes
+	if r.data[e.start+magicAt] == 1 {
+		keyAt += 8 // and the timestamp
+	}
+	fields := kbin.Reader{Src: r.data[keyAt:e.end]}
+	return fields.NullableBytes(), fields.NullableBytes()
 }
 
 func (r *Records) appendMessageSet(dst []byte, from, to int) []byte {

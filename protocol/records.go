@@ -3,7 +3,6 @@ package protocol
 import (
 	"math"
 
-	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/buffer"
@@ -23,24 +22,14 @@ type Records struct {
 	dialect  dialect
 	// messages is true if data holds magic 0 or 1, whatever is written.
 	messages bool
-	header   kmsg.RecordBatch // of a message set, only Attributes is set: those of its wrapper
+	// hashed is true of an idempotent batch. Its pieces need digests, and a record is cheapest to hash as it is indexed.
+	hashed bool
+	header kmsg.RecordBatch // of a message set, only Attributes is set: those of its wrapper
 
 	budget          Room
 	maxBytes, taken int
 	// inflatedBytes is inflated's part of taken. EncodingRoom is what the allowance has left once the batch is open.
 	inflatedBytes, encodingRoom int
-}
-
-// entry locates a record in Records.data. It holds no pointers, so a large index costs the collector nothing.
-type entry struct {
-	timestamp int64
-	// start and end enclose, for magic 2, what follows the offset delta; for a message, all of it.
-	start, end int32
-	// keyLen and valueLen are -1 for null.
-	keyLen, valueLen int32
-	// size is the record's length as it was sent.
-	size       int32
-	attributes int8
 }
 
 // Record is what may be known of a record without looking at its contents.
@@ -62,6 +51,7 @@ func OpenRecords(data []byte, budget Room) (*Records, error) {
 	// Unless the batch shows another dialect, codecs are framed as the Java client of its time frames them.
 	r.messages, r.dialect = batch.Magic < 2, dialect{xerial: true, oldLZ4: batch.Magic == 0}
 	if batch.Magic == 2 {
+		r.hashed = batch.ProducerID >= 0
 		err = r.openBatch(data)
 	} else {
 		err = r.openMessageSet(data)
@@ -77,6 +67,7 @@ func OpenRecords(data []byte, budget Room) (*Records, error) {
 // Close frees the decompressed records. Only the fields of Batch may be used afterwards.
 func (r *Records) Close() {
 	r.inflated.Release()
+	releaseIndex(r.index)
 	r.inflated, r.data, r.index = nil, nil, nil
 	r.Give(r.taken)
 }
@@ -84,7 +75,7 @@ func (r *Records) Close() {
 // At describes record i.
 func (r *Records) At(i int) Record {
 	e := &r.index[i]
-	return Record{Bytes: int(e.size), Timestamp: e.timestamp, NullKey: e.keyLen < 0}
+	return Record{Bytes: int(e.size), Timestamp: e.timestamp, NullKey: e.nullKey}
 }
 
 // Largest returns the index and size of the largest record in a run.
@@ -116,27 +107,6 @@ func (r *Records) MaxEncodedSize(from, to int) int {
 	return size
 }
 
-// PlainSize returns the size of a run as an uncompressed magic 2 batch, whatever the original's format.
-func (r *Records) PlainSize(from, to int) int {
-	size := BatchOverhead
-	for i := from; i < to; i++ {
-		size += r.uncompressedRecordSize(from, i)
-	}
-	return size
-}
-
-// Reach returns the end of the longest run from a record whose PlainSize is within limit. The run is empty if
-// not even that record fits.
-func (r *Records) Reach(from, limit int) (to int) {
-	size := BatchOverhead
-	for to = from; to < len(r.index); to++ {
-		if size += r.uncompressedRecordSize(from, to); size > limit {
-			break
-		}
-	}
-	return to
-}
-
 // SizeWith returns the size of a run as a magic 2 batch compressed with codec, framed as a broker frames it. A long run
 // is compressed in parts, and a part that there is no memory for counts as uncompressed.
 func (r *Records) SizeWith(codec Codec, from, to int) int {
@@ -164,23 +134,6 @@ func (r *Records) compressedSize(codec Codec, from, to int) int {
 	defer packed.Release()
 	packed.B = r.appendRecords(packed.B, codec, dialect{xerial: true}, from, to)
 	return len(packed.B)
-}
-
-func (r *Records) uncompressedRecordSize(first, i int) int {
-	length := r.recordLength(first, i)
-	return kbin.VarintLen(int32(length)) + length
-}
-
-// recordLength returns the length field of record i in a magic 2 batch that starts with record first.
-func (r *Records) recordLength(first, i int) int {
-	e := &r.index[i]
-	length := 1 + kbin.VarlongLen(e.timestamp-r.baseTimestamp(first)) + kbin.VarintLen(int32(i-first))
-	if !r.messages {
-		return length + int(e.end-e.start)
-	}
-	const headerCount = 1
-	return length + kbin.VarintLen(e.keyLen) + int(max(e.keyLen, 0)) +
-		kbin.VarintLen(e.valueLen) + int(max(e.valueLen, 0)) + headerCount
 }
 
 // MaxTimestampOf returns the largest timestamp in a run.

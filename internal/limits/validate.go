@@ -27,9 +27,10 @@ func (c *Configs) Validate(records *protocol.Records, now time.Time) *Violation 
 		return nil
 	}
 	var v *Violation
+	nowMillis := now.UnixMilli()
 	for i := range records.Count {
 		record := records.At(i)
-		code, reason := c.validateRecord(record, now.UnixMilli())
+		code, reason := c.validateRecord(record, nowMillis)
 		// A broker stops decompressing at such a record, and forgets the errors before it.
 		overLimit := records.Codec != protocol.None && int64(record.Bytes) > c.MaxRecordBytes
 		if overLimit {

@@ -36,7 +36,8 @@ type Piece struct {
 // restarted proxy makes the same.
 type Cutter struct {
 	*protocol.Records
-	// ratio is the size that the broker counts for each uncompressed byte of the whole batch.
+	// whole is the size that the broker counts for the batch. Ratio is that for each uncompressed byte, or 0 until needed.
+	whole limits.Size
 	ratio float64
 	// compressed is the size of the whole batch, if Compress has changed its codec.
 	compressed int
@@ -60,7 +61,7 @@ func Open(data []byte, whole limits.Size, budget protocol.Room) (*Cutter, error)
 	if err != nil {
 		return nil, err
 	}
-	return &Cutter{Records: records, ratio: float64(whole.Bytes) / float64(records.PlainSize(0, records.Count))}, nil
+	return &Cutter{Records: records, whole: whole}, nil
 }
 
 // openRecords fails too if there would be no memory to encode one of the records.
@@ -185,6 +186,9 @@ func (c *Cutter) LikelyEnd(limit limits.Limit, from int) int {
 func (c *Cutter) firstTry(limit limits.Limit, from, target int) (to int, certain bool) {
 	if limit.Configs.StoredCodec(c.Codec) == protocol.None || c.Codec == protocol.None && c.Magic == 2 {
 		return c.Reach(from, target), true
+	}
+	if c.ratio == 0 {
+		c.ratio = float64(c.whole.Bytes) / float64(c.PlainSize(0, c.Count))
 	}
 	return c.guess(from, target, c.ratio), false
 }
