@@ -42,7 +42,7 @@ func (r *Records) inflate(src []byte) error {
 	return err
 }
 
-// likelySize guesses what src decompresses to. Gzip, snappy and zstd can say so, and are believed up to some ratio.
+// likelySize guesses what src decompresses to. Each codec can say or suggest so, and is believed up to some ratio.
 func (c Codec) likelySize(src []byte) int {
 	const bestGzipRatio, usualZstdRatio, believableZstdRatio = 1032, 8, 64
 	switch {
@@ -63,9 +63,39 @@ func (c Codec) likelySize(src []byte) int {
 			return int(h.FrameContentSize)
 		}
 		return usualZstdRatio * len(src)
+	case c == LZ4 && len(src) >= lz4MinHeaderSize:
+		return likelyLZ4Size(src)
 	}
 	return 2 * len(src)
 }
+
+// likelyLZ4Size takes the blocks to be full, as all but the last are unless the client flushed.
+func likelyLZ4Size(src []byte) int {
+	const hasBlockChecksums, storedBit, believableRatio = 0x10, 1 << 31, 8
+	blocks, size := kbin.Reader{Src: src}, 1 // one more byte finds the end
+	blocks.Span(lz4HeaderSize(src))
+	for len(blocks.Src) >= 4 {
+		length := int(binary.LittleEndian.Uint32(blocks.Span(4)) &^ storedBit)
+		if blocks.Span(length); length == 0 || !blocks.Ok() {
+			break
+		}
+		if size += min(believableRatio*length, lz4BlockBytes(src)); src[lz4DescriptorAt]&hasBlockChecksums != 0 {
+			blocks.Span(4)
+		}
+	}
+	return size
+}
+
+func lz4HeaderSize(src []byte) int {
+	const hasContentSize = 0x08
+	if len(src) >= lz4MinHeaderSize && src[lz4DescriptorAt]&hasContentSize != 0 {
+		return lz4MinHeaderSize + 8
+	}
+	return lz4MinHeaderSize
+}
+
+// lz4BlockBytes returns the most that a block of the frame decompresses to.
+func lz4BlockBytes(header []byte) int { return 1 << (8 + 2*(header[lz4DescriptorAt+1]>>4&7)) }
 
 func (r *Records) inflateGzip(src []byte) error {
 	const readerBytes = 64 << 10
@@ -143,11 +173,8 @@ func (r *Records) inflateSnappyBlock(block []byte) error {
 }
 
 func (r *Records) inflateLZ4(src []byte) error {
-	const frameMagic, independentBlocks, hasContentSize = "\x04\x22\x4d\x18", 0x20, 0x08
-	size := lz4MinHeaderSize
-	if len(src) >= size && src[lz4DescriptorAt]&hasContentSize != 0 {
-		size += 8
-	}
+	const frameMagic, independentBlocks = "\x04\x22\x4d\x18", 0x20
+	size := lz4HeaderSize(src)
 	if len(src) < size || string(src[:lz4DescriptorAt]) != frameMagic {
 		return errors.New("no frame header")
 	}
@@ -160,7 +187,7 @@ func (r *Records) inflateLZ4(src []byte) error {
 		r.dialect.oldLZ4 = header[size-1] != src[size-1]
 	}
 	// The reader holds a block twice, at the size that the header claims.
-	blockBytes := 1 << (8 + 2*(header[lz4DescriptorAt+1]>>4&7))
+	blockBytes := lz4BlockBytes(header)
 	if err := r.Take(2 * blockBytes); err != nil {
 		return err
 	}

@@ -27,3 +27,28 @@ func TestEncodingAllocatesNoMoreThanIsCounted(t *testing.T) {
 		k.Equal(t, k.Codecs[codec]+" is within what is counted", allocated <= counted, true)
 	}
 }
+
+// takesRoom notes each amount that is taken.
+type takesRoom struct {
+	protocol.FixedRoom
+	takes []int
+}
+
+func (r *takesRoom) Take(n int) error { r.takes = append(r.takes, n); return nil }
+
+func TestLZ4IsDecompressedWithoutOutgrowingItsBuffer(t *testing.T) {
+	records := k.Noise(1, 6000, 1000)
+	for _, r := range records {
+		clear(r.Value[250:])
+	}
+	data := k.Batch{Magic: 2, Codec: k.LZ4, Records: records}.Encode()
+	for range 2 { // in franz-go's blocks of 4 MiB, and then in those of 64 KiB, as pieces and other clients have
+		room := &takesRoom{FixedRoom: 1 << 30}
+		opened, err := protocol.OpenRecords(data, room)
+		k.Must(t, err)
+		k.Equal(t, "one take each for the records, the reader and the index", len(room.takes), 3)
+		k.Equal(t, "the buffer is under twice the records", room.takes[0] < 12_000_000, true)
+		data = opened.AppendBatch(nil, 0, opened.Count)
+		opened.Close()
+	}
+}
