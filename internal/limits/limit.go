@@ -45,11 +45,13 @@ type Limit struct {
 	Cap int
 	// MaxSent, unless 0, is the most that a batch may take as it is sent. A larger one must not reach the broker.
 	MaxSent int
-	// Configs is nil if they could not be read. The pointer changes only when they do.
+	// Configs is nil if they could not be read. The pointer changes when they do, and when the broker has rejected a
+	// batch whose size was predicted. Sizes from before such a change have to be measured again.
 	Configs *Configs
 
 	// likely is the best guess at the limit while the real one is unknown: Kafka's default, or what was learned before.
 	likely int
+	ratios *ratios
 }
 
 // Capped returns l under the operator's limit, unless that is 0.
@@ -72,6 +74,12 @@ func (l Limit) Within(maxSent, sent int) Limit {
 	if sent > maxSent && maxSent < l.Bytes {
 		l.Bytes, l.Source = maxSent, SourceRequest
 	}
+	return l
+}
+
+// WithoutPredictions returns l for a batch that will get no response, so that nothing would correct a predicted size.
+func (l Limit) WithoutPredictions() Limit {
+	l.ratios = nil
 	return l
 }
 

@@ -30,6 +30,7 @@ type Topic struct {
 
 	mu       sync.Mutex // guards the rest
 	configs  *Configs
+	ratios   *ratios
 	readAt   time.Time
 	askAfter time.Time
 	pause    time.Duration
@@ -53,7 +54,7 @@ func (t *Topic) Limit(now time.Time) Limit {
 	defer t.mu.Unlock()
 	t.expire(now)
 
-	l := Limit{Safe: t.accepted, Rejected: t.rejected, Cap: Unbounded, Configs: t.configs, likely: t.likely}
+	l := Limit{Safe: t.accepted, Rejected: t.rejected, Cap: Unbounded, Configs: t.configs, likely: t.likely, ratios: t.ratios}
 	switch {
 	case t.configs != nil && t.rejected == Unbounded:
 		l.Safe, l.Rejected = t.configs.Bytes, t.configs.Bytes+1
@@ -85,7 +86,9 @@ func (t *Topic) expire(now time.Time) {
 	}
 }
 
-func (t *Topic) forgetConfigs() { t.likely, t.configs = t.configs.Bytes, nil }
+func (t *Topic) forgetConfigs() { t.likely, t.configs, t.ratios = t.configs.Bytes, nil, nil }
+
+func (t *Topic) setConfigs(configs Configs) { t.configs, t.ratios = &configs, newRatios(&configs) }
 
 // Due reports whether the configs are older than maxAge, and no backoff forbids asking for them.
 func (t *Topic) Due(now time.Time, maxAge time.Duration) bool {
@@ -106,9 +109,10 @@ func (t *Topic) Read(now time.Time, configs Configs) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.configs == nil || *t.configs != configs {
-		t.configs = &configs
+		t.setConfigs(configs)
 		t.accepted, t.recent, t.rejected = 0, 0, Unbounded
 	}
+	t.ratios.expire() // so a quiet topic's are no older than its configs
 	t.readAt, t.askAfter, t.pause = now, time.Time{}, 0
 }
 
@@ -143,6 +147,9 @@ func (t *Topic) Unreadable(now time.Time, denied bool, assumed int) {
 func (t *Topic) Accepted(now time.Time, size Size) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if size.Predicted() {
+		size.Bytes = size.Least
+	}
 	if t.configs != nil && size.Least > t.configs.Bytes && t.pause > 0 {
 		t.forgetConfigs() // raised, and they cannot be read again
 	}
@@ -160,6 +167,12 @@ func (t *Topic) Accepted(now time.Time, size Size) {
 func (t *Topic) Rejected(now time.Time, size Size, under *Configs) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if size.Predicted() { // that says nothing of the limit; new Configs have this batch measured, and those behind it
+		if t.configs != nil && t.configs == under {
+			t.setConfigs(*under)
+		}
+		return
+	}
 	if t.configs != nil {
 		if t.configs != under || size.Bytes > t.configs.Bytes {
 			return

@@ -34,6 +34,7 @@ func (c *Cutter) Compress(allowed Compression, limit limits.Limit, whole limits.
 	if codec == protocol.None || codec == sent {
 		return false
 	}
+	whole = c.measured(limit, whole)
 	// Compressing can get a record rejected: by max.decompressed.message.bytes, or because it grows. Only a certain
 	// rejection counts here, since a retry must choose the same codec or a piece in doubt may no longer fit.
 	floor := min(limit.Rejected-1, cmp.Or(limit.MaxSent, limits.Unbounded))

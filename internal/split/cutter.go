@@ -36,8 +36,10 @@ type Piece struct {
 // restarted proxy makes the same.
 type Cutter struct {
 	*protocol.Records
-	// whole is the size that the broker counts for the batch. Ratio is that for each uncompressed byte, or 0 until needed.
+	// whole is the size that the broker counts for the batch, and sent its length.
 	whole limits.Size
+	sent  int
+	// ratio is the size that the broker counts for each uncompressed byte of the whole batch, or 0 until it is needed.
 	ratio float64
 	// compressed is the size of the whole batch, if Compress has changed its codec.
 	compressed int
@@ -61,7 +63,7 @@ func Open(data []byte, whole limits.Size, budget protocol.Room) (*Cutter, error)
 	if err != nil {
 		return nil, err
 	}
-	return &Cutter{Records: records, whole: whole}, nil
+	return &Cutter{Records: records, whole: whole, sent: len(data)}, nil
 }
 
 // openRecords fails too if there would be no memory to encode one of the records.
@@ -188,9 +190,17 @@ func (c *Cutter) firstTry(limit limits.Limit, from, target int) (to int, certain
 		return c.Reach(from, target), true
 	}
 	if c.ratio == 0 {
-		c.ratio = float64(c.whole.Bytes) / float64(c.PlainSize(0, c.Count))
+		c.ratio = float64(c.measured(limit, c.whole).Bytes) / float64(c.PlainSize(0, c.Count))
 	}
 	return c.guess(from, target, c.ratio), false
+}
+
+// measured returns the whole batch's own size in place of a predicted one, which would make cuts depend on other batches.
+func (c *Cutter) measured(limit limits.Limit, whole limits.Size) limits.Size {
+	if whole.Predicted() {
+		return limit.MeasureRun(c.Records, 0, c.Count, c.sent)
+	}
+	return whole
 }
 
 func (c *Cutter) guess(from, target int, ratio float64) int {
