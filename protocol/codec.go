@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"iter"
 	"slices"
 	"strconv"
 	"sync"
@@ -63,9 +64,45 @@ func lz4HeaderChecksum(covered []byte) byte {
 
 var gzipWriters, lz4Writers, zstdWriters sync.Pool
 
+// compressionBlock is a block of lz4, and two of snappy in the Java library's framing.
+const compressionBlock = 64 << 10
+
+// compressesByBlock reports whether each compressionBlock is compressed by itself.
+func (c Codec) compressesByBlock(d dialect) bool { return c == LZ4 || c == Snappy && d.xerial }
+
+// compressBlocks is compress for such a codec, with the source in parts. All but the last are whole blocks.
+func compressBlocks(dst []byte, parts iter.Seq[[]byte], codec Codec, d dialect) []byte {
+	if codec == Snappy {
+		framed := dst[len(dst):]
+		for part := range parts {
+			framed = xerial.Encode(framed, part)
+		}
+		return append(dst, framed...)
+	}
+	w, ok := lz4Writers.Get().(*lz4.Writer)
+	if !ok {
+		w = lz4.NewWriter(nil)
+		_ = w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false))
+	}
+	defer lz4Writers.Put(w)
+	out := bytes.NewBuffer(dst)
+	w.Reset(out)
+	for part := range parts {
+		_, _ = w.Write(part)
+	}
+	_ = w.Close()
+	if header := out.Bytes()[len(dst):]; d.oldLZ4 {
+		header[lz4MinHeaderSize-1] = lz4HeaderChecksum(header[:lz4MinHeaderSize-1])
+	}
+	return out.Bytes()
+}
+
 // compress appends src to dst, compressed. The same input always gives the same output.
 // Errors are dropped because the options are constant and the writers write to memory.
 func compress(dst, src []byte, codec Codec, d dialect) []byte {
+	if codec.compressesByBlock(d) {
+		return compressBlocks(dst, slices.Values([][]byte{src}), codec, d)
+	}
 	switch codec {
 	case Gzip:
 		w, ok := gzipWriters.Get().(*gzip.Writer)
@@ -81,27 +118,7 @@ func compress(dst, src []byte, codec Codec, d dialect) []byte {
 
 	case Snappy:
 		dst = slices.Grow(dst, s2.MaxEncodedLen(len(src)))
-		spare := dst[len(dst):]
-		if d.xerial {
-			return append(dst, xerial.Encode(spare, src)...)
-		}
-		return append(dst, s2.EncodeSnappy(spare[:cap(spare)], src)...)
-
-	case LZ4:
-		w, ok := lz4Writers.Get().(*lz4.Writer)
-		if !ok {
-			w = lz4.NewWriter(nil)
-			_ = w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false))
-		}
-		defer lz4Writers.Put(w)
-		out := bytes.NewBuffer(dst)
-		w.Reset(out)
-		_, _ = w.Write(src)
-		_ = w.Close()
-		if header := out.Bytes()[len(dst):]; d.oldLZ4 {
-			header[lz4MinHeaderSize-1] = lz4HeaderChecksum(header[:lz4MinHeaderSize-1])
-		}
-		return out.Bytes()
+		return append(dst, s2.EncodeSnappy(dst[len(dst):cap(dst)], src)...)
 
 	case Zstd:
 		w, ok := zstdWriters.Get().(*zstd.Encoder)

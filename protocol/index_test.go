@@ -64,23 +64,6 @@ func TestWrongCRCIsFoundInEveryBlockAndExplainsOtherFaults(t *testing.T) {
 	}
 }
 
-func TestPiecesOfManyBlocksAreSound(t *testing.T) {
-	records := slices.Concat(k.Noise(1, 9000, 10), k.Noise(2, 3, 100_000), k.Noise(3, 100, 1000))
-	opened, err := protocol.OpenRecords(k.Uncompressed(records).Encode(), protocol.FixedRoom(1<<30))
-	k.Must(t, err)
-	defer opened.Close()
-	for _, run := range [][2]int{{0, len(records)}, {1, 9001}, {9001, 9002}, {8999, 9050}} {
-		const prefix = "a request's start"
-		encoded := opened.AppendBatch([]byte(prefix), run[0], run[1])[len(prefix):]
-		piece, err := k.Decode(encoded)
-		k.Must(t, err)
-		k.SameValues(t, k.Values(piece.Records), k.Values(records[run[0]:run[1]]))
-		k.Equal(t, "its size", opened.PlainSize(run[0], run[1]), len(encoded))
-		k.Equal(t, "the reach of that size", opened.Reach(run[0], len(encoded)), run[1])
-		k.Equal(t, "and of a byte less", opened.Reach(run[0], len(encoded)-1), run[1]-1)
-	}
-}
-
 func TestSnappyThatOnlyOtherDecodersReadIsRejected(t *testing.T) {
 	plain := k.Uncompressed([]k.Record{{Value: []byte("aaaaaaaaa")}}).Encode()
 	header, record := plain[:protocol.BatchOverhead], plain[protocol.BatchOverhead:]

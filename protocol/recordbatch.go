@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"iter"
 
 	"github.com/batchfit/batchfit/internal/buffer"
 )
@@ -84,6 +85,28 @@ func (r *Records) appendRecords(dst []byte, codec Codec, d dialect, from, to int
 	}
 	uncompressed := buffer.Get(r.MaxEncodedSize(from, to))
 	defer uncompressed.Release()
+	if codec.compressesByBlock(d) {
+		return compressBlocks(dst, r.blocks(uncompressed.B, from, to), codec, d)
+	}
 	uncompressed.B = r.appendPart(uncompressed.B, from, from, to)
 	return compress(dst, uncompressed.B, codec, d)
+}
+
+// blocks yields the records of a run in whole compressionBlocks, and then the rest. Each part overwrites the one before in
+// scratch, so that it is still in the cache when it is compressed.
+func (r *Records) blocks(scratch []byte, from, to int) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for at, end := from, 0; at < to; at = end {
+			end = min(r.reachBytes(at, compressionBlock-len(scratch))+1, to)
+			scratch = r.appendPart(scratch, from, at, end)
+			ready := len(scratch)
+			if end < to {
+				ready -= ready % compressionBlock
+			}
+			if !yield(scratch[:ready]) {
+				return
+			}
+			scratch = append(scratch[:0], scratch[ready:]...)
+		}
+	}
 }

@@ -33,6 +33,7 @@ func BenchmarkCutter(b *testing.B) {
 		{"uncompressed", k.Batch{Records: k.Noise(1, 5000, 990)}},
 		{"tiny records", k.Batch{Records: k.Noise(1, 200_000, 12)}},
 		{"snappy", k.Batch{Codec: k.Snappy, Records: jsonRecords(10_000)}},
+		{"snappy as Java frames it", k.Batch{Codec: k.Snappy, Xerial: true, Records: jsonRecords(10_000)}},
 		{"lz4", k.Batch{Codec: k.LZ4, Records: jsonRecords(10_000)}},
 	} {
 		b.Run(shape.name, func(b *testing.B) {
