@@ -102,7 +102,8 @@ func TestHigherRatioStopsPredictionsUntilItHasFaded(t *testing.T) {
 	limit, data := warmTopic(t, lz4Topic).Limit(start), steady(40).Encode()
 	k.Equal(t, "over", limit.Exceeds(measure(t, limit, twoLetters(60).Encode()).Bytes), true)
 	measured := 0
-	for ; measured < 100 && !measure(t, limit, data).Predicted(); measured++ {
+	for measured < 100 && !measure(t, limit, data).Predicted() {
+		measured++
 	}
 	k.Equal(t, "it takes some batches", 5 < measured && measured < 100, true)
 }
@@ -120,7 +121,9 @@ func TestRatiosAreDroppedWhenConfigsChange(t *testing.T) {
 	topic, changed, data := warmTopic(t, lz4Topic), lz4Topic, steady(40).Encode()
 	changed.Codec = protocol.Snappy
 	topic.Read(start, changed)
-	k.Equal(t, "predicted", measure(t, topic.Limit(start), data).Predicted() || measure(t, topic.Limit(start), data).Predicted(), false)
+	for range 2 { // reading the same configs again has only the first measured
+		k.Equal(t, "predicted", measure(t, topic.Limit(start), data).Predicted(), false)
+	}
 }
 
 func TestRejectedPredictionHasTheBatchMeasuredAndLeavesTheLimit(t *testing.T) {
