@@ -71,10 +71,12 @@ func TestWronglyPredictedBatchIsSplitAsIfItHadBeenMeasured(t *testing.T) {
 
 			other := k.NewBroker(t, limit)
 			rejections = storeAsLZ4(other)
-			k.WantCode(t, proxytest.Start(t, other.Addr()).Dial().Produce(topic, c.batch), nil)
+			client = proxytest.Start(t, other.Addr()).Dial()
+			k.WantCode(t, client.Produce(topic, small(1)), nil) // a topic's first batch does not wait for its configs
+			k.WantCode(t, client.Produce(topic, c.batch), nil)
 			k.Equal(t, "rejections when it is measured", rejections.Load(), 0)
 			pieces := broker.Stored(topic, 0).Sizes[len(sent):]
-			k.Equal(t, "the pieces", fmt.Sprint(pieces[:len(pieces)-1]), fmt.Sprint(other.Stored(topic, 0).Sizes))
+			k.Equal(t, "the pieces", fmt.Sprint(pieces[:len(pieces)-1]), fmt.Sprint(other.Stored(topic, 0).Sizes[1:]))
 		})
 	}
 }
