@@ -36,7 +36,10 @@ type Piece struct {
 // restarted proxy makes the same.
 type Cutter struct {
 	*protocol.Records
-	// ratio is the size that the broker counts for each uncompressed byte of the whole batch.
+	// whole is the size that the broker counts for the batch, and sent its length.
+	whole limits.Size
+	sent  int
+	// ratio is the size that the broker counts for each uncompressed byte of the whole batch, or 0 until it is needed.
 	ratio float64
 	// compressed is the size of the whole batch, if Compress has changed its codec.
 	compressed int
@@ -60,7 +63,7 @@ func Open(data []byte, whole limits.Size, budget protocol.Room) (*Cutter, error)
 	if err != nil {
 		return nil, err
 	}
-	return &Cutter{Records: records, ratio: float64(whole.Bytes) / float64(records.PlainSize(0, records.Count))}, nil
+	return &Cutter{Records: records, whole: whole, sent: len(data)}, nil
 }
 
 // openRecords fails too if there would be no memory to encode one of the records.
@@ -186,7 +189,18 @@ func (c *Cutter) firstTry(limit limits.Limit, from, target int) (to int, certain
 	if limit.Configs.StoredCodec(c.Codec) == protocol.None || c.Codec == protocol.None && c.Magic == 2 {
 		return c.Reach(from, target), true
 	}
+	if c.ratio == 0 {
+		c.ratio = float64(c.measured(limit, c.whole).Bytes) / float64(c.PlainSize(0, c.Count))
+	}
 	return c.guess(from, target, c.ratio), false
+}
+
+// measured returns the whole batch's own size in place of a predicted one, which would make cuts depend on other batches.
+func (c *Cutter) measured(limit limits.Limit, whole limits.Size) limits.Size {
+	if whole.Predicted() {
+		return limit.MeasureRun(c.Records, 0, c.Count, c.sent)
+	}
+	return whole
 }
 
 func (c *Cutter) guess(from, target int, ratio float64) int {
