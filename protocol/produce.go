@@ -14,6 +14,8 @@ import (
 // Each costs far more in memory than the few bytes that announce it.
 const MaxProduceEntries = 100_000
 
+const firstWithTransactions = 3
+
 // ProduceHasTopicIDs reports whether a Produce version names its topics by id, not by name (KIP-516).
 func ProduceHasTopicIDs(version int16) bool { return version >= 13 }
 
@@ -21,21 +23,33 @@ func ProduceHasTopicIDs(version int16) bool { return version >= 13 }
 // into the frame. It returns the header's bytes, for AppendRequest. Before anything is allocated, admit is told
 // the number of entries, and may reject them.
 func DecodeProduce(frame []byte, h RequestHeader, req *kmsg.ProduceRequest, admit func(entries int) error) (header []byte, err error) {
-	req.Version = h.Version
-	body := skipTags(frame[h.end:], req.IsFlexible())
-	counter := entryCounter{Reader: kbin.Reader{Src: body}, flexible: req.IsFlexible()}
-	if counter.produce(h.Version); counter.entries > MaxProduceEntries {
-		return nil, fmt.Errorf("a Produce request counts more than %d topics, partitions and tagged fields", MaxProduceEntries)
+	body, _, err := admitProduce(frame, h, req, admit)
+	if err != nil {
+		return nil, err
 	}
-	if counter.Ok() {
-		if err := admit(counter.entries); err != nil {
-			return nil, err
-		}
-	}
-	if !counter.Ok() || req.UnsafeReadFrom(body) != nil {
-		return nil, fmt.Errorf("a Produce v%d request of %d bytes ends before its contents do", h.Version, len(frame))
+	if req.UnsafeReadFrom(body) != nil {
+		return nil, produceCutOff(frame, h)
 	}
 	return frame[4 : len(frame)-len(body)], nil
+}
+
+// admitProduce counts a request's entries for admit. It returns the body, and whether that has tagged fields.
+func admitProduce(frame []byte, h RequestHeader, req *kmsg.ProduceRequest, admit func(entries int) error) (body []byte, tagged bool, err error) {
+	req.Version = h.Version
+	body = skipTags(frame[h.end:], req.IsFlexible())
+	counter := entryCounter{Reader: kbin.Reader{Src: body}, flexible: req.IsFlexible()}
+	counter.produce(h.Version)
+	switch {
+	case counter.entries > MaxProduceEntries:
+		return nil, false, fmt.Errorf("a Produce request counts more than %d topics, partitions and tagged fields", MaxProduceEntries)
+	case !counter.Ok():
+		return nil, false, produceCutOff(frame, h)
+	}
+	return body, counter.tagged, admit(counter.entries)
+}
+
+func produceCutOff(frame []byte, h RequestHeader) error {
+	return fmt.Errorf("a Produce v%d request of %d bytes ends before its contents do", h.Version, len(frame))
 }
 
 // SetAcks overwrites the acks in the frame of req, for which DecodeProduce returned header.
@@ -50,10 +64,10 @@ type entryCounter struct {
 	kbin.Reader
 	flexible bool
 	entries  int
+	tagged   bool
 }
 
 func (c *entryCounter) skipTransactionalID(version int16) {
-	const firstWithTransactions = 3
 	if version >= firstWithTransactions {
 		c.skipString()
 	}
@@ -109,6 +123,7 @@ func (c *entryCounter) skipTags() {
 		return
 	}
 	for tags := c.add(int(c.Uvarint())); tags > 0 && c.Ok(); tags-- {
+		c.tagged = true
 		c.Uvarint()
 		c.Span(int(c.Uvarint()))
 	}
