@@ -19,8 +19,7 @@ const (
 	sweepInterval = time.Minute
 )
 
-// topicSeries and clientSeries hold resolved series, so that a batch costs two map look-ups and no hashing of
-// label sets.
+// topicSeries and clientSeries hold resolved series, so that a batch costs no hashing of label sets.
 type topicSeries struct {
 	label      string
 	records    prometheus.Counter
@@ -38,16 +37,33 @@ type clientSeries struct {
 	usedAt time.Time
 }
 
-func (m *Metrics) seriesFor(b *observe.Batch) (*topicSeries, prometheus.Counter) {
-	name, clientID := observe.Text(b.Topic), observe.Text(b.ClientID)
+// Recorder counts the batches of one connection. It keeps the series of the last, as the next is mostly for the same
+// topic. It is not safe for concurrent use.
+type Recorder struct {
+	metrics *Metrics
+	// topic and client are the series for key, until the next sweep may drop them or make space for others.
+	key    clientKey
+	sweeps int
+	topic  *topicSeries
+	client *clientSeries
+}
+
+// Recorder returns a Recorder for a new connection.
+func (m *Metrics) Recorder() Recorder { return Recorder{metrics: m} }
+
+func (r *Recorder) seriesFor(b *observe.Batch) (*topicSeries, prometheus.Counter) {
+	m := r.metrics
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if max(len(m.topics), len(m.clients)) >= m.maxLabels && b.Time.Sub(m.sweptAt) >= sweepInterval {
 		m.sweep(b.Time)
 	}
 
-	topic := m.topic(name)
-	client := m.client(clientKey{topic.label, clientID})
+	if key := (clientKey{b.Topic, b.ClientID}); r.topic == nil || r.sweeps != m.sweeps || r.key != key {
+		r.key, r.sweeps, r.topic = key, m.sweeps, m.topic(observe.Text(b.Topic))
+		r.client = m.client(clientKey{r.topic.label, observe.Text(b.ClientID)})
+	}
+	topic, client := r.topic, r.client
 	topic.usedAt, client.usedAt = b.Time, b.Time
 	if topic.label != otherLabel && (topic.limit != b.Limit || topic.source != b.LimitSource) {
 		m.limit.WithLabelValues(topic.label, string(b.LimitSource)).Set(float64(b.Limit))
@@ -96,7 +112,7 @@ func (m *Metrics) client(key clientKey) *clientSeries {
 }
 
 func (m *Metrics) sweep(now time.Time) {
-	m.sweptAt = now
+	m.sweptAt, m.sweeps = now, m.sweeps+1
 	for key, series := range m.clients {
 		if now.Sub(series.usedAt) > idleAfter {
 			delete(m.clients, key)

@@ -41,6 +41,7 @@ type Metrics struct {
 	topics    map[string]*topicSeries
 	clients   map[clientKey]*clientSeries
 	sweptAt   time.Time
+	sweeps    int
 	// waitedSoFar is what has been added to waited, for each pool.
 	waitedSoFar map[string]time.Duration
 }
@@ -113,7 +114,14 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 
 // Batch counts a batch.
 func (m *Metrics) Batch(b *observe.Batch) {
-	topic, batches := m.seriesFor(b)
+	r := m.Recorder()
+	r.Batch(b)
+}
+
+// Batch counts a batch.
+func (r *Recorder) Batch(b *observe.Batch) {
+	m := r.metrics
+	topic, batches := r.seriesFor(b)
 	batches.Inc()
 	topic.records.Add(float64(b.Records))
 	topic.size.Observe(float64(b.Bytes))

@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/monitor"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
 	"github.com/batchfit/batchfit/protocol"
@@ -16,17 +17,18 @@ type writer struct {
 	*Conn
 	budget      working
 	observation observe.Batch
+	recorder    monitor.Recorder
 	frames      [][]byte
 }
 
 func newWriter(c *Conn) writer {
 	budget := newWorking(c)
 	budget.neverWaits = true // a batch is rather described without its largest record
-	return writer{Conn: c, budget: budget, observation: observe.Batch{Client: c.peer, Host: c.host}}
+	return writer{Conn: c, budget: budget, observation: observe.Batch{Client: c.peer, Host: c.host}, recorder: c.shared.Monitor.Recorder()}
 }
 
 func (w *writer) observe(r *produce.Request, now time.Time) {
-	r.Observe(&w.observation, &w.budget, now, w.shared.Monitor.Batch)
+	r.Observe(&w.observation, &w.budget, now, w.recorder.Batch)
 }
 
 // write observes first, so that a client which has its response finds its batch in the metrics. A failed write does

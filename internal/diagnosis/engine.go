@@ -114,6 +114,8 @@ type flow struct {
 	resent   tally
 }
 
+func (f *flow) isDropped() bool { return f.topic == nil }
+
 // trouble counts batches of one kind, and keeps the largest as evidence.
 type trouble struct {
 	tally
@@ -147,8 +149,26 @@ func NewWithin(bytes int) *Engine {
 	}
 }
 
+// Recorder takes the observations of one connection. It keeps the flow of the last, as the next is mostly for the same
+// topic. It is not safe for concurrent use.
+type Recorder struct {
+	engine *Engine
+	key    flowKey
+	flow   *flow
+}
+
+// Recorder returns a Recorder for a new connection.
+func (e *Engine) Recorder() Recorder { return Recorder{engine: e} }
+
 // Batch takes an observation. It keeps nothing that b points to.
 func (e *Engine) Batch(b *observe.Batch) {
+	r := e.Recorder()
+	r.Batch(b)
+}
+
+// Batch is Engine.Batch.
+func (r *Recorder) Batch(b *observe.Batch) {
+	e := r.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.first.IsZero() {
@@ -157,7 +177,10 @@ func (e *Engine) Batch(b *observe.Batch) {
 	e.last = b.Time
 	e.total.add(b)
 	e.rates.add(b)
-	f := e.flow(flowKey{clientKey{b.ClientID, b.Host}, b.Topic}, b.Time)
+	if key := (flowKey{clientKey{b.ClientID, b.Host}, b.Topic}); r.flow == nil || r.flow.isDropped() || r.key != key {
+		r.key, r.flow = key, e.flow(key, b.Time)
+	}
+	f := r.flow
 	if f == nil {
 		e.untracked++
 		return
@@ -307,7 +330,12 @@ func (e *Engine) sweep(now time.Time) {
 		return
 	}
 	e.sweptAt = now
-	maps.DeleteFunc(e.flows, func(_ flowKey, f *flow) bool { return now.Sub(f.seenAt) > idleAfter })
+	for key, f := range e.flows {
+		if now.Sub(f.seenAt) > idleAfter {
+			delete(e.flows, key)
+			*f = flow{} // an idle connection's Recorder may still point at it, and must not keep its topic in memory
+		}
+	}
 	maps.DeleteFunc(e.topics, func(_ string, t *topic) bool { return now.Sub(t.seenAt) > idleAfter })
 	maps.DeleteFunc(e.clients, func(_ clientKey, c *client) bool { return now.Sub(c.seenAt) > idleAfter })
 }

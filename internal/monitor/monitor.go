@@ -43,11 +43,25 @@ func New(log zerolog.Logger, m *metrics.Metrics, engine *diagnosis.Engine) *Moni
 	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: engine, warned: map[string]bool{}}
 }
 
+// Recorder reports the batches of one connection. It looks their statistics up once for a run of the same topic. It is
+// not safe for concurrent use.
+type Recorder struct {
+	monitor   *Monitor
+	metrics   metrics.Recorder
+	diagnosis diagnosis.Recorder
+}
+
+// Recorder returns a Recorder for a new connection.
+func (m *Monitor) Recorder() Recorder {
+	return Recorder{m, m.Metrics.Recorder(), m.Diagnosis.Recorder()}
+}
+
 // Batch reports a batch, and keeps nothing that b points to.
-func (m *Monitor) Batch(b *observe.Batch) {
-	m.Metrics.Batch(b)
+func (r *Recorder) Batch(b *observe.Batch) {
+	m := r.monitor
+	r.metrics.Batch(b)
 	m.Events.Batch(b)
-	m.Diagnosis.Batch(b)
+	r.diagnosis.Batch(b)
 	m.Tail.Batch(b)
 	if b.Acks == 0 && b.NoResponse {
 		m.Acks0InDoubt(observe.Client{ID: b.ClientID, Host: b.Host}, b.Records)
