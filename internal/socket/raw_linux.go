@@ -18,7 +18,7 @@ const maxVectors = 1024
 // raw makes its system calls without telling the scheduler. They cannot block, and telling it wakes the runtime's
 // monitor thread each time that an idle process gets a request, which costs more than the request does.
 //
-// Recvfrom and sendmsg skip the file layer that read and writev pass through.
+// Recvfrom, sendto and sendmsg skip the file layer that read and writev pass through.
 // The arguments and results of a call are fields, and the callbacks are made once, so that nothing is allocated.
 type raw struct {
 	conn                       syscall.RawConn
@@ -82,7 +82,7 @@ func (r *raw) read(p []byte) (int, error) {
 
 func (r *raw) readOnce(fd uintptr) (done bool) {
 	for {
-		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&r.into[0])), uintptr(len(r.into)), 0, 0, 0)
+		n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&r.into[0])), uintptr(len(r.into)), 0, 0, 0)
 		switch r.got, r.readErr = 0, nil; {
 		case errno == syscall.EINTR:
 			continue
@@ -118,10 +118,7 @@ func (r *raw) write(slices [][]byte) error {
 
 func (r *raw) writeOnce(fd uintptr) (done bool) {
 	for len(r.unsent) > 0 {
-		message := unix.Msghdr{Iov: &r.unsent[0]}
-		message.SetIovlen(min(len(r.unsent), maxVectors))
-		n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
-		switch errno {
+		switch n, errno := send(fd, r.unsent); errno {
 		case 0:
 			r.sent(int(n))
 		case syscall.EINTR:
@@ -133,6 +130,18 @@ func (r *raw) writeOnce(fd uintptr) (done bool) {
 		}
 	}
 	return true
+}
+
+// send uses sendto for a single slice, which spares the kernel copying and checking a message header.
+func send(fd uintptr, vectors []unix.Iovec) (n uintptr, errno syscall.Errno) {
+	if len(vectors) == 1 {
+		n, _, errno = syscall.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(vectors[0].Base)), uintptr(vectors[0].Len), unix.MSG_NOSIGNAL, 0, 0)
+		return n, errno
+	}
+	message := unix.Msghdr{Iov: &vectors[0]}
+	message.SetIovlen(min(len(vectors), maxVectors))
+	n, _, errno = syscall.RawSyscall(unix.SYS_SENDMSG, fd, uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
+	return n, errno
 }
 
 func (r *raw) sent(n int) {
