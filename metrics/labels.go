@@ -23,9 +23,10 @@ const (
 type topicSeries struct {
 	label      string
 	records    prometheus.Counter
-	size, fill prometheus.Observer
+	size, fill histogram
 	limit      int
 	source     limits.Source
+	createdAt  time.Time
 	usedAt     time.Time
 }
 
@@ -51,7 +52,8 @@ type Recorder struct {
 // Recorder returns a Recorder for a new connection.
 func (m *Metrics) Recorder() Recorder { return Recorder{metrics: m} }
 
-func (r *Recorder) seriesFor(b *observe.Batch) (*topicSeries, prometheus.Counter) {
+// observe does the part of counting a batch that needs the lock. It returns the topic's series and the counter of batches.
+func (r *Recorder) observe(b *observe.Batch) (*topicSeries, prometheus.Counter) {
 	m := r.metrics
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -65,6 +67,8 @@ func (r *Recorder) seriesFor(b *observe.Batch) (*topicSeries, prometheus.Counter
 	}
 	topic, client := r.topic, r.client
 	topic.usedAt, client.usedAt = b.Time, b.Time
+	topic.size.observe(sizeBounds[:], float64(b.Bytes))
+	topic.fill.observe(fillBounds[:], float64(b.Bytes)/float64(max(b.Limit, 1)))
 	if topic.label != otherLabel && (topic.limit != b.Limit || topic.source != b.LimitSource) {
 		m.limit.WithLabelValues(topic.label, string(b.LimitSource)).Set(float64(b.Limit))
 		if topic.source != b.LimitSource {
@@ -90,10 +94,9 @@ func (m *Metrics) topic(label string) *topicSeries {
 		return m.topic(otherLabel)
 	}
 	series := &topicSeries{
-		label:   label,
-		records: m.records.WithLabelValues(label),
-		size:    m.size.WithLabelValues(label),
-		fill:    m.fill.WithLabelValues(label),
+		label:     label,
+		records:   m.records.WithLabelValues(label),
+		createdAt: time.Now(),
 	}
 	m.topics[label] = series
 	return series
@@ -126,7 +129,7 @@ func (m *Metrics) sweep(now time.Time) {
 		delete(m.topics, label)
 		for _, vec := range []*prometheus.MetricVec{
 			m.records.MetricVec, m.pieces.MetricVec, m.interleaved.MetricVec, m.recovered.MetricVec, m.failed.MetricVec,
-			m.brokerErrors.MetricVec, m.size.MetricVec, m.fill.MetricVec, m.limit.MetricVec,
+			m.brokerErrors.MetricVec, m.limit.MetricVec,
 		} {
 			vec.DeletePartialMatch(prometheus.Labels{"topic": label})
 		}

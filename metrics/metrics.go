@@ -21,8 +21,6 @@ type Metrics struct {
 	recovered    *prometheus.CounterVec
 	failed       *prometheus.CounterVec
 	brokerErrors *prometheus.CounterVec
-	size         *prometheus.HistogramVec
-	fill         *prometheus.HistogramVec
 	limit        *prometheus.GaugeVec
 
 	latency           prometheus.Histogram
@@ -61,16 +59,6 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		failed:       counter("batchfit_failed_batches_total", "Batches that ended in an error, by the error that the client was given.", "topic", "error"),
 		brokerErrors: counter("batchfit_broker_errors_total", "Errors that brokers gave for batches and pieces, including those that the client never saw.", "topic", "error"),
 		faults:       counter("batchfit_connection_faults_total", "Connections that ended in a fault.", "fault"),
-		size: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name:    "batchfit_batch_size_bytes",
-			Help:    "Size of the batches that clients sent, as the broker counts it.",
-			Buckets: []float64{1 << 8, 1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 19, 1 << 20, 1 << 21, 1 << 22, 1 << 24, 1 << 26},
-		}, []string{"topic"}),
-		fill: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name:    "batchfit_batch_limit_ratio",
-			Help:    "Size of the batches that clients sent, as a share of their topic's limit.",
-			Buckets: []float64{0.1, 0.5, 0.8, 0.9, 1, 2, 5},
-		}, []string{"topic"}),
 		limit: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "batchfit_topic_limit_bytes",
 			Help: "The limit that applied to the topic's latest batch, and where it came from.",
@@ -104,7 +92,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 	}
 	var err error
 	for _, c := range []prometheus.Collector{
-		m.batches, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, m.size, m.fill, m.limit,
+		m.batches, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, topicHistograms{m}, m.limit,
 		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.evictions, m.faults, m.bound, m.waiting, m.waited,
 	} {
 		err = errors.Join(err, registry.Register(c))
@@ -121,11 +109,9 @@ func (m *Metrics) Batch(b *observe.Batch) {
 // Batch counts a batch.
 func (r *Recorder) Batch(b *observe.Batch) {
 	m := r.metrics
-	topic, batches := r.seriesFor(b)
+	topic, batches := r.observe(b)
 	batches.Inc()
 	topic.records.Add(float64(b.Records))
-	topic.size.Observe(float64(b.Bytes))
-	topic.fill.Observe(float64(b.Bytes) / float64(max(b.Limit, 1)))
 	if b.Pieces > 0 {
 		m.pieces.WithLabelValues(topic.label).Add(float64(b.Pieces))
 	}
