@@ -218,7 +218,7 @@ func (d *driver) receiveOne() error {
 	if err != nil {
 		return err
 	}
-	response, err := d.takeResponse(length)
+	response, err := d.takeResponse(sent.Key, length)
 	if err != nil {
 		return err
 	}
@@ -226,8 +226,15 @@ func (d *driver) receiveOne() error {
 		d.shared.Monitor.Closings.Responded(sent.Bytes)
 	}
 	d.locked(func(p *produce.Pipeline) {
+		var body []byte
+		if response != nil {
+			body = response.B
+		}
+		if r, _ := p.Awaited(); r != nil { // otherwise it is for the pipeline, which may keep pointers into it
+			r.Response = response
+		}
 		now := time.Now()
-		if err = p.Response(response, now); p.MutedUntil().After(now) {
+		if err = p.Response(body, now); p.MutedUntil().After(now) {
 			d.link.Muted(p.MutedUntil())
 		}
 	})

@@ -34,18 +34,21 @@ type heldResponse struct {
 }
 
 // takeResponse takes the response that the link has found. It returns nil if it has passed that to the client.
-func (d *driver) takeResponse(length int) ([]byte, error) {
-	r, first := d.awaited()
+func (d *driver) takeResponse(key kmsg.Key, length int) (*buffer.Buffer, error) {
 	// The responses to Produce and to lookups count with the partitions that they are for.
-	if r == nil || r.Key == kmsg.Produce || length <= smallResponse {
-		return d.read(r, length)
+	if key == kmsg.Produce || length <= smallResponse {
+		return d.link.Read(length, nil)
+	}
+	r, first := d.awaited()
+	if r == nil {
+		return d.link.Read(length, nil)
 	}
 	streams, bytes := apiOf(r.Key).streams(), buffer.Capacity(length)
 	if !streams {
 		bytes *= decodedFactor
 	}
 	if length < streamFrom && d.hold(r, bytes, d.memory.responses, d.shared.Memory.Responses) {
-		return d.read(r, length)
+		return d.link.Read(length, nil)
 	}
 	if !first {
 		first = d.writeEarlierResponses()
@@ -54,7 +57,7 @@ func (d *driver) takeResponse(length int) ([]byte, error) {
 	case first && streams:
 		return nil, d.stream(r, length)
 	case d.hold(r, bytes, d.memory.responses, d.shared.Memory.Responses), d.hold(r, bytes, d.memory.frames, d.shared.Memory.Frames):
-		return d.read(r, length)
+		return d.link.Read(length, nil)
 	}
 	err := fmt.Errorf("a %s response of %d bytes cannot be passed on as it arrives, and there is no memory to hold it; raise --memory", r.Key.Name(), length)
 	d.failWith(observe.ResponseNotHeld, err)
@@ -111,16 +114,4 @@ func (d *driver) stream(r *produce.Request, length int) error {
 		d.streaming.End()
 	}
 	return err
-}
-
-// read reads the response to r, or with nil to the pipeline, which may keep pointers into it.
-func (d *driver) read(r *produce.Request, length int) ([]byte, error) {
-	response, err := d.link.Read(length, nil)
-	if err != nil {
-		return nil, err
-	}
-	if r != nil {
-		r.Response = response
-	}
-	return response.B, nil
 }
