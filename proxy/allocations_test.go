@@ -58,6 +58,7 @@ func TestTrafficThatNeedsNoSplitAllocatesLittleWhateverItsSize(t *testing.T) {
 		}
 	})
 	tiny, huge := k.Uncompressed(k.Noise(1, 1, 1000)), k.Uncompressed(k.Noise(1, 1, 500_000))
+	counted := false
 	for name, work := range map[string]func(){
 		"produce 1 KB":   func() { client.Produce(topic, tiny) },
 		"produce 500 KB": func() { client.Produce(topic, huge) },
@@ -65,6 +66,8 @@ func TestTrafficThatNeedsNoSplitAllocatesLittleWhateverItsSize(t *testing.T) {
 	} {
 		objects, bytes := proxyAllocations(work)
 		t.Logf("%s: %d allocations, %d bytes", name, objects, bytes)
-		k.Equal(t, name+" is within 1 to 10 allocations and 4 KiB", objects > 0 && objects <= 10 && bytes <= 4<<10, true)
+		k.Equal(t, name+" is within 10 allocations and 4 KiB", objects <= 10 && bytes <= 4<<10, true)
+		counted = counted || objects > 0
 	}
+	k.Equal(t, "the profile shows the proxy's goroutines", counted, true)
 }
