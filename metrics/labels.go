@@ -19,14 +19,14 @@ const (
 	sweepInterval = time.Minute
 )
 
-// topicSeries and clientSeries hold resolved series, so that a batch costs two map look-ups and no hashing of
-// label sets.
+// topicSeries and clientSeries hold resolved series, so that a batch costs no hashing of label sets.
 type topicSeries struct {
 	label      string
 	records    prometheus.Counter
-	size, fill prometheus.Observer
+	size, fill histogram
 	limit      int
 	source     limits.Source
+	createdAt  time.Time
 	usedAt     time.Time
 }
 
@@ -38,17 +38,37 @@ type clientSeries struct {
 	usedAt time.Time
 }
 
-func (m *Metrics) seriesFor(b *observe.Batch) (*topicSeries, prometheus.Counter) {
-	name, clientID := observe.Text(b.Topic), observe.Text(b.ClientID)
+// Recorder counts the batches of one connection. It keeps the series of the last, as the next is mostly for the same
+// topic. It is not safe for concurrent use.
+type Recorder struct {
+	metrics *Metrics
+	// topic and client are the series for key, until the next sweep may drop them or make space for others.
+	key    clientKey
+	sweeps int
+	topic  *topicSeries
+	client *clientSeries
+}
+
+// Recorder returns a Recorder for a new connection.
+func (m *Metrics) Recorder() Recorder { return Recorder{metrics: m} }
+
+// observe does the part of counting a batch that needs the lock. It returns the topic's series and the counter of batches.
+func (r *Recorder) observe(b *observe.Batch) (*topicSeries, prometheus.Counter) {
+	m := r.metrics
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if max(len(m.topics), len(m.clients)) >= m.maxLabels && b.Time.Sub(m.sweptAt) >= sweepInterval {
 		m.sweep(b.Time)
 	}
 
-	topic := m.topic(name)
-	client := m.client(clientKey{topic.label, clientID})
+	if key := (clientKey{b.Topic, b.ClientID}); r.topic == nil || r.sweeps != m.sweeps || r.key != key {
+		r.key, r.sweeps, r.topic = key, m.sweeps, m.topic(observe.Text(b.Topic))
+		r.client = m.client(clientKey{r.topic.label, observe.Text(b.ClientID)})
+	}
+	topic, client := r.topic, r.client
 	topic.usedAt, client.usedAt = b.Time, b.Time
+	topic.size.observe(sizeBounds[:], float64(b.Bytes))
+	topic.fill.observe(fillBounds[:], float64(b.Bytes)/float64(max(b.Limit, 1)))
 	if topic.label != otherLabel && (topic.limit != b.Limit || topic.source != b.LimitSource) {
 		m.limit.WithLabelValues(topic.label, string(b.LimitSource)).Set(float64(b.Limit))
 		if topic.source != b.LimitSource {
@@ -74,10 +94,9 @@ func (m *Metrics) topic(label string) *topicSeries {
 		return m.topic(otherLabel)
 	}
 	series := &topicSeries{
-		label:   label,
-		records: m.records.WithLabelValues(label),
-		size:    m.size.WithLabelValues(label),
-		fill:    m.fill.WithLabelValues(label),
+		label:     label,
+		records:   m.records.WithLabelValues(label),
+		createdAt: time.Now(),
 	}
 	m.topics[label] = series
 	return series
@@ -96,7 +115,7 @@ func (m *Metrics) client(key clientKey) *clientSeries {
 }
 
 func (m *Metrics) sweep(now time.Time) {
-	m.sweptAt = now
+	m.sweptAt, m.sweeps = now, m.sweeps+1
 	for key, series := range m.clients {
 		if now.Sub(series.usedAt) > idleAfter {
 			delete(m.clients, key)
@@ -110,7 +129,7 @@ func (m *Metrics) sweep(now time.Time) {
 		delete(m.topics, label)
 		for _, vec := range []*prometheus.MetricVec{
 			m.records.MetricVec, m.pieces.MetricVec, m.interleaved.MetricVec, m.recovered.MetricVec, m.failed.MetricVec,
-			m.brokerErrors.MetricVec, m.size.MetricVec, m.fill.MetricVec, m.limit.MetricVec,
+			m.brokerErrors.MetricVec, m.limit.MetricVec,
 		} {
 			vec.DeletePartialMatch(prometheus.Labels{"topic": label})
 		}
