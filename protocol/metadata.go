@@ -58,3 +58,47 @@ func RewriteMetadataHead(head []byte, version int16, rewrite func(*kmsg.Metadata
 	binary.BigEndian.PutUint32(rewritten, binary.BigEndian.Uint32(head)+uint32(length-len(head)))
 	return rewritten[:length], nil
 }
+
+// ByteStream is a Stream whose bytes can be looked at.
+type ByteStream interface {
+	Stream
+	Byte() byte
+}
+
+// PassMetadataTopics passes the topics that follow the head of a Metadata response, and gives visit the id and the name of
+// each that has no error. The name is valid only during the call. It passes nothing of a version without topic ids.
+func PassMetadataTopics(s ByteStream, version int16, visit func(id [16]byte, name []byte)) {
+	const (
+		firstWithIDs, maxName                               = 10, 249
+		isInternal, errorIndexLeaderAndEpoch, authorizedOps = 1, 2 + 3*4, 4
+		replicasISRAndOffline                               = 3
+	)
+	if version < firstWithIDs {
+		return
+	}
+	var id [16]byte
+	var name []byte
+	for topics := passLength(s); topics > 0 && s.Ok(); topics-- {
+		high, low, length := s.Byte(), s.Byte(), passLength(s)
+		for name = name[:0]; len(name) < min(length, maxName); {
+			name = append(name, s.Byte())
+		}
+		s.Pass(length - len(name))
+		for i := range id {
+			id[i] = s.Byte()
+		}
+		if high|low == 0 && 0 < length && length <= maxName && s.Ok() {
+			visit(id, name)
+		}
+		s.Pass(isInternal)
+		for partitions := passLength(s); partitions > 0 && s.Ok(); partitions-- {
+			s.Pass(errorIndexLeaderAndEpoch)
+			for range replicasISRAndOffline {
+				s.Pass(4 * passLength(s))
+			}
+			passTags(s)
+		}
+		s.Pass(authorizedOps)
+		passTags(s)
+	}
+}

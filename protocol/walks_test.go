@@ -79,6 +79,7 @@ func FuzzMetadataHead(f *testing.F) {
 		if !ok || version < 0 || version > protocol.MaxVersion(kmsg.Metadata) {
 			return
 		}
+		protocol.PassMetadataTopics(&skipper{kbin.Reader{Src: frame[length:]}}, version, func([16]byte, []byte) {})
 		if head, err := protocol.RewriteMetadataHead(frame[:length], version, func(*kmsg.MetadataResponse) error { return nil }); err == nil {
 			again, ok := protocol.MetadataHeadLength(head, version)
 			k.Equal(t, "what comes out is a whole head", ok && again == len(head), true)
@@ -89,6 +90,33 @@ func FuzzMetadataHead(f *testing.F) {
 type skipper struct{ kbin.Reader }
 
 func (s *skipper) Pass(n int) { s.Span(n) }
+func (s *skipper) Byte() byte { return byte(s.Int8()) }
+
+func TestMetadataTopicsAreNamedAsKmsgWouldAtEveryVersion(t *testing.T) {
+	for version := range protocol.MaxVersion(kmsg.Metadata) + 1 {
+		resp := new(kmsg.MetadataResponse)
+		fill(reflect.ValueOf(resp))
+		failed := resp.Topics[0]
+		resp.Version, resp.Topics = version, nil
+		for i, name := range []string{"first", strings.Repeat("x", 250), "last"} {
+			topic := failed
+			topic.ErrorCode, topic.Topic, topic.TopicID = 0, &name, [16]byte{200, 15: byte(i)}
+			resp.Topics = append(resp.Topics, failed, topic)
+		}
+		frame := k.ResponseFrame(1, resp)
+		head, _ := protocol.MetadataHeadLength(frame, version)
+		var named []string
+		s := &skipper{kbin.Reader{Src: frame[head:]}}
+		protocol.PassMetadataTopics(s, version, func(id [16]byte, name []byte) { named = append(named, fmt.Sprint(id[0], id[15], " ", string(name))) })
+		if version < 10 {
+			k.Equal(t, "names without topic ids", len(named), 0)
+			continue
+		}
+		k.Equal(t, fmt.Sprint("names at v", version), strings.Join(named, ","), "200 0 first,200 2 last")
+		resp.Topics = nil
+		k.Equal(t, "bytes after the topics", len(s.Src), len(k.ResponseFrame(1, resp))-head-1)
+	}
+}
 
 func TestShareFetchTailIsRewrittenAtTheSameLengthAtEveryVersion(t *testing.T) {
 	for version := range protocol.MaxVersion(kmsg.ShareFetch) + 1 {

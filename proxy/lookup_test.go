@@ -128,3 +128,49 @@ func TestSmallFirstBatchOverANewTopicsLimitIsSplitAndNotOvertaken(t *testing.T) 
 		})
 	}
 }
+
+func nameLookups(broker *k.Broker) (lookups int) {
+	for _, e := range broker.Requests(kmsg.Metadata) {
+		if req, _ := e.Request.(*kmsg.MetadataRequest); len(req.Topics) > 0 && req.Topics[0].Topic == nil {
+			lookups++
+		}
+	}
+	return lookups
+}
+
+func produceByID(broker *k.Broker, name string, batch k.Batch) *kmsg.ProduceRequest {
+	req := k.Produce("", batch)
+	req.Version, req.Topics[0].TopicID = 13, broker.TopicID(name)
+	return req
+}
+
+func TestTopicIDsInTheClientsOwnMetadataNeedNoLookup(t *testing.T) {
+	for name, topics := range map[string]int{"held": 3, "streamed": 5000} {
+		t.Run(name, func(t *testing.T) {
+			broker, p, client := start(t)
+			ask := &kmsg.MetadataRequest{Version: 12}
+			for i := range topics {
+				name := fmt.Sprint("topic-", i)
+				ask.Topics = append(ask.Topics, kmsg.MetadataRequestTopic{Topic: &name, TopicID: broker.TopicID(name)})
+			}
+			k.Equal(t, "topics", len(k.Ask[*kmsg.MetadataResponse](client, ask).Topics), topics)
+			for _, name := range []string{"topic-0", fmt.Sprint("topic-", topics-1)} {
+				client.Send(produceByID(broker, name, small(1)))
+				k.WantCode(t, client.Response(), nil)
+				k.Equal(t, "batches under its name", p.Metric("batchfit_batches_total", `topic="`+name+`"`), 1)
+			}
+			k.Equal(t, "lookups", nameLookups(broker), 0)
+		})
+	}
+}
+
+func TestQueuedRequestsShareALookupOfTheirTopicIDs(t *testing.T) {
+	inSteps(t, func(t *testing.T, s *steps) {
+		s.letGo()
+		s.client.Send(produceByID(s.broker, "a", small(1)), produceByID(s.broker, "b", small(2)), produceByID(s.broker, "c", small(3)))
+		for range 3 {
+			k.WantCode(t, s.client.Response(), nil)
+		}
+		k.Equal(t, "lookups", nameLookups(s.broker), 1)
+	})
+}

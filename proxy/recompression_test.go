@@ -94,3 +94,12 @@ func TestWronglyPredictedBatchIsFlaggedWithItsOwnSize(t *testing.T) {
 		})
 	}
 }
+
+func TestBatchWithoutAResponseIsMeasuredAndNeverPredicted(t *testing.T) {
+	broker, p, client := start(t, proxytest.Mode(config.Reject))
+	storeAsLZ4(broker)
+	produceSteadily(t, client)
+	client.Send(withoutAcks(k.Produce(topic, growsInLZ4())))
+	p.WantLog(`"outcome":"flagged"`)
+	k.Equal(t, "the size is over the limit", findingOf(t, p, "recompression").LargestBatch > limit, true)
+}

@@ -33,6 +33,7 @@ func editMetadata(c *Conn, r *produce.Request) error {
 	}
 	head, err := rewriteMetadataHead(c, r.Response.B[:length], r.Version)
 	if err == nil {
+		protocol.PassMetadataTopics(&heldFrame{kbin.Reader{Src: r.Response.B[length:]}}, r.Version, c.shared.Produce.Topics.Overhear)
 		r.Response.Grow(len(head) - length)
 		r.Response.B = slices.Replace(r.Response.B, 0, length, head...)
 	}
@@ -49,6 +50,7 @@ func streamMetadata(c *Conn, r *produce.Request, relay *frame.Relay) error {
 			}
 			return head, err
 		})
+	protocol.PassMetadataTopics(relay, r.Version, c.shared.Produce.Topics.Overhear)
 	return nil
 }
 
@@ -122,10 +124,11 @@ func (t tailed) edit(c *Conn, r *produce.Request) error {
 	return nil
 }
 
-// heldFrame is a protocol.Stream that only steps over a frame in memory.
+// heldFrame is a protocol.ByteStream that only steps over a frame in memory.
 type heldFrame struct{ kbin.Reader }
 
 func (f *heldFrame) Pass(n int) { f.Span(n) }
+func (f *heldFrame) Byte() byte { return byte(f.Int8()) }
 
 func cutShort(r *produce.Request) error {
 	return fmt.Errorf("a %s v%d response of %d bytes ends before its contents do", r.Key.Name(), r.Version, len(r.Response.B))

@@ -19,7 +19,9 @@ type Relay struct {
 	dst *socket.Conn
 	// left counts the frame's bytes that have not been consumed. Those from unsent on have, but are not written.
 	left, unsent int
-	err          error
+	// early holds what ReplaceHead has read and written beyond the head. It is consumed first.
+	early []byte
+	err   error
 }
 
 // Relay starts to pass the frame that Peek has found.
@@ -39,8 +41,10 @@ func (s *Relay) Pass(n int) {
 		return
 	}
 	src, _ := s.r.src.(*socket.Conn)
+	step := min(n, len(s.early))
+	s.early, n = s.early[step:], n-step
 	for s.err == nil {
-		step := min(n, len(s.r.buffered()))
+		step = min(n, len(s.r.buffered()))
 		if s.r.at, n = s.r.at+step, n-step; n == 0 {
 			return
 		}
@@ -55,16 +59,28 @@ func (s *Relay) Pass(n int) {
 	}
 }
 
+// Byte passes a byte and returns it, or 0 after an error.
+func (s *Relay) Byte() (b byte) {
+	if !s.claim(1) {
+		return 0
+	}
+	if len(s.early) > 0 {
+		b, s.early = s.early[0], s.early[1:]
+		return b
+	}
+	if len(s.r.buffered()) == 0 {
+		if s.refill(); s.err != nil {
+			return 0
+		}
+	}
+	s.r.at++
+	return s.r.ahead.B[s.r.at-1]
+}
+
 // Uvarint passes an unsigned varint and returns its value.
 func (s *Relay) Uvarint() (value uint32) {
-	for i := 0; i < binary.MaxVarintLen32 && s.claim(1); i++ {
-		if len(s.r.buffered()) == 0 {
-			if s.refill(); s.err != nil {
-				break
-			}
-		}
-		b := s.r.buffered()[0]
-		s.r.at++
+	for i := 0; i < binary.MaxVarintLen32 && s.err == nil; i++ {
+		b := s.Byte()
 		if value |= uint32(b&0x7f) << (7 * i); b < 0x80 {
 			return value
 		}
@@ -96,11 +112,13 @@ func (s *Relay) ReplaceHead(measure func(start []byte) (length int, ok bool), re
 	}
 	head, err := replace(start[:length])
 	if s.err = Malformed(err); err == nil {
-		s.err = s.dst.WriteAll(head, start[length:])
+		s.early, s.left = start[length:], s.left+len(start)-length
+		s.err = s.dst.WriteAll(head, s.early)
 	}
 }
 
-// Edit shows the rest of the frame to edit, which may overwrite it or find it malformed, and passes it.
+// Edit shows the rest of the frame to edit, which may overwrite it or find it malformed, and passes it. It cannot follow
+// ReplaceHead.
 func (s *Relay) Edit(edit func(rest []byte) error) {
 	if s.err != nil {
 		return

@@ -80,6 +80,18 @@ func (t *Table) NameAll(resp *kmsg.MetadataResponse) {
 	}
 }
 
+// Overhear notes a name in a Metadata response that passes to a client, which saves a lookup should it produce to that id.
+// Most such topics are never produced to, so none takes the place of another.
+func (t *Table) Overhear(id [16]byte, name []byte) {
+	t.mu.RLock()
+	_, known := t.names[id]
+	fits := t.namesLeft >= bytesPerID+len(name)
+	t.mu.RUnlock()
+	if !known && fits {
+		t.name(id, string(name))
+	}
+}
+
 // name relies on an id never changing its name.
 func (t *Table) name(id [16]byte, name string) {
 	t.mu.RLock()

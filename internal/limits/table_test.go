@@ -30,3 +30,15 @@ func TestFullTableDropsOtherTopicsForANewOne(t *testing.T) {
 	k.Equal(t, "ids that keep their names", named, 5000/(96+249))
 	k.Equal(t, "topics that are kept are within the rest", kept <= 15_000/(384+249), true)
 }
+
+func TestOverheardNamesNeverTakeThePlaceOfOthers(t *testing.T) {
+	table, used := limits.NewTableWithin(20_000), "used"
+	table.NameAll(&kmsg.MetadataResponse{Topics: []kmsg.MetadataResponseTopic{{Topic: &used, TopicID: [16]byte{2}}}})
+	for i := range 2000 {
+		table.Overhear([16]byte{1, byte(i), byte(i >> 8)}, fmt.Append(nil, "topic-", i))
+	}
+	for id, name := range map[[16]byte]string{{2}: used, {1}: "topic-0"} {
+		topic, _ := table.TopicByID(id)
+		k.Equal(t, "name", topic.Name, name)
+	}
+}

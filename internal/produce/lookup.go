@@ -32,20 +32,30 @@ func (p *Pipeline) sendLookup(r *Request, l *lookup) {
 	p.send(inFlight{request: r, lookup: l}, kmsg.Key(l.request.Key()), l.request.GetVersion(), false, frame)
 }
 
-// newNameLookup asks for the names of a request's topic ids, or returns nil if they are known.
+// newNameLookup returns nil if the names of a request's topic ids are known. Otherwise it asks for them, and for those of the
+// requests that are queued behind it.
 func newNameLookup(p *Pipeline, of *produceRequest) *lookup {
 	const firstMetadataByID = 12 // every broker with Produce v13 has it
-	var ids []kmsg.MetadataRequestTopic
-	for i := range of.partitions {
-		b := &of.partitions[i]
-		if b.state == unnamed && !b.findTopic(p.shared.Topics) && (len(ids) == 0 || ids[len(ids)-1].TopicID != b.name.topicID) {
-			ids = append(ids, kmsg.MetadataRequestTopic{TopicID: b.name.topicID})
-		}
-	}
+	ids := of.appendUnnamed(nil, p.shared.Topics)
 	if len(ids) == 0 {
 		return nil
 	}
+	for _, r := range p.requests[p.started+1 : min(p.started+maxHeld, len(p.requests))] {
+		if r.Key == kmsg.Produce {
+			ids = r.produce.appendUnnamed(ids, p.shared.Topics)
+		}
+	}
 	return &lookup{of: of, request: &kmsg.MetadataRequest{Version: firstMetadataByID, Topics: ids}}
+}
+
+func (p *produceRequest) appendUnnamed(ids []kmsg.MetadataRequestTopic, topics *limits.Table) []kmsg.MetadataRequestTopic {
+	for i := range p.partitions {
+		b := &p.partitions[i]
+		if b.state == unnamed && !b.findTopic(topics) && (len(ids) == 0 || ids[len(ids)-1].TopicID != b.name.topicID) {
+			ids = append(ids, kmsg.MetadataRequestTopic{TopicID: b.name.topicID})
+		}
+	}
+	return ids
 }
 
 // newEndLookup asks for the log end offsets that are needed, or else for the last stable offsets, or returns nil. A consumer's

@@ -147,6 +147,9 @@ func (b *partition) measure(budget protocol.Room, now time.Time) {
 		maxSent = max(limit-b.of.fixedBytes()-b.name.fixedBytes(), 1)
 	}
 	b.limit = b.topic.Limit(now).Capped(int(b.policy.Limit)).Within(maxSent, len(b.data))
+	if b.of.request.Acks == 0 && b.policy.Mode != config.Split { // no response would correct a prediction
+		b.limit = b.limit.WithoutPredictions()
+	}
 	if before.Source == "" || b.limit.Configs != before.Configs {
 		b.Batch, b.size, b.openErr = b.limit.Measure(b.data, budget)
 	}
