@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // Offsets that the formats share, and the attribute bits.
@@ -83,14 +82,16 @@ func ParseBatch(data []byte) (Batch, error) {
 		b.Codec = Codec(data[magicAt+1] & codecBits)
 		b.CRC = binary.BigEndian.Uint32(data[logOverhead:])
 	case 2:
-		var header kmsg.RecordBatch
-		if header.UnsafeReadFrom(data) != nil {
+		const lengthAt, crcAt, attributesAt, maxTimestampAt, producerAt, epochAt, sequenceAt, countAt = 8, 17, 21, 35, 43, 51, 53, 57
+		if end := logOverhead + int64(int32(binary.BigEndian.Uint32(data[lengthAt:]))); end < BatchOverhead || end > int64(len(data)) {
 			return b, corrupt(fmt.Sprintf("the batch's length does not match the %d bytes sent", len(data)))
 		}
-		b.Codec = Codec(header.Attributes & codecBits)
-		b.Count = max(int(header.NumRecords), 0)
-		b.ProducerID, b.ProducerEpoch, b.Sequence = header.ProducerID, header.ProducerEpoch, header.FirstSequence
-		b.CRC, b.MaxTimestamp, b.Transactional = uint32(header.CRC), header.MaxTimestamp, header.Attributes&transactionalBit != 0
+		header := (*[BatchOverhead]byte)(data)
+		attributes := binary.BigEndian.Uint16(header[attributesAt:])
+		b.Codec, b.Transactional = Codec(attributes&codecBits), attributes&transactionalBit != 0
+		b.CRC, b.MaxTimestamp = binary.BigEndian.Uint32(header[crcAt:]), int64(binary.BigEndian.Uint64(header[maxTimestampAt:]))
+		b.ProducerID, b.ProducerEpoch = int64(binary.BigEndian.Uint64(header[producerAt:])), int16(binary.BigEndian.Uint16(header[epochAt:]))
+		b.Sequence, b.Count = int32(binary.BigEndian.Uint32(header[sequenceAt:])), max(int(int32(binary.BigEndian.Uint32(header[countAt:]))), 0)
 	default:
 		return b, corrupt(fmt.Sprintf("the batch has the unknown magic %d", b.Magic))
 	}

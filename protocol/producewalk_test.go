@@ -1,7 +1,9 @@
 package protocol_test
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"testing"
 
@@ -166,4 +168,29 @@ func FuzzWalkProduceResponse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, frame []byte, version uint8) {
 		checkProduceResponseWalk(t, frame, int16(version)%(protocol.MaxVersion(kmsg.Produce)+1))
 	})
+}
+
+func TestBatchHeaderIsReadAsKmsgWould(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	valid := 0
+	for range 5000 {
+		data := make([]byte, 18+random.IntN(80))
+		for i := range data {
+			data[i] = byte(random.Uint32())
+		}
+		binary.BigEndian.PutUint32(data[8:], uint32(random.IntN(100)-10))
+		if data[16] = 2; len(data) > 22 {
+			data[22] &^= 4 // a codec that exists
+		}
+		var want kmsg.RecordBatch
+		got, err := protocol.ParseBatch(data)
+		if k.Equal(t, "it is read", err == nil, want.ReadFrom(data) == nil); err == nil {
+			valid++
+			k.Equal(t, "header", got, protocol.Batch{
+				Magic: 2, Codec: protocol.Codec(want.Attributes & 7), Count: max(int(want.NumRecords), 0), ProducerID: want.ProducerID, ProducerEpoch: want.ProducerEpoch,
+				Sequence: want.FirstSequence, Transactional: want.Attributes&0x10 != 0, CRC: uint32(want.CRC), MaxTimestamp: want.MaxTimestamp,
+			})
+		}
+	}
+	k.Equal(t, "some were whole", valid > 100, true)
 }

@@ -21,6 +21,8 @@ type PartitionBatch struct {
 	protocol.Batch
 	// ReadAt is when its request was read.
 	ReadAt time.Time
+
+	producer *producer // as last found, which saves a lookup unless it has been forgotten since
 }
 
 // Idempotent reports whether the batch has sequence numbers. The ledger ignores other batches.

@@ -26,7 +26,7 @@ type gap struct {
 // broker rejects those in flight as out of order, which is fatal to some clients; they get REQUEST_TIMED_OUT instead.
 // That applies only to an unbroken chain of batches, each of them once, so a true gap stays an error.
 func (s *Session) Review(b *PartitionBatch, resp *errcode.Response) {
-	if !b.Idempotent() {
+	if !b.Idempotent() || resp.ErrorCode == 0 && len(s.gaps) == 0 {
 		return
 	}
 	behind := s.isBehindGap(b)

@@ -103,7 +103,7 @@ func (l *Ledger) Expire(now time.Time) {
 
 // open returns a batch's producer for writing, and adds it if need be. It needs mu.
 func (l *Ledger) open(b *PartitionBatch, authorized bool) *producer {
-	p, pool := l.producers[b.key()], &l.unauthorized
+	p, pool := l.lookUp(b), &l.unauthorized
 	if authorized {
 		pool = &l.authorized
 	}
@@ -114,8 +114,12 @@ func (l *Ledger) open(b *PartitionBatch, authorized bool) *producer {
 	case !authorized && p.pool == &l.authorized:
 		return p
 	}
-	p.usedAt = b.ReadAt
-	l.move(p, pool)
+	if p.pool == pool && p.usedAt.After(b.ReadAt) { // a later batch has been sent
+		p.weigh()
+	} else {
+		p.usedAt = b.ReadAt
+		l.move(p, pool)
+	}
 	for pool.isOver() && pool.Len() > 1 {
 		l.evict(pool.oldest())
 	}
@@ -124,10 +128,17 @@ func (l *Ledger) open(b *PartitionBatch, authorized bool) *producer {
 
 // find returns a batch's producer for reading: an empty one if there is none. It needs mu.
 func (l *Ledger) find(b *PartitionBatch) *producer {
-	if p := l.producers[b.key()]; p != nil {
+	if p := l.lookUp(b); p != nil {
 		return p
 	}
 	return new(producer)
+}
+
+func (l *Ledger) lookUp(b *PartitionBatch) *producer {
+	if p := b.producer; p == nil || p.pool != &l.authorized || p.key != b.key() {
+		b.producer = l.producers[b.key()]
+	}
+	return b.producer
 }
 
 func (l *Ledger) evict(p *producer) {

@@ -67,7 +67,13 @@ func (p *producer) weigh() {
 }
 
 func (p *producer) unsplitOf(b *PartitionBatch) int {
-	return slices.IndexFunc(p.unsplit, func(u unsplit) bool { return u.crc == b.CRC && u.Range == b.Range(0, b.Count) })
+	whole := b.Range(0, b.Count)
+	for i := range p.unsplit {
+		if u := &p.unsplit[i]; u.Range == whole && u.crc == b.CRC {
+			return i
+		}
+	}
+	return -1
 }
 
 // sending notes an unsplit batch before it is sent.
@@ -81,7 +87,9 @@ func (p *producer) sending(b *PartitionBatch, floor int64, authorized bool) {
 	if authorized {
 		kept = keptUnsplit
 	}
-	p.unsplit = dropOldest(p.unsplit, kept-1, func(u unsplit) bool { return u.authorized == authorized })
+	if len(p.unsplit) >= kept {
+		p.unsplit = dropOldest(p.unsplit, kept-1, func(u unsplit) bool { return u.authorized == authorized })
+	}
 	p.unsplit = append(p.unsplit, unsplit{b.Range(0, b.Count), b.CRC, b.MaxTimestamp, floor, 1, authorized})
 }
 
@@ -144,19 +152,34 @@ func (p *producer) hasPiecesIn(r Range) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(p.stored, func(s Progress) bool { return s.Piece && s.overlaps(r) })
+	for i := range p.stored {
+		if s := &p.stored[i]; s.Piece && s.overlaps(r) {
+			return true
+		}
+	}
+	return false
 }
 
 // store notes a batch's progress. Of two accounts of the same sequence numbers, that which reaches further into the log
 // holds: the other is either a part of it, or from before the broker forgot the producer.
-func (p *producer) store(reached Progress) {
-	if slices.ContainsFunc(p.stored, func(s Progress) bool {
-		return s.overlaps(reached.Range) && (s.End > reached.End || s.End == reached.End && s.Count >= reached.Count && (!s.Derived || reached.Derived))
-	}) {
-		return
+func (p *producer) store(reached *Progress) {
+	replaces := false
+	for i := range p.stored {
+		if s := &p.stored[i]; s.overlaps(reached.Range) {
+			if s.End > reached.End || s.End == reached.End && s.Count >= reached.Count && (!s.Derived || reached.Derived) {
+				return
+			}
+			replaces = true
+		}
 	}
-	p.unsplit = slices.DeleteFunc(p.unsplit, func(u unsplit) bool { return u.overlaps(reached.Range) })
-	p.stored = slices.DeleteFunc(p.stored, func(s Progress) bool { return s.overlaps(reached.Range) })
+	for i := len(p.unsplit) - 1; i >= 0; i-- {
+		if p.unsplit[i].overlaps(reached.Range) {
+			p.unsplit = append(p.unsplit[:i], p.unsplit[i+1:]...)
+		}
+	}
+	if replaces {
+		p.stored = slices.DeleteFunc(p.stored, func(s Progress) bool { return s.overlaps(reached.Range) })
+	}
 	at := len(p.stored)
 	for at > 0 && p.stored[at-1].End > reached.End {
 		at--
@@ -167,18 +190,24 @@ func (p *producer) store(reached Progress) {
 	case n == keptBatches && at == 0:
 		return
 	case n == keptBatches:
-		p.stored, at = slices.Delete(p.stored, 0, 1), at-1
+		copy(p.stored, p.stored[1:at])
+		p.stored[at-1] = *reached
+		return
 	}
-	p.stored = slices.Insert(p.stored, at, reached)
+	p.stored = slices.Insert(p.stored, at, *reached)
 }
 
 // isTruncated reports whether a range that is stored at an offset shows that the log no longer holds what the ledger
 // remembers: the topic was recreated, or the log truncated.
 func (p *producer) isTruncated(r Range, offset int64) bool {
-	return offset >= 0 && slices.ContainsFunc(p.stored, func(s Progress) bool {
+	for i := len(p.stored) - 1; i >= 0 && offset >= 0 && offset < p.stored[i].End; i-- {
+		s := &p.stored[i]
 		later := r.epoch > s.epoch || r.epoch == s.epoch && s.distanceTo(r.sequence) >= s.Count
-		return later && offset < s.End || s.overlaps(r) && !s.Derived && offset < s.Offset
-	})
+		if later || s.overlaps(r) && !s.Derived && offset < s.Offset {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *producer) progressAt(r Range) *Progress {

@@ -120,7 +120,7 @@ func (p *producer) merge(e *entry) {
 			if !s.Derived && p.isTruncated(s.Range, s.Offset) {
 				p.stored = p.stored[:0]
 			}
-			p.store(s)
+			p.store(&s)
 		}
 		p.plans = e.plans
 		for _, plan := range unwritten {

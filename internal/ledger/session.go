@@ -19,7 +19,9 @@ type Session struct {
 	// authorized holds the topics for which this connection has passed the broker's ACL check. Until then it may be
 	// anyone's, and what it sends must not harm what the ledger knows of a producer.
 	authorized map[string]bool
-	gaps       map[Partition]gap
+	// lastAuthorized is one of them, or empty.
+	lastAuthorized string
+	gaps           map[Partition]gap
 }
 
 // NewSession returns the session of a new connection.
@@ -36,8 +38,18 @@ func (s *Session) InCluster(id string) {
 	}
 }
 
+func (s *Session) isAuthorized(b *PartitionBatch) bool {
+	if topic := b.Partition.Topic; topic == "" || topic != s.lastAuthorized {
+		if !s.authorized[topic] {
+			return false
+		}
+		s.lastAuthorized = topic
+	}
+	return true
+}
+
 func (s *Session) open(b *PartitionBatch) *producer {
-	return s.ledger.open(b, s.authorized[b.Partition.Topic])
+	return s.ledger.open(b, s.isAuthorized(b))
 }
 
 // CanForward reports whether any batch may be sent unsplit with no further look at the ledger or the journal.
@@ -60,7 +72,7 @@ func (s *Session) Sending(b *PartitionBatch, floor int64) {
 	if b.Idempotent() {
 		s.ledger.mu.Lock()
 		defer s.ledger.mu.Unlock()
-		s.open(b).sending(b, floor, s.authorized[b.Partition.Topic])
+		s.open(b).sending(b, floor, s.isAuthorized(b))
 	}
 }
 
@@ -73,7 +85,7 @@ func (s *Session) Withdraw(b *PartitionBatch) {
 
 // Responded notes that the broker has responded to a batch or piece.
 func (s *Session) Responded(b *PartitionBatch, code int16) {
-	if !s.authorized[b.Partition.Topic] && errcode.Authorized(code) {
+	if !s.isAuthorized(b) && errcode.Authorized(code) {
 		s.authorized[b.Partition.Topic] = true
 	}
 }
@@ -96,7 +108,7 @@ func (s *Session) Forwarded(b *PartitionBatch, resp *errcode.Response) (final bo
 	if p.hasPiecesIn(whole.Range) || s.ledger.isLoadable(p) {
 		return false
 	}
-	s.store(p, b, Success{Attempt: whole, Offset: resp.BaseOffset, Reached: whole.StoredAt(resp)})
+	s.store(p, b, &Success{Attempt: whole, Offset: resp.BaseOffset, Reached: whole.StoredAt(resp)})
 	return true
 }
 
@@ -117,14 +129,14 @@ type Success struct {
 func (s *Session) Stored(b *PartitionBatch, success Success) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
-	s.store(s.open(b), b, success)
+	s.store(s.open(b), b, &success)
 }
 
-func (s *Session) store(p *producer, b *PartitionBatch, success Success) {
+func (s *Session) store(p *producer, b *PartitionBatch, success *Success) {
 	if success.Truncated || p.isTruncated(success.Range, success.Offset) {
 		p.stored = p.stored[:0]
 	}
-	reached := success.Reached
+	reached := &success.Reached
 	if reached.End = success.Offset + int64(success.Count); success.Offset < 0 && len(p.stored) > 0 {
 		reached.End = p.stored[len(p.stored)-1].End
 	}
@@ -164,7 +176,7 @@ func (s *Session) Claim(b *PartitionBatch) (reason string) {
 	if s.isBehindGap(b) {
 		return gapReason // its pieces would push that batch out of the deduplication window before the retry
 	}
-	if s.authorized[b.Partition.Topic] {
+	if s.isAuthorized(b) {
 		s.ledger.mu.Lock()
 		defer s.ledger.mu.Unlock()
 		if p := s.open(b); p.owner == nil || !p.owner.ReadAt.After(b.ReadAt) {
@@ -188,7 +200,7 @@ func (s *Session) Release(b *PartitionBatch) {
 // Replan returns the plan that takes the place of a delivery's last, which is nil at first. The ledger gets it through
 // WriteAhead or Settle.
 func (s *Session) Replan(b *PartitionBatch, last *Plan, next Plan) *Plan {
-	if next.authorized = s.authorized[b.Partition.Topic]; last != nil {
+	if next.authorized = s.isAuthorized(b); last != nil {
 		next.delivery, next.begun = last.delivery, last.begun
 	} else {
 		next.delivery = s.ledger.lastID.Add(1)

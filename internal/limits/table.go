@@ -10,7 +10,7 @@ import (
 
 const (
 	// These are about what an entry takes beside its name. A topic that is dropped only has its configs read again.
-	bytesPerTopic, bytesPerID = 384, 96
+	bytesPerTopic, bytesPerID = 512, 96
 	// maxNameLength is Kafka's own bound. Longer names are cut, so that they cannot fill the table's memory.
 	maxNameLength = 249
 )

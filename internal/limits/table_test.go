@@ -28,7 +28,7 @@ func TestFullTableDropsOtherTopicsForANewOne(t *testing.T) {
 		}
 	}
 	k.Equal(t, "ids that keep their names", named, 5000/(96+249))
-	k.Equal(t, "topics that are kept are within the rest", kept <= 15_000/(384+249), true)
+	k.Equal(t, "topics that are kept are within the rest", kept <= 15_000/(512+249), true)
 }
 
 func TestOverheardNamesNeverTakeThePlaceOfOthers(t *testing.T) {

@@ -2,6 +2,7 @@ package limits
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -28,6 +29,9 @@ type Topic struct {
 	// Name is the topic's name or, if a client's topic id could not be resolved, that id as Kafka prints it.
 	Name string
 
+	// settled is written under mu, by unlock. It spares most batches the lock.
+	settled atomic.Pointer[Settled]
+
 	mu       sync.Mutex // guards the rest
 	configs  *Configs
 	ratios   *ratios
@@ -44,16 +48,45 @@ type Topic struct {
 	recentAt   time.Time
 }
 
+// Settled is the limit of a topic whose configs were read at the last attempt, and that the broker has not contradicted.
+// It does not change.
+type Settled struct {
+	Limit
+	readAt time.Time
+}
+
 func newTopic(name string) *Topic {
 	return &Topic{Name: name, assumed: Default, likely: Default, rejected: Unbounded}
 }
 
+// Settled returns nil if the limit is not. While it returns the same pointer, the limit is the same.
+func (t *Topic) Settled() *Settled { return t.settled.Load() }
+
+// unlock ends anything that may have changed the limit.
+func (t *Topic) unlock() {
+	defer t.mu.Unlock()
+	switch was := t.settled.Load(); {
+	case t.configs != nil && t.rejected == Unbounded && t.pause == 0:
+		if limit := t.limit(); was == nil || was.Limit != limit || !was.readAt.Equal(t.readAt) {
+			t.settled.Store(&Settled{limit, t.readAt})
+		}
+	case was != nil:
+		t.settled.Store(nil)
+	}
+}
+
 // Limit returns what is known now.
 func (t *Topic) Limit(now time.Time) Limit {
+	if settled := t.Settled(); settled != nil {
+		return settled.Limit
+	}
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	t.expire(now)
+	return t.limit()
+}
 
+func (t *Topic) limit() Limit {
 	l := Limit{Safe: t.accepted, Rejected: t.rejected, Cap: Unbounded, Configs: t.configs, likely: t.likely, ratios: t.ratios}
 	switch {
 	case t.configs != nil && t.rejected == Unbounded:
@@ -92,6 +125,9 @@ func (t *Topic) setConfigs(configs Configs) { t.configs, t.ratios = &configs, ne
 
 // Due reports whether the configs are older than maxAge, and no backoff forbids asking for them.
 func (t *Topic) Due(now time.Time, maxAge time.Duration) bool {
+	if settled := t.Settled(); settled != nil {
+		return now.Sub(settled.readAt) >= maxAge
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return (t.configs == nil || now.Sub(t.readAt) >= maxAge) && !now.Before(t.askAfter)
@@ -107,7 +143,7 @@ func (t *Topic) FitsRecently(now time.Time, size Size) bool {
 // Read notes the configs that a broker returned.
 func (t *Topic) Read(now time.Time, configs Configs) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	if t.configs == nil || *t.configs != configs {
 		t.setConfigs(configs)
 		t.accepted, t.recent, t.rejected = 0, 0, Unbounded
@@ -119,7 +155,7 @@ func (t *Topic) Read(now time.Time, configs Configs) {
 // Assume notes the default limit of the topic's broker.
 func (t *Topic) Assume(bytes int) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	if t.likely == t.assumed {
 		t.likely = bytes
 	}
@@ -131,7 +167,7 @@ func (t *Topic) Assume(bytes int) {
 func (t *Topic) Unreadable(now time.Time, denied bool, assumed int) {
 	t.Assume(assumed)
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	if now.Before(t.askAfter) {
 		return // several connections asked at once
 	}
@@ -146,7 +182,7 @@ func (t *Topic) Unreadable(now time.Time, denied bool, assumed int) {
 // Accepted notes that the broker stored a batch.
 func (t *Topic) Accepted(now time.Time, size Size) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	if size.Predicted() {
 		size.Bytes = size.Least
 	}
@@ -166,7 +202,7 @@ func (t *Topic) Accepted(now time.Time, size Size) {
 // caller first reads the configs again if they are Due: if they have changed, that explains the rejection.
 func (t *Topic) Rejected(now time.Time, size Size, under *Configs) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	if size.Predicted() { // that says nothing of the limit; new Configs have this batch measured, and those behind it
 		if t.configs != nil && t.configs == under {
 			t.setConfigs(*under)

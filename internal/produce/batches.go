@@ -8,20 +8,27 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/ledger"
+	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/protocol"
 )
 
 // produceRequest is a decoded Produce request. It points into the request's frame.
 type produceRequest struct {
 	header   []byte
-	request  kmsg.ProduceRequest
+	request  kmsg.ProduceRequest // without its topics
 	clientID string
 	config   *config.Config
 
 	partitions []partition
-	only       [1]partition                 // saves most requests an allocation
-	byName     map[partitionName]*partition // made when first needed
+	// slots is a hash table of the partitions' positions plus one, made when first needed.
+	slots []int32
+	// repeatsPartition is true if one is named twice. Brokers keep one of the batches and give one response, so such a
+	// request is forwarded as it is.
+	repeatsPartition bool
+	// linked is true once lanes, lookups or the ledger may point into it.
+	linked bool
 
 	// tooLong is true if the request is over --max-request-size, and regrouped once it has gone as several.
 	tooLong, regrouped bool
@@ -31,8 +38,13 @@ type produceRequest struct {
 	lookingUp bool
 	// sentAt is when the request, or the first part of it, went to the broker.
 	sentAt time.Time
-	// response is the broker's latest. Its Brokers are those of all the responses.
+	// response is the broker's latest. Its Brokers are those of all the responses, and without any it may lack its topics.
 	response kmsg.ProduceResponse
+	// accepted is the largest success that a topic was told of since that response began.
+	accepted struct {
+		topic *limits.Topic
+		bytes int
+	}
 	// changed is true if the client gets a response made of the partitions' own instead, with the throttle that is left
 	// before mutedUntil.
 	changed    bool
@@ -41,26 +53,36 @@ type produceRequest struct {
 
 // DecodeProduce decodes a Produce request, converts it if it is to be bridged, and measures its batches. It needs no
 // pipeline, so a connection's responses do not wait for it. Admit is as for protocol.DecodeProduce.
-func (s *Shared) DecodeProduce(r *Request, header protocol.RequestHeader, budget protocol.Room, admit func(entries int) error, now time.Time) (err error) {
-	p := &produceRequest{clientID: r.ClientID, config: s.Config.Load()}
-	if p.header, err = protocol.DecodeProduce(r.Frame.B, header, &p.request, admit); err != nil {
+func (s *Shared) DecodeProduce(r *Request, header protocol.RequestHeader, budget protocol.Room, admit func(entries int) error, now time.Time) error {
+	var p *produceRequest
+	var request kmsg.ProduceRequest
+	head, err := protocol.WalkProduce(r.Frame.B, header, &request, func(entries int) error {
+		err := admit(entries)
+		if err == nil {
+			p = newProduceRequest(entries)
+		}
+		return err
+	}, func(name partitionName, data []byte) {
+		p.partitions = p.partitions[:len(p.partitions)+1]
+		b := &p.partitions[len(p.partitions)-1]
+		b.of, b.name, b.data, b.ReadAt = p, name, data, now
+	})
+	if err != nil {
 		return err
 	}
-	r.produce, r.ReadAt, p.partitions = p, now, p.only[:0]
-	for _, t := range p.request.Topics {
-		p.partitions = slices.Grow(p.partitions, len(t.Partitions))
-		for _, entry := range t.Partitions {
-			p.partitions = append(p.partitions, partition{of: p, name: partitionName{topicName{t.Topic, t.TopicID}, entry.Partition}, data: entry.Records})
-		}
-	}
+	p.header, p.request, p.clientID, p.config, r.produce, r.ReadAt = head, request, r.ClientID, s.Config.Load(), p, now
 	if p.config.Bridge && header.Version < bridgeVersion {
-		bridge(r, budget)
+		bridge(r, header, budget)
 	}
 	p.tooLong = p.config.MaxRequestSize > 0 && len(r.Frame.B) > int(p.config.MaxRequestSize)
+	p.checkNames()
 	for i := range p.partitions {
 		b := &p.partitions[i]
-		b.ReadAt = now
-		b.findTopic(s.Topics)
+		if i > 0 && sameTopic(&b.name, &p.partitions[i-1].name) {
+			b.shareTopic(&p.partitions[i-1])
+		} else {
+			b.findTopic(s.Topics)
+		}
 		b.measure(budget, now)
 	}
 	if id := p.request.TransactionID; id != nil && len(p.partitions) > 0 {
@@ -120,7 +142,7 @@ func (p *produceRequest) fixedBytes() int {
 func (p *produceRequest) fitInRequest(batches []*partition) []*partition {
 	bytes, limit := p.fixedBytes(), int(p.config.MaxRequestSize)
 	for i, b := range batches {
-		if bytes += b.name.fixedBytes() + len(b.nextSend().Data); limit > 0 && bytes > limit && i > 0 {
+		if bytes += fixedBytesOf(&b.name) + len(b.nextSend().Data); limit > 0 && bytes > limit && i > 0 {
 			p.regrouped = true
 			return batches[:i]
 		}
@@ -136,11 +158,11 @@ func (p *produceRequest) requestFor(batches []*partition, session *ledger.Sessio
 	req := new(p.request)
 	req.Acks, req.Topics, p.changed = p.brokerAcks(), nil, true
 	for i, b := range batches {
-		if i == 0 || b.name.topicName != batches[i-1].name.topicName {
-			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: b.name.topic, TopicID: b.name.topicID})
+		if i == 0 || !sameTopic(&b.name, &batches[i-1].name) {
+			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: b.name.Topic, TopicID: b.name.TopicID})
 		}
 		topic := &req.Topics[len(req.Topics)-1]
-		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: b.name.index, Records: b.nextSend().Data})
+		topic.Partitions = append(topic.Partitions, kmsg.ProduceRequestTopicPartition{Partition: b.name.Index, Records: b.nextSend().Data})
 		b.leave(session)
 	}
 	return req
@@ -149,8 +171,18 @@ func (p *produceRequest) requestFor(batches []*partition, session *ledger.Sessio
 // takeResponse decodes the response to a request with some batches, or with nil to the client's own, and gives each its entry.
 func (p *produceRequest) takeResponse(frame []byte, batches []*partition, now time.Time) error {
 	earlier := p.response.Brokers
-	p.response = kmsg.ProduceResponse{Version: p.request.Version}
-	if err := protocol.DecodeResponse(frame, &p.response); err != nil {
+	p.response, p.accepted.topic = kmsg.ProduceResponse{Version: p.request.Version}, nil
+	for _, b := range batches {
+		b.expectsEntry = true
+	}
+	position := 0
+	err := protocol.WalkProduceResponse(frame, &p.response, func(name partitionName, entry errcode.Response) {
+		if b := p.find(&name, position); b != nil && (b.expectsEntry || batches == nil && b.state == awaited) {
+			b.receive(&entry, now)
+		}
+		position++
+	})
+	if err != nil {
 		return err
 	}
 	for _, broker := range earlier {
@@ -158,44 +190,8 @@ func (p *produceRequest) takeResponse(frame []byte, batches []*partition, now ti
 			p.response.Brokers = append(p.response.Brokers, broker)
 		}
 	}
-	for _, b := range batches {
-		b.expectsEntry = true
-	}
-	position := 0
-	for _, t := range p.response.Topics {
-		for i, entry := range t.Partitions {
-			if b := p.find(partitionName{topicName{t.Topic, t.TopicID}, entry.Partition}, position+i); b != nil && (b.expectsEntry || batches == nil && b.state == awaited) {
-				b.receive(entry, now)
-			}
-		}
-		position += len(t.Partitions)
-	}
 	if slices.ContainsFunc(batches, func(b *partition) bool { return b.expectsEntry }) {
 		return errors.New("a Produce response leaves out a partition")
 	}
 	return nil
-}
-
-// find returns the partition of that name, or nil. Brokers respond in any order, but often at the position given.
-func (p *produceRequest) find(name partitionName, position int) *partition {
-	if position < len(p.partitions) && p.partitions[position].name == name {
-		return &p.partitions[position]
-	}
-	return p.index()[name]
-}
-
-func (p *produceRequest) index() map[partitionName]*partition {
-	if p.byName == nil {
-		p.byName = make(map[partitionName]*partition, len(p.partitions))
-		for i := range p.partitions {
-			p.byName[p.partitions[i].name] = &p.partitions[i]
-		}
-	}
-	return p.byName
-}
-
-// repeatsPartition reports whether a partition is named twice. Brokers keep one of the batches and give one
-// response, so such a request is forwarded as it is.
-func (p *produceRequest) repeatsPartition() bool {
-	return len(p.partitions) > 1 && len(p.index()) < len(p.partitions)
 }

@@ -22,8 +22,10 @@ const bridgeVersion = 3
 
 // bridge turns a request of an older version into one that Kafka 4 accepts. From then on it is a request like any
 // other, until its response is put in the client's version.
-func bridge(r *Request, budget protocol.Room) {
+func bridge(r *Request, header protocol.RequestHeader, budget protocol.Room) {
 	p, old := r.produce, r.Frame
+	admitted := func(int) error { return nil }
+	_, _ = protocol.DecodeProduce(old.B, header, &p.request, admitted) // it has been walked, so this cannot fail
 	p.bridged, p.changed, p.request.Version = true, true, bridgeVersion
 	// Nothing may wait for frames while it holds working memory. If it has to, it converts the batches again afterwards.
 	var bytes, working, reserved int
@@ -47,11 +49,12 @@ func bridge(r *Request, budget protocol.Room) {
 	binary.BigEndian.PutUint16(r.Frame.B[4+2:], bridgeVersion)
 
 	// Decoding again makes the request point into its new frame. It cannot fail: only the batches differ.
-	header, _ := protocol.ParseRequestHeader(r.Frame.B)
-	p.header, _ = protocol.DecodeProduce(r.Frame.B, header, &p.request, func(int) error { return nil })
+	header, _ = protocol.ParseRequestHeader(r.Frame.B)
+	p.header, _ = protocol.DecodeProduce(r.Frame.B, header, &p.request, admitted)
 	eachEntry(p, func(b *partition, topic string, entry *kmsg.ProduceRequestTopicPartition) {
-		b.name.topic, b.data = topic, entry.Records
+		b.name.Topic, b.data = topic, entry.Records
 	})
+	p.request.Topics = nil
 }
 
 // convert replaces the request's message sets with batches, and returns the working memory that those take. A set that

@@ -53,7 +53,7 @@ func (p *Pipeline) sendWaiting(r *Request, first bool, now time.Time) {
 	}
 	switch p.sendConfigLookup(r, now); {
 	case awaitsConfigs:
-	case needsDelivery, 0 < blocked && blocked < len(r.produce.partitions) && !r.produce.repeatsPartition():
+	case needsDelivery, 0 < blocked && blocked < len(r.produce.partitions) && !r.produce.repeatsPartition:
 		p.move(r, delivering)
 	case blocked == 0:
 		p.forward(r, now)

@@ -26,7 +26,7 @@ type lane struct {
 func (p *Pipeline) joinLanes(r *Request) {
 	for i := 0; r.Key == kmsg.Produce && i < len(r.produce.partitions); i++ {
 		b := &r.produce.partitions[i]
-		if b.state >= omitted {
+		if r.produce.linked = true; b.state >= omitted {
 			continue
 		}
 		if b.lane = p.lanes[b.Partition]; b.lane == nil {

@@ -26,7 +26,7 @@ func (p *Pipeline) sendLookup(r *Request, l *lookup) {
 		return
 	}
 	if l.of != nil {
-		l.of.lookingUp = true
+		l.of.lookingUp, l.of.linked = true, true
 	}
 	frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID(r.ClientID)).AppendRequest(nil, l.request, r.CorrelationID)
 	p.send(inFlight{request: r, lookup: l}, kmsg.Key(l.request.Key()), l.request.GetVersion(), false, frame)
@@ -51,8 +51,8 @@ func newNameLookup(p *Pipeline, of *produceRequest) *lookup {
 func (p *produceRequest) appendUnnamed(ids []kmsg.MetadataRequestTopic, topics *limits.Table) []kmsg.MetadataRequestTopic {
 	for i := range p.partitions {
 		b := &p.partitions[i]
-		if b.state == unnamed && !b.findTopic(topics) && (len(ids) == 0 || ids[len(ids)-1].TopicID != b.name.topicID) {
-			ids = append(ids, kmsg.MetadataRequestTopic{TopicID: b.name.topicID})
+		if b.state == unnamed && !b.findTopic(topics) && (len(ids) == 0 || ids[len(ids)-1].TopicID != b.name.TopicID) {
+			ids = append(ids, kmsg.MetadataRequestTopic{TopicID: b.name.TopicID})
 		}
 	}
 	return ids
@@ -80,7 +80,7 @@ func newEndLookup(p *Pipeline, of *produceRequest) *lookup {
 			req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: b.topic.Name})
 		}
 		topic := &req.Topics[len(req.Topics)-1]
-		topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: b.name.index, CurrentLeaderEpoch: -1, Timestamp: latest})
+		topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: b.name.Index, CurrentLeaderEpoch: -1, Timestamp: latest})
 	}
 	return &lookup{request: req, of: of, locating: batches}
 }

@@ -26,7 +26,7 @@ func (r *Request) Observe(o *observe.Batch, budget protocol.Room, now time.Time,
 			result = b.delivery.result
 		}
 		*o = observe.Batch{
-			Time: now, ClientID: r.ClientID, Client: o.Client, Host: o.Host, Topic: b.topic.Name, Partition: b.name.index, Acks: b.of.request.Acks,
+			Time: now, ClientID: r.ClientID, Client: o.Client, Host: o.Host, Topic: b.topic.Name, Partition: b.name.Index, Acks: b.of.request.Acks,
 			SplitMode: b.policy.Mode == config.Split, Outcome: outcomeOf(b, &result), Cause: b.cause, CompressedWith: result.codec,
 			Pieces: result.pieces, Interleaved: result.inexact, Recovered: result.recovered,
 			Error: b.response.ErrorCode, NoResponse: b.state < done, BrokerErrors: b.brokerErrors,

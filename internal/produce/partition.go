@@ -28,6 +28,7 @@ type partition struct {
 	state state
 	// The header and size were measured under limit. OpenErr is why the batch could not be opened, if it had to be.
 	limit   limits.Limit
+	settled *limits.Settled // what limit was made of, if it is that
 	size    limits.Size
 	openErr error
 
@@ -76,21 +77,14 @@ type send struct {
 	configs *limits.Configs
 }
 
-// topicName is a topic as a request names it: by name, or from v13 by id.
-type topicName struct {
-	topic   string
-	topicID [16]byte
-}
+type partitionName = protocol.ProducePartition
 
-type partitionName struct {
-	topicName
-	index int32
-}
+func sameTopic(a, b *partitionName) bool { return a.Topic == b.Topic && a.TopicID == b.TopicID }
 
-// fixedBytes bounds from above what a partition takes in a request besides its batch.
-func (n partitionName) fixedBytes() int {
+// fixedBytesOf bounds from above what a partition takes in a request besides its batch.
+func fixedBytesOf(name *partitionName) int {
 	const idCountIndexLengthAndTags = 32
-	return len(n.topic) + idCountIndexLengthAndTags
+	return len(name.Topic) + idCountIndexLengthAndTags
 }
 
 // decision is what to do with a batch.
@@ -110,7 +104,7 @@ func (b *partition) decide(p *Pipeline, now time.Time) decision {
 	switch splits := b.policy.Mode == config.Split; {
 	case b.state == unnamed, b.state == unchecked && b.awaitsConfigs(p, now):
 		return lookUp
-	case b.of.repeatsPartition():
+	case b.of.repeatsPartition:
 		return forward
 	case b.outcome == observe.Rejected, b.policy.Mode == config.Reject && b.limit.Exceeds(b.size.Least):
 		return reject
@@ -126,31 +120,48 @@ func (b *partition) decide(p *Pipeline, now time.Time) decision {
 // findTopic applies the rules as soon as the topic's name is known. Until then the batch is treated as in flag mode.
 func (b *partition) findTopic(topics *limits.Table) (named bool) {
 	if protocol.ProduceHasTopicIDs(b.of.request.Version) {
-		b.topic, named = topics.TopicByID(b.name.topicID)
+		b.topic, named = topics.TopicByID(b.name.TopicID)
 	} else {
-		b.topic, named = topics.Topic(b.name.topic), true
+		b.topic, named = topics.Topic(b.name.Topic), true
 	}
-	b.Partition, b.policy = ledger.Partition{Topic: b.topic.Name, Index: b.name.index}, config.Policy{Mode: config.Flag}
+	b.Partition, b.policy = ledger.Partition{Topic: b.topic.Name, Index: b.name.Index}, config.Policy{Mode: config.Flag}
 	if named {
 		b.state, b.policy = max(b.state, unchecked), b.of.config.PolicyFor(b.topic.Name, b.of.clientID)
 	}
-	if b.policy.Mode != config.Flag && b.of.repeatsPartition() {
+	if b.policy.Mode != config.Flag && b.of.repeatsPartition {
 		b.policy.Mode = config.Flag
 	}
 	return named
 }
 
+// shareTopic is findTopic for a batch of the same topic as another, in a request that has just been read.
+func (b *partition) shareTopic(other *partition) {
+	b.topic, b.policy, b.Partition = other.topic, other.policy, ledger.Partition{Topic: other.Partition.Topic, Index: b.name.Index}
+	b.state = max(b.state, min(other.state, unchecked))
+}
+
 // measure brings the limit up to date. It measures again only if the size may differ, since that can decompress.
 func (b *partition) measure(budget protocol.Room, now time.Time) {
-	before, maxSent := b.limit, 0
-	if limit := int(b.of.config.MaxRequestSize); limit > 0 {
-		maxSent = max(limit-b.of.fixedBytes()-b.name.fixedBytes(), 1)
+	settled := b.topic.Settled()
+	if settled != nil && settled == b.settled {
+		return
 	}
-	b.limit = b.topic.Limit(now).Capped(int(b.policy.Limit)).Within(maxSent, len(b.data))
+	measured, configs := b.limit.Source != "", b.limit.Configs
+	if b.settled = settled; settled != nil {
+		b.limit = settled.Limit
+	} else {
+		b.limit = b.topic.Limit(now)
+	}
+	if b.policy.Limit > 0 {
+		b.limit = b.limit.Capped(int(b.policy.Limit))
+	}
+	if limit := int(b.of.config.MaxRequestSize); limit > 0 {
+		b.limit = b.limit.Within(max(limit-b.of.fixedBytes()-fixedBytesOf(&b.name), 1), len(b.data))
+	}
 	if b.of.request.Acks == 0 && b.policy.Mode != config.Split { // no response would correct a prediction
 		b.limit = b.limit.WithoutPredictions()
 	}
-	if before.Source == "" || b.limit.Configs != before.Configs {
+	if !measured || b.limit.Configs != configs {
 		b.Batch, b.size, b.openErr = b.limit.Measure(b.data, budget)
 	}
 }
@@ -181,24 +192,34 @@ func (b *partition) leave(session *ledger.Session) {
 }
 
 // receive takes the broker's response to the oldest send that has none.
-func (b *partition) receive(resp errcode.Response, now time.Time) {
+func (b *partition) receive(resp *errcode.Response, now time.Time) {
 	if b.expectsEntry = false; resp.ErrorCode != 0 {
 		b.brokerErrors = append(b.brokerErrors, resp.ErrorCode)
 	}
 	if b.state == awaited {
 		b.take(resp, now)
 	} else {
-		b.delivery.keepResponse(resp, now)
+		b.delivery.keepResponse(*resp, now)
 	}
 }
 
 // take notes the response to sent.
-func (b *partition) take(resp errcode.Response, now time.Time) {
-	if b.response, b.respondedAt, b.state = resp, now, responded; resp.ErrorCode == 0 {
-		b.topic.Accepted(now, b.sent.Size)
+func (b *partition) take(resp *errcode.Response, now time.Time) {
+	if b.response, b.respondedAt, b.state = *resp, now, responded; resp.ErrorCode == 0 {
+		b.noteAccepted(now)
 	}
 	if !b.provisional && b.contradictsConfigs() {
 		b.state = rechecking
+	}
+}
+
+// noteAccepted tells the topic of a success, unless it has just been told of a larger one.
+func (b *partition) noteAccepted(now time.Time) {
+	told, size := &b.of.accepted, b.sent.Size
+	if told.topic != b.topic || size.Bytes > told.bytes {
+		if b.topic.Accepted(now, size); size.Exact() {
+			told.topic, told.bytes = b.topic, size.Bytes
+		}
 	}
 }
 

@@ -141,7 +141,7 @@ func (d *delivery) promote() {
 	d.behind = slices.Delete(d.behind, 0, 1)
 	b.state, b.sent, d.attempt, d.inDoubt, d.retry.tried = awaited, f.send, f.attempt, true, []ledger.Range{f.attempt.Range}
 	if !f.respondedAt.IsZero() {
-		b.take(f.response, f.respondedAt)
+		b.take(&f.response, f.respondedAt)
 	}
 }
 

@@ -54,12 +54,16 @@ const (
 
 func (s requestState) isHeld() bool { return s == waiting || s == watched || s == delivering }
 
-// Release frees the request's buffers. The pipeline does that itself for the requests that it retires.
+// Release frees the request's memory, after which only its exported fields may be used. The pipeline does that itself for
+// the requests that it retires.
 func (r *Request) Release() {
 	r.Frame.Release()
 	r.Response.Release()
 	r.Memory.Release()
-	r.Frame, r.Response = nil, nil
+	if r.produce != nil {
+		r.produce.recycle()
+	}
+	r.Frame, r.Response, r.produce = nil, nil, nil
 }
 
 // Acks0 reports whether it is a Produce request to which the client expects no response.
@@ -146,11 +150,11 @@ func (r *Request) ProduceResponse(now time.Time) (resp *kmsg.ProduceResponse, ch
 		if b.state != done { // the broker left it out
 			continue
 		}
-		if last == nil || last.name.topicName != b.name.topicName {
-			resp.Topics = append(resp.Topics, kmsg.ProduceResponseTopic{Topic: b.name.topic, TopicID: b.name.topicID})
+		if last == nil || !sameTopic(&last.name, &b.name) {
+			resp.Topics = append(resp.Topics, kmsg.ProduceResponseTopic{Topic: b.name.Topic, TopicID: b.name.TopicID})
 		}
 		topic := &resp.Topics[len(resp.Topics)-1]
-		b.response.Partition, last = b.name.index, b
+		b.response.Partition, last = b.name.Index, b
 		topic.Partitions = append(topic.Partitions, b.response)
 	}
 	return resp, true
