@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/errcode"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
@@ -206,6 +207,34 @@ func TestSuccessBehindARejectedPieceFailsTheBatchAndEveryRetry(t *testing.T) {
 					k.WantCode(t, client.Produce(topic, batch), kerr.OutOfOrderSequenceNumber)
 				}
 				wantStored(t, s.broker, k.Uncompressed(batch.Records[:9]), k.Uncompressed(batch.Records[2*9:6*9]))
+			})
+		})
+	}
+}
+
+func TestPiecesInDoubtBehindARejectedOneAreNeverTakenAsProof(t *testing.T) {
+	t.Parallel()
+	appendAndFail := func(err *kerr.Error) func(*k.Exchange) {
+		return func(e *k.Exchange) { e.Responses().Topics[0].Partitions[0] = k.Rejection(err) }
+	}
+	for name, c := range map[string]struct {
+		rejection *kerr.Error
+		behind    func(*k.Exchange)
+	}{
+		"timeouts":                  {kerr.NotEnoughReplicas, appendAndFail(kerr.RequestTimedOut)},
+		"timeouts, after no leader": {kerr.NotLeaderForPartition, appendAndFail(kerr.RequestTimedOut)},
+		"a leader change":           {kerr.NotEnoughReplicas, appendAndFail(kerr.NotLeaderForPartition)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRetries(t, func(t *testing.T, s *steps, reconnect func() *k.Client) {
+				batch := s.fillWindow()
+				s.broker.ForgetProducers(topic, 0)
+				s.respond(reject(c.rejection))
+				for range 4 {
+					s.respond(c.behind)
+				}
+				k.Equal(t, "the client is told to retry", errcode.MayBeStored(s.client.Response().ErrorCode), true)
+				k.WantCode(t, reconnect().Produce(topic, batch), kerr.OutOfOrderSequenceNumber)
 			})
 		})
 	}

@@ -25,24 +25,27 @@ const (
 	smallBatch = 16 << 10
 )
 
+// topicSet may hold several entries of one name, since the table can drop one that is in use.
+type topicSet map[*limits.Topic]bool
+
 // configLookups is a connection's part in keeping the topics' configs fresh.
 type configLookups struct {
 	// due holds the topics for the next lookup, which leaves with the next Produce request from sendAt on. Asked holds
 	// those of the lookups in flight.
-	due, asked map[string]*limits.Topic
+	due, asked topicSet
 	sendAt     time.Time
 }
 
 // wantConfigs has a topic's configs looked up. If a batch may come to depend on them it is urgent.
 func (p *Pipeline) wantConfigs(topic *limits.Topic, urgent bool) {
 	c := &p.configs
-	if c.asked[topic.Name] == topic {
+	if c.asked[topic] {
 		return
 	}
 	if c.due == nil {
-		c.due = map[string]*limits.Topic{}
+		c.due = topicSet{}
 	}
-	if c.due[topic.Name] = topic; urgent || len(c.due) >= routineTopics {
+	if c.due[topic] = true; urgent || len(c.due) >= routineTopics {
 		c.sendAt, p.stirred = time.Time{}, true
 	}
 }
@@ -54,10 +57,15 @@ func (p *Pipeline) sendConfigLookup(r *Request, now time.Time) {
 		return
 	}
 	if c.asked == nil {
-		c.asked = map[string]*limits.Topic{}
+		c.asked = topicSet{}
 	}
 	maps.Copy(c.asked, c.due)
-	p.sendLookup(r, &lookup{request: p.broker.ConfigsRequest(slices.Sorted(maps.Keys(c.due))), due: c.due})
+	names := make([]string, 0, len(c.due))
+	for topic := range c.due {
+		names = append(names, topic.Name)
+	}
+	slices.Sort(names)
+	p.sendLookup(r, &lookup{request: p.broker.ConfigsRequest(slices.Compact(names)), due: c.due})
 	c.due, c.sendAt = nil, now.Add(routinePause)
 }
 
@@ -119,29 +127,28 @@ func (b *partition) configsChecked(now time.Time) {
 // takeConfigs backs off for the topics that got none. So it does when the connection ends first: a service that closes
 // it on DescribeConfigs must not be asked again as soon as the client is back.
 func (l *lookup) takeConfigs(p *Pipeline, resources []kmsg.DescribeConfigsResponseResource, now time.Time) {
-	missing := maps.Clone(l.due)
-	for _, resource := range resources {
-		topic := missing[resource.ResourceName]
-		delete(missing, resource.ResourceName)
-		switch configs, ok := p.broker.ParseConfigs(resource.Configs); {
-		case topic == nil:
-		case ok && resource.ErrorCode == 0:
-			if topic.Read(now, configs); configs.Source == limits.SourceBroker {
-				p.shared.inheritedLimit.Store(int64(configs.Bytes))
-			}
-		default:
+	byName := make(map[string]*kmsg.DescribeConfigsResponseResource, len(resources))
+	for i := range resources {
+		byName[resources[i].ResourceName] = &resources[i]
+	}
+	inherited := 0
+	for topic := range l.due {
+		delete(p.configs.asked, topic)
+		resource := byName[topic.Name]
+		if resource == nil {
+			topic.Unreadable(now, false, p.broker.DefaultLimit)
+		} else if configs, ok := p.broker.ParseConfigs(resource.Configs); !ok || resource.ErrorCode != 0 {
 			topic.Unreadable(now, !errcode.Retriable(resource.ErrorCode), p.broker.DefaultLimit)
+		} else if topic.Read(now, configs); configs.Source == limits.SourceBroker {
+			inherited = max(inherited, configs.Bytes)
 		}
 	}
-	for _, topic := range missing {
-		topic.Unreadable(now, false, p.broker.DefaultLimit)
-	}
-	for name := range l.due {
-		delete(p.configs.asked, name)
+	if inherited > 0 {
+		p.shared.inheritedLimit.Store(int64(inherited))
 	}
 	for _, lane := range p.lanes {
 		for b := lane.first; b != nil; b = b.behind {
-			if l.due[b.topic.Name] == b.topic {
+			if l.due[b.topic] {
 				b.configsChecked(now)
 			}
 		}

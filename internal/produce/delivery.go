@@ -98,8 +98,8 @@ func (d *delivery) close() {
 		d.cutter.Close()
 		d.cutter = nil
 		d.settle()
-		d.session.Release(&d.batch.PartitionBatch)
 	}
+	d.session.Release(&d.batch.PartitionBatch)
 }
 
 // next chooses what to send.

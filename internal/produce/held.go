@@ -47,7 +47,7 @@ func (p *Pipeline) sendWaiting(r *Request, first bool, now time.Time) {
 			awaitsConfigs = true
 		case decision != forward:
 			needsDelivery = true
-		case b.before != nil && (!b.isNextToSend() || !b.mayLeave(p, now)):
+		case b.followsAnotherRequest() && (!b.isNextToSend() || !b.mayLeave(p, now)):
 			blocked++
 		}
 	}
@@ -95,13 +95,14 @@ func (p *Pipeline) sendReady(r *Request, batches []*partition, first bool, now t
 		wakeAt = deadline
 	}
 	// Whole batches that are sent for the first time do no harm that the client's own request would not.
-	unchanged := r.produce.sentAt.IsZero() && !slices.ContainsFunc(batches, (*partition).isPiece) && !p.isStale(r, now)
+	harmless := !slices.ContainsFunc(batches, func(b *partition) bool { return b.isPiece() || len(b.brokerErrors) > 0 }) && !p.isStale(r, now)
+	unchanged := harmless && r.produce.sentAt.IsZero()
 	sent, acks0, reason := inFlight{request: r}, r.produce.brokerAcks() == 0, ""
 	if !unchanged && !acks0 {
 		sent.transaction = r.transaction
 	}
 	switch {
-	case !unchanged && p.client != connected && !r.Acks0():
+	case !harmless && p.client != connected && !r.Acks0():
 		p.client, reason = abandoned, "the client left"
 	case !unchanged && !deadline.IsZero() && !now.Before(deadline):
 		reason = fmt.Sprintf("the delivery reached its timeout of %s", r.deliveryTimeout())
@@ -132,17 +133,15 @@ func (p *Pipeline) sendReady(r *Request, batches []*partition, first bool, now t
 
 // advanceHeld takes the first request that can go further one step further.
 func (p *Pipeline) advanceHeld(now time.Time) {
-	first := true
 	for _, r := range p.requests[:p.started] {
 		if r.state == delivering && !p.stirred {
-			// The first may open batches whatever the pressure, so that memory is given back.
-			p.mayOpen = first || !p.budget.Scarce()
+			// No response can be taken or given while a step waits for memory.
+			p.mayOpen = r == p.requests[0] && len(p.inFlight) == 0 || !p.budget.Scarce()
 			for i := range r.produce.partitions {
 				p.stirred = r.produce.partitions[i].advance(p, now) || p.stirred
 			}
 			p.stirred = p.finishIfDone(r, now) || p.stirred
 		}
-		first = first && !r.state.isHeld()
 	}
 }
 

@@ -101,6 +101,9 @@ func (b *partition) unwind() {
 	}
 }
 
+// followsAnotherRequest reports whether an unfinished batch of an earlier request is directly before this one.
+func (b *partition) followsAnotherRequest() bool { return b.before != nil && b.before.of != b.of }
+
 // isNextToSend reports whether the batch before it, if there is one, has begun to be sent and has met no error.
 func (b *partition) isNextToSend() bool { return b.before == nil || b.before.state == awaited }
 

@@ -15,9 +15,9 @@ import (
 // authenticated.
 type lookup struct {
 	request  kmsg.Request
-	of       *produceRequest          // nil for configs
-	due      map[string]*limits.Topic // those whose configs are asked for
-	locating []*partition             // those whose offsets are
+	of       *produceRequest // nil for configs
+	due      topicSet        // those whose configs are asked for
+	locating []*partition    // those whose offsets are
 }
 
 // sendLookup sends a lookup, unless it is nil, behind whatever is in flight.

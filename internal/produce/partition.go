@@ -356,12 +356,13 @@ func (b *partition) stop(reason string, p *Pipeline) {
 
 // conclude runs when a batch that was held is done.
 func (b *partition) conclude(p *Pipeline) {
-	if d, code := b.delivery, b.response.ErrorCode; d != nil {
+	d, code := b.delivery, b.response.ErrorCode
+	if b.behind != nil && !b.behind.respondedAt.IsZero() && (d != nil || len(b.brokerErrors) > 0) {
+		b.behind.replay = errcode.Stored(code)
+	}
+	if d != nil {
 		if d.wholeRejection != nil && d.pieces == 0 && (errcode.TooLarge(code) || errcode.OutOfOrder(code)) && b.isOvertaken() {
 			b.response, b.cause = *d.wholeRejection, overtakenCause
-		}
-		if b.behind != nil && !b.behind.respondedAt.IsZero() {
-			b.behind.replay = errcode.Stored(code)
 		}
 		p.shared.repeats.delivered(b)
 	}
@@ -373,6 +374,9 @@ func (b *partition) interrupt(repeats *repeats) {
 	switch {
 	case b.state == done:
 	case b.delivery != nil:
+		if b.state == responded || b.state == rechecking {
+			b.delivery.sentError = b.response.ErrorCode
+		}
 		b.response = errcode.Response{}
 		b.delivery.close()
 		repeats.delivered(b)

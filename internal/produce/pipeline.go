@@ -34,8 +34,8 @@ type Budget interface {
 	protocol.Room
 	// Full reports whether further batches should stay closed until the open ones are done.
 	Full() bool
-	// Scarce reports whether other connections may need the memory. This one then opens the batches of one request at a
-	// time, and so has to wait for its turn again after each.
+	// Scarce reports whether other connections may need the memory. This one then opens batches only when no response can
+	// wait for that, and so has to wait for its turn again after each request.
 	Scarce() bool
 }
 

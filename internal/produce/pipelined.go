@@ -19,8 +19,8 @@ type pipelined struct {
 	// behind are the pieces that were sent after the batch's sent, in order.
 	behind   []flight
 	upcoming upcoming
-	// sentFailed is true if the batch's sent has failed in a way that leaves a hole, should a piece behind it be stored.
-	sentFailed bool
+	// sentError is the broker's error for the batch's sent, if that ends the delivery.
+	sentError int16
 }
 
 // flight is a piece that has been sent. Its response means nothing until respondedAt is set.
@@ -80,7 +80,11 @@ func (d *delivery) attempts(n int) []ledger.Attempt {
 
 // isUncontested reports whether no other delivery, past or present, has a part in the rest of the batch.
 func (d *delivery) isUncontested() bool {
-	return d.history().IsClear(d.position) && d.session.Claim(&d.batch.PartitionBatch) == ""
+	history := d.history()
+	if !d.batch.isPiece() { // the ledger has had it since it became ready
+		history.InDoubt = slices.DeleteFunc(history.InDoubt, func(doubt ledger.Doubt) bool { return doubt.Attempt == d.attempt })
+	}
+	return history.IsClear(d.position) && d.session.Claim(&d.batch.PartitionBatch) == ""
 }
 
 // chooseAhead chooses the first send of a batch that is not the first in its lane.
@@ -153,17 +157,17 @@ func (d *delivery) failsWithThoseBehind(resp errcode.Response) bool {
 	for later := b.behind; later != nil && d.position+len(d.behind) > 0; later = later.behind {
 		overtaken = overtaken || later.isStoredAhead()
 	}
-	d.sentFailed = leavesHole(code)
+	d.sentError = code
 	b.unwind()
 	switch unresolved := slices.ContainsFunc(d.behind, flight.isUnresolved); {
 	case overtaken && !isUnresolved(code) && !errcode.OutOfOrder(code):
 		d.fail(errcode.New(kerr.OutOfOrderSequenceNumber.Code, "the broker rejected a piece with "+kerr.TypedErrorForCode(code).Message+" and stored later records"))
-	case unresolved && (errcode.TooLarge(code) || errcode.OutOfOrder(code)):
+	case unresolved && !isUnresolved(code):
 		d.timeOut("a piece was rejected, and later ones may be stored")
 	case unresolved:
 		return false
 	default:
-		d.behind = nil
+		d.behind, d.sentError = nil, 0
 		return false
 	}
 	return true
@@ -174,18 +178,22 @@ func (b *partition) isStoredAhead() bool {
 	return !b.respondedAt.IsZero() && errcode.Stored(b.response.ErrorCode) || b.delivery != nil && slices.ContainsFunc(b.delivery.behind, flight.isStored)
 }
 
-// leavesHole reports whether a failed send may be missing though a later one is stored. A broker appends a batch before it times
-// out, and an out-of-order error shows that it has the producer's state.
-func leavesHole(code int16) bool { return !errcode.InDoubt(code) && !errcode.OutOfOrder(code) }
+// leavesHole reports whether a send with this code may be missing though a later one is stored. A broker appends a batch before
+// it times out, and an out-of-order error shows that it has the producer's state.
+func leavesHole(code int16) bool {
+	return !errcode.Stored(code) && !errcode.InDoubt(code) && !errcode.OutOfOrder(code)
+}
 
-// hasHole reports whether a piece is stored behind one that may not be.
+// hasHole reports whether a piece was appended behind one that may be missing, or may be stored behind one that is missing.
+// Two that may each be stored or not, as after a leader change, leave the broker's state for the producer in no doubt.
 func (d *delivery) hasHole() bool {
-	broken := d.sentFailed
+	var mayBeMissing, missing bool
+	before := d.sentError
 	for _, f := range d.behind {
-		if f.isStored() && broken {
+		mayBeMissing, missing = mayBeMissing || leavesHole(before), missing || leavesHole(before) && !errcode.MayBeStored(before)
+		if before = f.response.ErrorCode; mayBeMissing && (f.isStored() || errcode.InDoubt(before)) || missing && f.isUnresolved() {
 			return true
 		}
-		broken = broken || !f.isStored() && leavesHole(f.response.ErrorCode)
 	}
 	return false
 }
@@ -224,7 +232,7 @@ func (b *partition) takeBack() {
 	case !isUnresolved(b.response.ErrorCode) && !slices.ContainsFunc(d.behind, flight.isUnresolved):
 		b.rewind()
 	case b.isPiece():
-		d.sentFailed = !errcode.Stored(b.response.ErrorCode) && leavesHole(b.response.ErrorCode)
+		d.sentError = b.response.ErrorCode
 		d.timeOut(behindFailureReason)
 	default:
 		d.close() // the batches before it may need the memory
@@ -238,7 +246,6 @@ func (b *partition) rewind() {
 		}
 		d.inDoubt = false
 		d.close()
-		d.session.Release(&b.PartitionBatch)
 	}
 	b.state, b.delivery, b.sent, b.response, b.respondedAt = pending, nil, send{}, errcode.Response{}, time.Time{}
 }

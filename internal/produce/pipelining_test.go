@@ -1,14 +1,17 @@
 package produce_test
 
 import (
+	"runtime"
 	"slices"
 	"testing"
 	"time"
+	"weak"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/ledger"
+	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
@@ -209,4 +212,74 @@ func TestOneJournalEntryServesEachPipelinedBatch(t *testing.T) {
 	}
 	k.Equal(t, "records", len(c.log.Records), 1+batches*records)
 	k.Equal(t, "entries, at most two more than batches", len(c.entries) <= batches+2, true)
+}
+
+// A broker without state for the producer rejects a piece and stores those behind it, and their responses are lost.
+func TestRetryFindsTheHoleThatALostConnectionHid(t *testing.T) {
+	for name, rejectionSeen := range map[string]bool{"by the rejection": true, "by the offsets": false} {
+		t.Run(name, func(t *testing.T) {
+			c := connectJournaled(t, k.Log{NoEcho: true}, nil)
+			c.send(idempotent(1, 0, 24))
+			c.respondWith(nil)
+			c.log.ForgetProducers()
+			behind := c.inFlight[1:]
+			if rejectionSeen {
+				c.respondWith(kerr.NotEnoughReplicas)
+				c.pipeline.Close(start)
+				c.round(true)
+				c.log.Append(k.Batch{Magic: 2, Records: k.Noise(2, 4, 10)}.Encode(), 500) // another producer's
+			}
+			for _, sent := range behind {
+				c.respond(sent.Send, [][]byte{sent.frame})
+			}
+
+			c = connectJournaled(t, c.log, c.entries)
+			c.send(idempotent(1, 0, 24))
+			c.finish()
+			c.wantCodes(kerr.OutOfOrderSequenceNumber)
+		})
+	}
+}
+
+// growingBatches sends five batches on a topic whose limit is not known, each larger than any that it has accepted.
+func growingBatches(t *testing.T) *journaled {
+	c := &journaled{connection: connect(1 << 20), t: t}
+	c.configsDenied = true
+	c.send(idempotent(1, 0, 1))
+	c.finish()
+	var batches []k.Batch
+	for records, sequence := 2, 1; records < 7; records, sequence = records+1, sequence+records {
+		batches = append(batches, idempotent(uint64(records), int32(sequence), records))
+	}
+	c.send(batches...)
+	return c
+}
+
+func TestWholeBatchesThatAreNotKnownToFitArePipelined(t *testing.T) {
+	c := growingBatches(t)
+	k.Equal(t, "most in flight", c.finish(), 4) // the first goes alone
+	c.wantCodes(nil, nil, nil, nil, nil, nil)
+}
+
+func TestLedgerKeepsNothingOfAClosedConnection(t *testing.T) {
+	c := growingBatches(t)
+	c.finish()
+	c.pipeline.Close(start)
+	shared, pipeline := c.shared, weak.Make(c.pipeline)
+	runtime.GC()
+	k.Equal(t, "the pipeline is collected", pipeline.Value() == nil, true)
+	runtime.KeepAlive(shared)
+}
+
+func TestTopicThatWasEvictedBetweenTwoRequestsIsNotLookedUpWithoutEnd(t *testing.T) {
+	c := &journaled{connection: connect(500), t: t}
+	c.shared.Topics = limits.NewTableWithin(800)
+	frame := requestFrame(k.Produce("events", k.Batch{Magic: 2, Records: k.Noise(1, 400, 100)}), 0)
+	first := decode(c.shared, frame, memory, start)
+	c.shared.Topics.Topic("other")
+	c.write(c.pipeline.Add(start, first, decode(c.shared, frame, memory, start)))
+	for i := 0; i < 100 && c.pipeline.HasWork(); i++ {
+		c.write(c.pipeline.Step(start))
+	}
+	k.Equal(t, "lookups before any response", len(c.inFlight), 2)
 }

@@ -200,14 +200,26 @@ func (d *delivery) tryWhole() {
 	d.retry.whole, d.retry.probe, d.retry.trusted = true, 0, false
 }
 
+// hasSpaceBelow reports whether all records before the probe can lie below its offset. They cannot if a broker that had lost the
+// producer's state rejected a piece and stored the next, and those responses never came.
+func (d *delivery) hasSpaceBelow(offset int64) bool {
+	from := d.batch.sent.From
+	if d.position > 0 && d.first.BaseOffset >= 0 && !d.derived {
+		return offset < 0 || offset >= d.first.BaseOffset+int64(from)
+	}
+	return offset < 0 || slices.ContainsFunc(d.history().InDoubt, func(doubt ledger.Doubt) bool {
+		return offset >= doubt.Floor+int64(from-d.position)
+	})
+}
+
 // probed takes a success for a probe. Unless that is trusted, the proof that all before it is stored is a duplicate that
 // echoes the piece's own timestamp. A new append proves nothing: the sequence numbers before it may be those of other
 // records, and a broker that has no state for the producer accepts any.
 func (d *delivery) probed(resp errcode.Response) {
 	sent := d.batch.sent
 	switch echoes := resp.ErrorCode == 0 && resp.LogAppendTime > 0 && resp.LogAppendTime == d.attempt.MaxTimestamp; {
-	case d.retry.trusted:
-	case !echoes:
+	case d.retry.trusted && d.hasSpaceBelow(resp.BaseOffset):
+	case d.retry.trusted, !echoes:
 		d.fail(d.retry.rejection)
 		return
 	case slices.ContainsFunc(d.history().InDoubt, func(doubt ledger.Doubt) bool { return doubt.Range == d.attempt.Range && d.isStray(doubt) }):

@@ -133,8 +133,8 @@ func (p *Pipeline) forward(r *Request, now time.Time) bool {
 		return false
 	}
 	acks0 := r.Acks0() && !p.askForAck(r, now)
-	if acks0 && slices.ContainsFunc(p.inFlight, func(sent inFlight) bool { return sent.lookup == nil && sent.request.Key == kmsg.Produce }) {
-		return false // it could overtake a batch that has to be sent again, and no response would show that
+	if acks0 && p.mayFollowBatches(r) {
+		return false // it could overtake one that has to be sent again, and no response would show that
 	}
 	p.sendConfigLookup(r, now)
 	state := r.produce.forward(p.session, now)
@@ -143,6 +143,19 @@ func (p *Pipeline) forward(r *Request, now time.Time) bool {
 	}
 	p.move(r, state)
 	return true
+}
+
+// mayFollowBatches reports whether earlier batches of a request's partitions may be unfinished. Only lanes tell for sure.
+func (p *Pipeline) mayFollowBatches(r *Request) bool {
+	if p.lanes == nil {
+		return slices.ContainsFunc(p.inFlight, func(sent inFlight) bool { return sent.lookup == nil && sent.request.Key == kmsg.Produce })
+	}
+	for i := range r.produce.partitions {
+		if r.produce.partitions[i].followsAnotherRequest() {
+			return true
+		}
+	}
+	return false
 }
 
 // askForAck turns acks=0 into acks=1 in a request that is about to be forwarded, if split mode wants that and the
