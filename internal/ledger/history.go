@@ -15,6 +15,8 @@ type History struct {
 	// means nothing unless HasReach.
 	Reach    int
 	HasReach bool
+	// EndBefore is the offset after the producer's records that come just before the batch, or 0.
+	EndBefore int64
 	// Floor, if Follows, is the offset after the batch before this one. The connection saw that batch appended a moment
 	// ago, so nothing that the ledger does not know can lie under these sequence numbers.
 	Floor   int64
@@ -37,6 +39,8 @@ func (p *producer) history(b *PartitionBatch, own *Plan) (h History) {
 	for _, s := range p.stored {
 		if s.overlaps(whole) {
 			h.Stored = append(h.Stored, s)
+		} else if s.next().startsWith(whole) {
+			h.EndBefore = s.End
 		}
 		if reach := b.IndexOf(s.next()); s.epoch == whole.epoch && (!h.HasReach || reach > h.Reach) {
 			h.Reach, h.HasReach = reach, true

@@ -185,7 +185,8 @@ func (d *delivery) settle() {
 	if in.plan == nil {
 		return
 	}
-	last := ledger.Plan{Floor: in.floor, InOrder: in.plan.InOrder && !d.hasHole()}
+	d.hasHole = d.findsHole()
+	last := ledger.Plan{Floor: in.floor, InOrder: in.plan.InOrder && !d.hasHole}
 	if slices.Contains(in.plan.Pieces, d.attempt) {
 		last.Pieces = d.unresolved()
 	}
@@ -196,7 +197,7 @@ func (d *delivery) settle() {
 // journalsRejection reports whether an error is held back until the journal knows that the rest of the plan was not sent, or
 // was stored out of order. The client may use those sequence numbers again at once, on another replica.
 func (d *delivery) journalsRejection(now time.Time) bool {
-	if code := d.batch.response.ErrorCode; d.intent.plan == nil || errcode.Stored(code) || errcode.Retriable(code) && !d.hasHole() {
+	if code := d.batch.response.ErrorCode; d.intent.plan == nil || errcode.Stored(code) || errcode.Retriable(code) && !d.hasHole {
 		return false
 	}
 	wait, _ := d.session.WriteAhead(&d.batch.PartitionBatch, d.intent.plan, now) // without it, they only get an error

@@ -135,7 +135,7 @@ func (b *partition) windowBefore(session *ledger.Session, now time.Time) (w wind
 		case earlier.before != nil && !earlier.Follows(&earlier.before.PartitionBatch), earlier.policy.Mode != config.Split:
 			return w, false
 		case earlier == b && b.state < awaited:
-		case earlier.state != awaited:
+		case earlier.state != awaited, d != nil && d.retry.pinned: // the rejection of a piece that is sent again shows no hole
 			return w, false
 		case d == nil:
 			w.sends, oldest = w.sends+1, min(oldest, earlier.StateTime(earlier.MaxTimestamp))

@@ -21,6 +21,8 @@ type pipelined struct {
 	upcoming upcoming
 	// sentError is the broker's error for the batch's sent, if that ends the delivery.
 	sentError int16
+	// hasHole is set when the delivery ends.
+	hasHole bool
 }
 
 // flight is a piece that has been sent. Its response means nothing until respondedAt is set.
@@ -159,10 +161,12 @@ func (d *delivery) failsWithThoseBehind(resp errcode.Response) bool {
 	}
 	d.sentError = code
 	b.unwind()
+	rejected := !isUnresolved(code)
+	overtaken = overtaken && rejected && !errcode.OutOfOrder(code)
 	switch unresolved := slices.ContainsFunc(d.behind, flight.isUnresolved); {
-	case overtaken && !isUnresolved(code) && !errcode.OutOfOrder(code):
+	case overtaken && d.history().IsClear(d.position): // or else another attempt may have stored it
 		d.fail(errcode.New(kerr.OutOfOrderSequenceNumber.Code, "the broker rejected a piece with "+kerr.TypedErrorForCode(code).Message+" and stored later records"))
-	case unresolved && !isUnresolved(code):
+	case overtaken, unresolved && rejected:
 		d.timeOut("a piece was rejected, and later ones may be stored")
 	case unresolved:
 		return false
@@ -184,18 +188,26 @@ func leavesHole(code int16) bool {
 	return !errcode.Stored(code) && !errcode.InDoubt(code) && !errcode.OutOfOrder(code)
 }
 
-// hasHole reports whether a piece was appended behind one that may be missing, or may be stored behind one that is missing.
-// Two that may each be stored or not, as after a leader change, leave the broker's state for the producer in no doubt.
-func (d *delivery) hasHole() bool {
+// findsHole reports whether a piece was appended behind one that may be missing, or may be stored behind one that is missing.
+// Two that may each be stored or not, as after a leader change, are no sign that the broker had lost the producer's state.
+func (d *delivery) findsHole() bool {
 	var mayBeMissing, missing bool
 	before := d.sentError
 	for _, f := range d.behind {
 		mayBeMissing, missing = mayBeMissing || leavesHole(before), missing || leavesHole(before) && !errcode.MayBeStored(before)
-		if before = f.response.ErrorCode; mayBeMissing && (f.isStored() || errcode.InDoubt(before)) || missing && f.isUnresolved() {
+		before, mayBeMissing = f.response.ErrorCode, mayBeMissing && !d.isAtItsOffset(f)
+		if mayBeMissing && (f.isStored() || errcode.InDoubt(before)) || missing && f.isUnresolved() {
 			return true
 		}
 	}
 	return false
+}
+
+// isAtItsOffset reports whether a piece is stored just where it belongs if all before it are.
+func (d *delivery) isAtItsOffset(f flight) bool {
+	b := d.batch
+	end, found := d.session.RunEnd(&b.PartitionBatch, b.Range(b.sent.From, b.sent.From))
+	return found && f.isStored() && f.response.BaseOffset == end.Offset+int64(f.From-b.sent.From)
 }
 
 // unresolved returns the sends from the batch's sent up to the last that may be stored.

@@ -1,6 +1,7 @@
 package produce
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,7 +25,8 @@ type retry struct {
 	probe     int
 	rejection errcode.Response
 	// trusted is true if only an earlier delivery of this batch can have stored what lies before probe.
-	trusted bool
+	trusted      bool
+	lowestOffset int64
 	// whole is true once all else has failed, and the batch is tried unsplit.
 	whole bool
 }
@@ -145,6 +147,7 @@ func (d *delivery) outOfOrder(resp errcode.Response) {
 	case d.hasPlanInOrder(history) && !d.hasStrayProbe(history):
 		// All before the position is stored, so the error shows that something after it is too, and that can only be the
 		// planned pieces. Wherever the broker accepts one, they are stored up to there.
+		d.retry.lowestOffset = d.lowestOffset(history)
 		d.probeFrom(d.nextCut(history, from), true)
 	case d.retry.trusted, history.HasReach && history.Reach != d.position, d.timestamps() == ledger.LogAppendTime:
 		d.tryWhole()
@@ -200,16 +203,13 @@ func (d *delivery) tryWhole() {
 	d.retry.whole, d.retry.probe, d.retry.trusted = true, 0, false
 }
 
-// hasSpaceBelow reports whether all records before the probe can lie below its offset. They cannot if a broker that had lost the
-// producer's state rejected a piece and stored the next, and those responses never came.
-func (d *delivery) hasSpaceBelow(offset int64) bool {
-	from := d.batch.sent.From
+// lowestOffset returns the lowest base offset that the batch can have, given a history with ranges in doubt.
+func (d *delivery) lowestOffset(history ledger.History) int64 {
 	if d.position > 0 && d.first.BaseOffset >= 0 && !d.derived {
-		return offset < 0 || offset >= d.first.BaseOffset+int64(from)
+		return d.first.BaseOffset
 	}
-	return offset < 0 || slices.ContainsFunc(d.history().InDoubt, func(doubt ledger.Doubt) bool {
-		return offset >= doubt.Floor+int64(from-d.position)
-	})
+	earliest := slices.MinFunc(history.InDoubt, func(a, b ledger.Doubt) int { return cmp.Compare(a.Floor, b.Floor) })
+	return max(earliest.Floor-int64(d.position), history.EndBefore)
 }
 
 // probed takes a success for a probe. Unless that is trusted, the proof that all before it is stored is a duplicate that
@@ -218,8 +218,13 @@ func (d *delivery) hasSpaceBelow(offset int64) bool {
 func (d *delivery) probed(resp errcode.Response) {
 	sent := d.batch.sent
 	switch echoes := resp.ErrorCode == 0 && resp.LogAppendTime > 0 && resp.LogAppendTime == d.attempt.MaxTimestamp; {
-	case d.retry.trusted && d.hasSpaceBelow(resp.BaseOffset):
-	case d.retry.trusted, !echoes:
+	case d.retry.trusted && 0 <= resp.BaseOffset && resp.BaseOffset < d.retry.lowestOffset+int64(sent.From):
+		// The records before it have no space. A broker without the producer's state rejected a piece and stored the next,
+		// and those responses were lost.
+		d.fail(d.retry.rejection)
+		return
+	case d.retry.trusted:
+	case !echoes:
 		d.fail(d.retry.rejection)
 		return
 	case slices.ContainsFunc(d.history().InDoubt, func(doubt ledger.Doubt) bool { return doubt.Range == d.attempt.Range && d.isStray(doubt) }):
