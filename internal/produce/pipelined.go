@@ -183,9 +183,9 @@ func (b *partition) isStoredAhead() bool {
 }
 
 // leavesHole reports whether a send with this code may be missing though a later one is stored. A broker appends a batch before
-// it times out, and an out-of-order error shows that it has the producer's state.
-func leavesHole(code int16) bool {
-	return !errcode.Stored(code) && !errcode.InDoubt(code) && !errcode.OutOfOrder(code)
+// it times out, and an out-of-order error may mean that another attempt is ahead.
+func (d *delivery) leavesHole(code int16) bool {
+	return !errcode.Stored(code) && !errcode.InDoubt(code) && (!errcode.OutOfOrder(code) || d.history().IsClear(d.position))
 }
 
 // findsHole reports whether a piece was appended behind one that may be missing, or may be stored behind one that is missing.
@@ -194,7 +194,9 @@ func (d *delivery) findsHole() bool {
 	var mayBeMissing, missing bool
 	before := d.sentError
 	for _, f := range d.behind {
-		mayBeMissing, missing = mayBeMissing || leavesHole(before), missing || leavesHole(before) && !errcode.MayBeStored(before)
+		if d.leavesHole(before) {
+			mayBeMissing, missing = true, missing || !errcode.MayBeStored(before) && !errcode.OutOfOrder(before)
+		}
 		before, mayBeMissing = f.response.ErrorCode, mayBeMissing && !d.isAtItsOffset(f)
 		if mayBeMissing && (f.isStored() || errcode.InDoubt(before)) || missing && f.isUnresolved() {
 			return true
