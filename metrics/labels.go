@@ -52,17 +52,15 @@ type Recorder struct {
 // Recorder returns a Recorder for a new connection.
 func (m *Metrics) Recorder() Recorder { return Recorder{metrics: m} }
 
-// observe does the part of counting a batch that needs the lock. It returns the topic's series and the counter of batches.
+// observe counts a batch in its topic's histograms, and returns that topic's series and the counter of batches. It needs mu.
 func (r *Recorder) observe(b *observe.Batch) (*topicSeries, prometheus.Counter) {
 	m := r.metrics
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	if max(len(m.topics), len(m.clients)) >= m.maxLabels && b.Time.Sub(m.sweptAt) >= sweepInterval {
 		m.sweep(b.Time)
 	}
 
-	if key := (clientKey{b.Topic, b.ClientID}); r.topic == nil || r.sweeps != m.sweeps || r.key != key {
-		r.key, r.sweeps, r.topic = key, m.sweeps, m.topic(observe.Text(b.Topic))
+	if r.topic == nil || r.sweeps != m.sweeps || r.key.topic != b.Topic || r.key.clientID != b.ClientID {
+		r.key, r.sweeps, r.topic = clientKey{b.Topic, b.ClientID}, m.sweeps, m.topic(observe.Text(b.Topic))
 		r.client = m.client(clientKey{r.topic.label, observe.Text(b.ClientID)})
 	}
 	topic, client := r.topic, r.client

@@ -103,15 +103,33 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 // Batch counts a batch.
 func (m *Metrics) Batch(b *observe.Batch) {
 	r := m.Recorder()
-	r.Batch(b)
+	r.Batches([]observe.Batch{*b})
 }
 
-// Batch counts a batch.
-func (r *Recorder) Batch(b *observe.Batch) {
+// Batches counts some batches that were observed at the same time.
+func (r *Recorder) Batches(batches []observe.Batch) {
 	m := r.metrics
-	topic, batches := r.observe(b)
-	batches.Inc()
-	topic.records.Add(float64(b.Records))
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	alike, records := 0, 0
+	for i := range batches {
+		b := &batches[i]
+		topic, counter := r.observe(b)
+		// The counters are atomic, so a run of batches that share them is added at once.
+		if alike, records = alike+1, records+b.Records; i+1 == len(batches) || !sharesCounters(b, &batches[i+1]) {
+			counter.Add(float64(alike))
+			topic.records.Add(float64(records))
+			alike, records = 0, 0
+		}
+		m.countUnusual(b, topic)
+	}
+}
+
+func sharesCounters(a, b *observe.Batch) bool {
+	return a.Topic == b.Topic && a.ClientID == b.ClientID && a.Outcome == b.Outcome
+}
+
+func (m *Metrics) countUnusual(b *observe.Batch, topic *topicSeries) {
 	if b.Pieces > 0 {
 		m.pieces.WithLabelValues(topic.label).Add(float64(b.Pieces))
 	}

@@ -61,12 +61,12 @@ func TestRecorderFollowsTheTopicAndOutlivesDroppedSeries(t *testing.T) {
 	}
 	idle, late := m.Recorder(), m.Recorder()
 	for _, b := range []*observe.Batch{batch(0, "app", "a"), batch(0, "app", "a"), batch(0, "app", "b"), batch(0, "new", "b"), batch(0, "app", "b")} {
-		idle.Batch(b)
+		idle.Batches([]observe.Batch{*b})
 	}
-	late.Batch(batch(0, "app", "c"))
+	late.Batches([]observe.Batch{*batch(0, "app", "c")})
 	k.Equal(t, "at the cap", counts(), "(other)/(other)=1 (other)/b=1 app/a=2 app/b=2 ")
 
-	late.Batch(batch(3600, "app", "c"))
-	idle.Batch(batch(3600, "app", "b"))
+	late.Batches([]observe.Batch{*batch(3600, "app", "c")})
+	idle.Batches([]observe.Batch{*batch(3600, "app", "b")})
 	k.Equal(t, "once the idle series are dropped", counts(), "app/b=1 app/c=1 ")
 }

@@ -45,7 +45,7 @@ func (s *stream) produce(r *request, h protocol.RequestHeader, frame []byte, dam
 			}
 			b := batch{topic: topic, topicID: t.TopicID, size: size}
 			b.Batch = observe.Batch{Time: s.now, ClientID: s.talk.who.ID, Host: s.talk.who.Host, Topic: topic.Name, Partition: p.Partition, Acks: req.Acks}
-			b.Describe(header, p.Records, size, limit)
+			b.Describe(&header, p.Records, size, &limit)
 			// The frame is gone by the time that the response shows a batch to be oversized. So any that may be is examined.
 			if !limit.Admits(size) {
 				limit.Bytes = max(limit.Safe, size.Bytes/16)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -15,20 +16,36 @@ import (
 // writer observes finished requests, and writes their responses to the client.
 type writer struct {
 	*Conn
-	budget      working
-	observation observe.Batch
-	recorder    monitor.Recorder
-	frames      [][]byte
+	budget   working
+	recorder monitor.Recorder
+	frames   [][]byte
 }
 
 func newWriter(c *Conn) writer {
 	budget := newWorking(c)
 	budget.neverWaits = true // a batch is rather described without its largest record
-	return writer{Conn: c, budget: budget, observation: observe.Batch{Client: c.peer, Host: c.host}, recorder: c.shared.Monitor.Recorder()}
+	return writer{Conn: c, budget: budget, recorder: c.shared.Monitor.Recorder()}
 }
 
+// observations are recorded together, so that a request with many partitions takes the statistics' locks seldom.
+type observations [32]observe.Batch
+
+var spareObservations sync.Pool
+
 func (w *writer) observe(r *produce.Request, now time.Time) {
-	r.Observe(&w.observation, &w.budget, now, w.recorder.Batch)
+	space, found := spareObservations.Get().(*observations)
+	if !found {
+		space = new(observations)
+	}
+	defer spareObservations.Put(space)
+	for from := 0; from < r.Batches(); from += len(space) {
+		batches := space[:min(r.Batches()-from, len(space))]
+		for i := range batches {
+			r.Observe(from+i, &batches[i], &w.budget, now)
+			batches[i].Client, batches[i].Host = w.peer, w.host
+		}
+		w.recorder.Batches(batches)
+	}
 }
 
 // write observes first, so that a client which has its response finds its batch in the metrics. A failed write does

@@ -163,22 +163,29 @@ func (e *Engine) Recorder() Recorder { return Recorder{engine: e} }
 // Batch takes an observation. It keeps nothing that b points to.
 func (e *Engine) Batch(b *observe.Batch) {
 	r := e.Recorder()
-	r.Batch(b)
+	r.Batches([]observe.Batch{*b})
 }
 
-// Batch is Engine.Batch.
-func (r *Recorder) Batch(b *observe.Batch) {
+// Batches is Engine.Batch for each.
+func (r *Recorder) Batches(batches []observe.Batch) {
+	r.engine.mu.Lock()
+	defer r.engine.mu.Unlock()
+	for i := range batches {
+		r.note(&batches[i])
+	}
+}
+
+func (r *Recorder) note(b *observe.Batch) {
 	e := r.engine
-	e.mu.Lock()
-	defer e.mu.Unlock()
 	if e.first.IsZero() {
 		e.first = b.Time
 	}
 	e.last = b.Time
 	e.total.add(b)
 	e.rates.add(b)
-	if key := (flowKey{clientKey{b.ClientID, b.Host}, b.Topic}); r.flow == nil || r.flow.isDropped() || r.key != key {
-		r.key, r.flow = key, e.flow(key, b.Time)
+	if r.flow == nil || r.flow.isDropped() || r.key.topic != b.Topic || r.key.client.id != b.ClientID || r.key.client.host != b.Host {
+		r.key = flowKey{clientKey{b.ClientID, b.Host}, b.Topic}
+		r.flow = e.flow(r.key, b.Time)
 	}
 	f := r.flow
 	if f == nil {

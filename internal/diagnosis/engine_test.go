@@ -24,12 +24,12 @@ func TestRecorderFollowsTheTopicAndOutlivesADroppedFlow(t *testing.T) {
 	}
 	idle, late := e.Recorder(), e.Recorder()
 	for _, topic := range []string{"a", "a", "b", "a", "b"} {
-		idle.Batch(batch(0, topic))
+		idle.Batches([]observe.Batch{*batch(0, topic)})
 	}
-	late.Batch(batch(0, "c"))
+	late.Batches([]observe.Batch{*batch(0, "c")})
 	k.Equal(t, "at the bound", fmt.Sprint(counts()), "map[a:3 b:2]")
 
-	late.Batch(batch(3600, "c"))
-	idle.Batch(batch(3600, "b"))
+	late.Batches([]observe.Batch{*batch(3600, "c")})
+	idle.Batches([]observe.Batch{*batch(3600, "b")})
 	k.Equal(t, "once the idle flows are dropped", fmt.Sprint(counts()), "map[b:1 c:1]")
 }

@@ -204,7 +204,7 @@ func (r *Reader) Read(reserve func(bytes int) error) (*buffer.Buffer, error) {
 			return nil, cutOff(err, got+n)
 		}
 	}
-	if r.trusted = max(r.trusted, total); total > maxLookahead/2 {
+	if r.trusted = max(r.trusted, total); total > maxLookahead/4 {
 		r.size = minLookahead
 	}
 	return b, nil

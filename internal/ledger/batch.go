@@ -33,9 +33,11 @@ func (b *PartitionBatch) Range(from, to int) Range {
 	return Range{b.ProducerEpoch, b.SequenceAt(from), int32(to - from)}
 }
 
+func (b *PartitionBatch) all() Range { return Range{b.ProducerEpoch, b.Sequence, int32(b.Count)} }
+
 // Whole describes the batch when it is sent unsplit.
 func (b *PartitionBatch) Whole() Attempt {
-	return Attempt{b.Range(0, b.Count), Content{CRC: b.CRC}, b.MaxTimestamp}
+	return Attempt{b.all(), Content{CRC: b.CRC}, b.MaxTimestamp}
 }
 
 // Follows reports whether the batch is the producer's next after another.

@@ -50,8 +50,8 @@ func (s *Session) isBehindGap(b *PartitionBatch) bool {
 
 // HeldBack returns the reason if any batch may not be sent unsplit now.
 func (s *Session) HeldBack(b *PartitionBatch) (reason string) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	if s.crowdsGap(s.ledger.find(b), b) {
 		return gapReason
 	}
@@ -59,15 +59,16 @@ func (s *Session) HeldBack(b *PartitionBatch) (reason string) {
 }
 
 // crowdsGap reports whether a batch, together with pieces that were in flight, could push one that is to be retried out of
-// the deduplication window.
+// the deduplication window. A journal that cannot be read may know of such pieces.
 func (s *Session) crowdsGap(p *producer, b *PartitionBatch) bool {
-	return len(p.plans) > 0 && s.isBehindGap(b)
+	j := s.ledger.journal
+	return len(s.gaps) > 0 && s.isBehindGap(b) && (len(p.plans) > 0 || j != nil && (j.failure != nil || !s.ledger.isLoaded(p)))
 }
 
 func (s *Session) isNextBehindGap(b *PartitionBatch) bool {
 	g := s.gaps[b.Partition]
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	// The client does not send again the batches in between that were acknowledged earlier.
 	for range maxBehind {
 		between := s.ledger.find(b).progressAt(g.next)

@@ -35,7 +35,7 @@ type Doubt struct {
 type Owns func(Range, Content) bool
 
 func (p *producer) history(b *PartitionBatch, own *Plan) (h History) {
-	whole := b.Range(0, b.Count)
+	whole := b.all()
 	for _, s := range p.stored {
 		if s.overlaps(whole) {
 			h.Stored = append(h.Stored, s)

@@ -152,8 +152,8 @@ func (l *Ledger) setPlan(p *producer, plan *Plan, urgent bool) {
 // Load makes sure that the ledger holds what the journal has of a batch's producer. That covers what other replicas
 // had written when the connection's first batch was read, when a split producer came to the connection, and at since.
 func (s *Session) Load(b *PartitionBatch, since, now time.Time) (*Wait, error) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	return s.load(b, since, now)
 }
 
@@ -188,8 +188,8 @@ func (s *Session) load(b *PartitionBatch, since, now time.Time) (*Wait, error) {
 // that another replica wrote before.
 func (s *Session) WriteAhead(b *PartitionBatch, plan *Plan, now time.Time) (wait *Wait, err error) {
 	l, j := s.ledger, s.ledger.journal
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	if plan.journaled || plan.settled && !plan.begun {
 		return nil, nil
 	}
@@ -211,8 +211,8 @@ func (s *Session) WriteAhead(b *PartitionBatch, plan *Plan, now time.Time) (wait
 // Announce gives the ledger a plan that nothing waits for yet, so that the producer's next entry carries it.
 func (s *Session) Announce(b *PartitionBatch, plan *Plan) {
 	l, j := s.ledger, s.ledger.journal
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	if !plan.begun && j != nil && j.failure == nil && l.find(b).inJournal {
 		l.setPlan(s.open(b), plan, false)
 	}

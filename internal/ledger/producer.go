@@ -67,7 +67,7 @@ func (p *producer) weigh() {
 }
 
 func (p *producer) unsplitOf(b *PartitionBatch) int {
-	whole := b.Range(0, b.Count)
+	whole := b.all()
 	for i := range p.unsplit {
 		if u := &p.unsplit[i]; u.Range == whole && u.crc == b.CRC {
 			return i
@@ -90,7 +90,7 @@ func (p *producer) sending(b *PartitionBatch, floor int64, authorized bool) {
 	if len(p.unsplit) >= kept {
 		p.unsplit = dropOldest(p.unsplit, kept-1, func(u unsplit) bool { return u.authorized == authorized })
 	}
-	p.unsplit = append(p.unsplit, unsplit{b.Range(0, b.Count), b.CRC, b.MaxTimestamp, floor, 1, authorized})
+	p.unsplit = append(p.unsplit, unsplit{b.all(), b.CRC, b.MaxTimestamp, floor, 1, authorized})
 }
 
 // withdraw takes back a send of an unsplit batch that is certain not to be stored.

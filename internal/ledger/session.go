@@ -10,8 +10,9 @@ import (
 // Session is one connection's use of the ledger. It belongs to that connection's pipeline. Its methods take only
 // idempotent batches, unless they say otherwise.
 type Session struct {
-	ledger *Ledger
-	id     uint64
+	ledger   *Ledger
+	id       uint64
+	together bool // it holds the ledger's lock
 	// openedAt is when the connection's first idempotent batch was read. CaughtUp is true once the journal has been
 	// read to its end since then.
 	openedAt time.Time
@@ -29,10 +30,32 @@ func (l *Ledger) NewSession() *Session {
 	return &Session{ledger: l, id: l.lastID.Add(1), authorized: map[string]bool{}, gaps: map[Partition]gap{}}
 }
 
-// InCluster names the connection's cluster, unless that gives no id. Journal entries of other clusters are left alone.
-func (s *Session) InCluster(id string) {
+// Together runs work under one hold of the ledger's lock, which saves a request with many partitions taking it for each.
+// Work must not wait, or use the ledger but through this session.
+func (s *Session) Together(work func()) {
 	s.ledger.mu.Lock()
 	defer s.ledger.mu.Unlock()
+	s.together = true
+	defer func() { s.together = false }()
+	work()
+}
+
+func (s *Session) lock() {
+	if !s.together {
+		s.ledger.mu.Lock()
+	}
+}
+
+func (s *Session) unlock() {
+	if !s.together {
+		s.ledger.mu.Unlock()
+	}
+}
+
+// InCluster names the connection's cluster, unless that gives no id. Journal entries of other clusters are left alone.
+func (s *Session) InCluster(id string) {
+	s.lock()
+	defer s.unlock()
 	if id != "" {
 		s.ledger.cluster = id
 	}
@@ -57,29 +80,29 @@ func (s *Session) CanForward(b *PartitionBatch, now time.Time) bool {
 	if !b.Idempotent() || s.caughtUp && !s.ledger.hasPieces.Load() {
 		return true
 	}
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	wait, err := s.load(b, time.Time{}, now)
 	p := s.ledger.find(b)
 	// Without the journal, only the end of a run shows that no unknown pieces lie ahead.
 	beyondRun := p.run.session == s.id && p.run.next.epoch == b.ProducerEpoch && b.IndexOf(p.run.next) <= 0
-	return wait == nil && (err == nil || beyondRun) && !p.hasPiecesIn(b.Range(0, b.Count)) && !p.oldestUnwritten().hasPiecesBehind && !s.crowdsGap(p, b)
+	return wait == nil && (err == nil || beyondRun) && !p.hasPiecesIn(b.all()) && !p.oldestUnwritten().hasPiecesBehind && !s.crowdsGap(p, b)
 }
 
 // Sending notes any batch before it is sent unsplit. Floor is an offset that the log has reached; 0 will do unless
 // pieces of other records may have the batch's range.
 func (s *Session) Sending(b *PartitionBatch, floor int64) {
 	if b.Idempotent() {
-		s.ledger.mu.Lock()
-		defer s.ledger.mu.Unlock()
+		s.lock()
+		defer s.unlock()
 		s.open(b).sending(b, floor, s.isAuthorized(b))
 	}
 }
 
 // Withdraw takes back an unsplit batch that was not sent after all, or was rejected.
 func (s *Session) Withdraw(b *PartitionBatch) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	s.ledger.find(b).withdraw(b)
 }
 
@@ -102,13 +125,17 @@ func (s *Session) Forwarded(b *PartitionBatch, resp *errcode.Response) (final bo
 		}
 		return true
 	}
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
-	p, whole := s.open(b), b.Whole()
-	if p.hasPiecesIn(whole.Range) || s.ledger.isLoadable(p) {
+	s.lock()
+	defer s.unlock()
+	p, whole := s.open(b), b.all()
+	if p.hasPiecesIn(whole) || s.ledger.isLoadable(p) {
 		return false
 	}
-	s.store(p, b, &Success{Attempt: whole, Offset: resp.BaseOffset, Reached: whole.StoredAt(resp)})
+	content := Content{CRC: b.CRC}
+	s.store(p, b, &Success{
+		Attempt: Attempt{whole, content, b.MaxTimestamp}, Offset: resp.BaseOffset,
+		Reached: Progress{Range: whole, Content: content, Offset: resp.BaseOffset, AppendTime: resp.LogAppendTime},
+	})
 	return true
 }
 
@@ -127,8 +154,8 @@ type Success struct {
 
 // Stored notes a success.
 func (s *Session) Stored(b *PartitionBatch, success Success) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	s.store(s.open(b), b, &success)
 }
 
@@ -157,8 +184,8 @@ func (s *Session) store(p *producer, b *PartitionBatch, success *Success) {
 
 // History returns what is known of a batch's sequence numbers. Own is the plan of its delivery, or nil.
 func (s *Session) History(b *PartitionBatch, own *Plan) History {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	p := s.ledger.find(b)
 	h := p.history(b, own)
 	if s.continuesRun(p, b.Range(0, 0)) && p.run.lastsUntil(b) {
@@ -177,8 +204,8 @@ func (s *Session) Claim(b *PartitionBatch) (reason string) {
 		return gapReason // its pieces would push that batch out of the deduplication window before the retry
 	}
 	if s.isAuthorized(b) {
-		s.ledger.mu.Lock()
-		defer s.ledger.mu.Unlock()
+		s.lock()
+		defer s.unlock()
 		if p := s.open(b); p.owner == nil || !p.owner.ReadAt.After(b.ReadAt) {
 			p.owner, p.ownedBy = b, s.id
 		} else if p.ownedBy != s.id {
@@ -190,8 +217,8 @@ func (s *Session) Claim(b *PartitionBatch) (reason string) {
 
 // Release ends any batch's claim, if it has one.
 func (s *Session) Release(b *PartitionBatch) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	if p := s.ledger.find(b); p.owner == b {
 		p.owner = nil
 	}
@@ -211,8 +238,8 @@ func (s *Session) Replan(b *PartitionBatch, last *Plan, next Plan) *Plan {
 // Settle takes a delivery's last plan, which holds only the pieces that it leaves in doubt. The journal gets it
 // at once if urgent is true, and otherwise with the producer's next plan or within a second.
 func (s *Session) Settle(b *PartitionBatch, last *Plan, urgent bool) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	if last.settled = true; !last.begun {
 		return
 	}

@@ -49,8 +49,8 @@ func (s *Session) continuesRun(p *producer, r Range) bool {
 
 // RunEnd returns the send that this connection has seen appended just before a range, a moment before b was read.
 func (s *Session) RunEnd(b *PartitionBatch, before Range) (end RunEnd, found bool) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	p := s.ledger.find(b)
 	return p.run.RunEnd, s.continuesRun(p, before) && p.run.lastsUntil(b)
 }
@@ -97,8 +97,8 @@ func (s *Session) MakeRoom(b *PartitionBatch, inFlight int, withPieces bool, now
 	if j == nil {
 		return nil, nil
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	p := l.find(b)
 	needsEntry := p.unwritten.pushedOutBy(inFlight, withPieces)
 	if !needsEntry && (p.writing == nil || !p.writing.unwritten.pushedOutBy(inFlight, withPieces)) {

@@ -56,12 +56,17 @@ func (m *Monitor) Recorder() Recorder {
 	return Recorder{m, m.Metrics.Recorder(), m.Diagnosis.Recorder()}
 }
 
-// Batch reports a batch, and keeps nothing that b points to.
-func (r *Recorder) Batch(b *observe.Batch) {
-	m := r.monitor
-	r.metrics.Batch(b)
+// Batches reports batches that were observed at the same time, and keeps nothing that they point to.
+func (r *Recorder) Batches(batches []observe.Batch) {
+	r.metrics.Batches(batches)
+	r.diagnosis.Batches(batches)
+	for i := range batches {
+		r.monitor.tell(&batches[i])
+	}
+}
+
+func (m *Monitor) tell(b *observe.Batch) {
 	m.Events.Batch(b)
-	r.diagnosis.Batch(b)
 	m.Tail.Batch(b)
 	if b.Acks == 0 && b.NoResponse {
 		m.Acks0InDoubt(observe.Client{ID: b.ClientID, Host: b.Host}, b.Records)

@@ -97,7 +97,7 @@ type Batch struct {
 }
 
 // Describe fills in what a measured batch tells of itself.
-func (b *Batch) Describe(header protocol.Batch, data []byte, size limits.Size, limit limits.Limit) {
+func (b *Batch) Describe(header *protocol.Batch, data []byte, size limits.Size, limit *limits.Limit) {
 	b.Magic, b.Codec, b.StoredCodec, b.Records = header.Magic, header.Codec, limit.Configs.StoredCodec(header.Codec), header.Count
 	b.Idempotent, b.Transactional = header.ProducerID >= 0, header.Transactional
 	b.SentBytes, b.Checksum, b.Bytes = len(data), header.CRC, size.Bytes

@@ -117,13 +117,15 @@ func (p *produceRequest) brokerAcks() int16 {
 func (p *produceRequest) forward(session *ledger.Session, now time.Time) requestState {
 	state := forwarded
 	p.sentAt = now
-	for i := range p.partitions {
-		b := &p.partitions[i]
-		if b.sent = b.whole(); b.provisional {
-			state = watched
+	session.Together(func() {
+		for i := range p.partitions {
+			b := &p.partitions[i]
+			if b.sent = b.whole(); b.provisional {
+				state = watched
+			}
+			b.leave(session)
 		}
-		b.leave(session)
-	}
+	})
 	return state
 }
 

@@ -72,7 +72,7 @@ func (c *connection) run(r *produce.Request, respond func(produce.Send, [][]byte
 	for c.exchange(c.pipeline.Add(start, r), respond); c.pipeline.HasWork(); {
 		c.exchange(c.pipeline.Step(start), respond)
 	}
-	c.pipeline.Finished()[0].Observe(&o, memory, start, func(*observe.Batch) {})
+	c.pipeline.Finished()[0].Observe(0, &o, memory, start)
 	c.pipeline.Retire()
 	return o
 }

@@ -13,37 +13,44 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// Observe describes each batch of a request that Finished or Close has returned. It fills in all of o but the client's
-// address, and calls report. It needs no pipeline, and opens an oversized batch to find its largest record.
-func (r *Request) Observe(o *observe.Batch, budget protocol.Room, now time.Time, report func(*observe.Batch)) {
-	for i := 0; r.Key == kmsg.Produce && i < len(r.produce.partitions); i++ {
-		b := &r.produce.partitions[i]
-		if len(b.brokerErrors) > 0 || b.size.Bytes > b.limit.Bytes || b.state < awaited || b.provisional {
-			b.measure(budget, now) // more may be known of the limit by now
-		}
-		var result result
-		if b.delivery != nil {
-			result = b.delivery.result
-		}
-		*o = observe.Batch{
-			Time: now, ClientID: r.ClientID, Client: o.Client, Host: o.Host, Topic: b.topic.Name, Partition: b.name.Index, Acks: b.of.request.Acks,
-			SplitMode: b.policy.Mode == config.Split, Outcome: outcomeOf(b, &result), Cause: b.cause, CompressedWith: result.codec,
-			Pieces: result.pieces, Interleaved: result.inexact, Recovered: result.recovered,
-			Error: b.response.ErrorCode, NoResponse: b.state < done, BrokerErrors: b.brokerErrors,
-		}
-		if o.Describe(b.Batch, b.data, b.size, b.limit); b.of.bridged {
-			o.Magic = b.sentMagic
-		}
-		if e := result.largest; o.Outcome.Oversized() {
-			if shownToFit := result.cut && b.cause == ""; !shownToFit && !errors.Is(b.openErr, protocol.ErrNoRoom) {
-				e, b.openErr = split.Examine(b.data, b.limit, budget)
-			}
-			o.LargestIndex, o.LargestRecord, o.UnfitIndex, o.UnfitRecord = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes
-		}
-		o.OverDecompressionLimit = errors.Is(b.openErr, protocol.ErrNoRoom)
-		report(o)
+// Batches returns how many batches a request has.
+func (r *Request) Batches() int {
+	if r.Key != kmsg.Produce {
+		return 0
 	}
+	return len(r.produce.partitions)
 }
+
+// Observe describes a batch of a request that Finished or Close has returned. It fills in all of o but the client's
+// address. It needs no pipeline, and opens an oversized batch to find its largest record.
+func (r *Request) Observe(batch int, o *observe.Batch, budget protocol.Room, now time.Time) {
+	b, result := &r.produce.partitions[batch], &noResult
+	if len(b.brokerErrors) > 0 || b.size.Bytes > b.limit.Bytes || b.state < awaited || b.provisional {
+		b.measure(budget, now) // more may be known of the limit by now
+	}
+	*o = observe.Batch{}
+	if b.delivery != nil {
+		result = &b.delivery.result
+		o.CompressedWith, o.Pieces, o.Interleaved, o.Recovered = result.codec, result.pieces, result.inexact, result.recovered
+	}
+	o.Time, o.ClientID, o.Topic, o.Partition, o.Acks = now, r.ClientID, b.topic.Name, b.name.Index, b.of.request.Acks
+	o.SplitMode, o.Outcome, o.Cause = b.policy.Mode == config.Split, outcomeOf(b, result), b.cause
+	o.Error, o.NoResponse, o.BrokerErrors = b.response.ErrorCode, b.state < done, b.brokerErrors
+	if o.Describe(&b.Batch, b.data, b.size, &b.limit); b.of.bridged {
+		o.Magic = b.sentMagic
+	}
+	if o.Outcome.Oversized() {
+		e := result.largest
+		if shownToFit := result.cut && b.cause == ""; !shownToFit && !errors.Is(b.openErr, protocol.ErrNoRoom) {
+			e, b.openErr = split.Examine(b.data, b.limit, budget)
+		}
+		o.LargestIndex, o.LargestRecord, o.UnfitIndex, o.UnfitRecord = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes
+	}
+	o.OverDecompressionLimit = b.openErr != nil && errors.Is(b.openErr, protocol.ErrNoRoom)
+}
+
+// noResult is that of a batch without a delivery.
+var noResult result
 
 func outcomeOf(b *partition, result *result) observe.Outcome {
 	switch code := b.response.ErrorCode; {

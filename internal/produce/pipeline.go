@@ -193,12 +193,19 @@ func (p *Pipeline) takeProduceResponse(sent inFlight, frame []byte, now time.Tim
 		return nil
 	}
 	next := finished
-	for i := range r.produce.partitions {
-		if b := &r.produce.partitions[i]; b.finishForwarded(p.session) {
-			p.leaveLane(b)
-		} else {
-			next = delivering
+	finish := func() {
+		for i := range r.produce.partitions {
+			if b := &r.produce.partitions[i]; b.finishForwarded(p.session) {
+				p.leaveLane(b)
+			} else {
+				next = delivering
+			}
 		}
+	}
+	if p.lanes == nil { // leaving a lane can close a batch, which is no work for under the ledger's lock
+		p.session.Together(finish)
+	} else {
+		finish()
 	}
 	p.move(r, next)
 	return nil

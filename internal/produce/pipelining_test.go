@@ -88,7 +88,9 @@ func (c *journaled) work() {
 	for {
 		finished := c.pipeline.Finished()
 		for _, r := range finished {
-			r.Observe(new(observe.Batch), memory, start, func(o *observe.Batch) { c.codes = append(c.codes, o.Error) })
+			var o observe.Batch
+			r.Observe(0, &o, memory, start)
+			c.codes = append(c.codes, o.Error)
 		}
 		if len(finished) > 0 {
 			c.pipeline.Retire()

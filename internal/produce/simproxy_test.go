@@ -367,7 +367,9 @@ func (c *simConn) observe(r *produce.Request) {
 	of, observed := c.requests[0], 0
 	c.requests = c.requests[1:]
 	c.require(r.CorrelationID == of.id, "requests finish out of order")
-	r.Observe(new(observe.Batch), protocol.FixedRoom(1<<20), c.clock, func(o *observe.Batch) {
+	for i := range r.Batches() {
+		o := new(observe.Batch)
+		r.Observe(i, o, protocol.FixedRoom(1<<20), c.clock)
 		if observed++; o.Outcome == observe.Split {
 			c.split++
 		}
@@ -379,7 +381,7 @@ func (c *simConn) observe(r *produce.Request) {
 		} else {
 			c.require(o.NoResponse || !c.authorized, "a batch was decided under its topic's id")
 		}
-	})
+	}
 	c.require(observed == len(of.batches), "a batch is not observed exactly once")
 }
 
