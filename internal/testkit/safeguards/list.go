@@ -144,7 +144,7 @@ var safeguards = []safeguard{
 	{"so does an unsplit batch behind pieces", "ledger/session.go",
 		" && !p.oldestUnwritten().hasPiecesBehind", ""},
 	{"unsplit batches wait behind pieces that are to be retried", "ledger/gaps.go",
-		"return len(p.plans) > 0 &&", "return false &&"},
+		"return len(s.gaps) > 0 &&", "return false &&"},
 	{"no batch follows one that went ahead of its topic's configs", "produce/lane.go",
 		" || earlier.provisional && earlier.policy.Mode == config.Split", ""},
 
