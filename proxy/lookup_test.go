@@ -6,8 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/limits"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
@@ -173,4 +175,28 @@ func TestQueuedRequestsShareALookupOfTheirTopicIDs(t *testing.T) {
 		}
 		k.Equal(t, "lookups", nameLookups(s.broker), 1)
 	})
+}
+
+func TestBatchesAreSplitThoughTheTableOfTopicIDsIsFull(t *testing.T) {
+	broker, p, client := start(t, func(c *config.Config) { c.Memory = 128 << 20 })
+	others := &kmsg.MetadataRequest{Version: 12}
+	for i := range 8000 {
+		name := fmt.Sprintf("other-teams-topic-%05d", i)
+		others.Topics = append(others.Topics, kmsg.MetadataRequestTopic{Topic: &name, TopicID: broker.TopicID(name)})
+	}
+	k.Ask[*kmsg.MetadataResponse](p.Dial(), others)
+	for round := range 10 {
+		req := k.Produce("", small(0))
+		req.Version, req.Topics = 13, nil
+		for i := range 100 {
+			topic := k.Produce("", k.Uncompressed(k.Noise(1, 11, 1000))).Topics[0]
+			topic.TopicID = broker.TopicID(fmt.Sprintf("this-producers-topic-%d-%02d", round, i))
+			req.Topics = append(req.Topics, topic)
+		}
+		resp := k.Ask[*kmsg.ProduceResponse](client, req)
+		k.Equal(t, "topics", len(resp.Topics), 100)
+		for _, topic := range resp.Topics {
+			k.Equal(t, "error", kerr.TypedErrorForCode(topic.Partitions[0].ErrorCode), nil)
+		}
+	}
 }

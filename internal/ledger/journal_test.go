@@ -83,11 +83,27 @@ func TestSplitProducerThatComesToAnOpenConnectionIsReadAfresh(t *testing.T) {
 	first := newReplica(t, entries, 0)
 	k.Must(t, first.writeAhead(first.session, batch(1, 0, 10, 1)))
 	second := newReplica(t, entries, 0)
+	k.Equal(t, "pieces on its first connection", second.piecesInDoubt(batch(1, 0, 10, 1)), 1)
+	second.session = authorized(second.Ledger)
 	k.Equal(t, "pieces of another producer", second.piecesInDoubt(batch(2, 0, 10, 1)), 0)
 	b := batch(1, 10, 20, 2)
 	k.Must(t, first.writeAhead(first.session, b))
 	b.ReadAt, second.now = now.Add(time.Millisecond), now.Add(time.Millisecond)
 	k.Equal(t, "pieces", second.piecesInDoubt(b), 2)
+}
+
+func TestProducerIsKeptUntilTheJournalHasItsResults(t *testing.T) {
+	entries := new([][]byte)
+	r, b := newReplica(t, entries, 0), batch(1, 0, 10, 1)
+	k.Must(t, r.writeAhead(r.session, b))
+	piece := r.session.History(b, nil).InDoubt[0].Attempt
+	r.session.Stored(b, ledger.Success{Attempt: piece, Reached: ledger.Progress{Range: piece.Range, Content: piece.Content, End: 10}, Appended: true})
+	r.Expire(now.Add(2 * ledger.Retention))
+	k.Equal(t, "producers before the write", r.Len(), 1)
+	r.finish(r.NextRound(true, now))
+	k.Equal(t, "pieces in doubt for another replica", newReplica(t, entries, 0).piecesInDoubt(b), 0)
+	r.Expire(now.Add(2 * ledger.Retention))
+	k.Equal(t, "producers after it", r.Len(), 0)
 }
 
 func TestOtherProducersDoNotEvictAnEntryFromTheJournal(t *testing.T) {

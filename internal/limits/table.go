@@ -71,13 +71,16 @@ func (t *Table) TopicByID(id [16]byte) (topic *Topic, named bool) {
 	return t.Topic(name), named
 }
 
-// NameAll notes the names behind the topic ids in a Metadata response.
-func (t *Table) NameAll(resp *kmsg.MetadataResponse) {
+// NameAll notes the names behind the topic ids in a Metadata response, and returns them.
+func (t *Table) NameAll(resp *kmsg.MetadataResponse) map[[16]byte]string {
+	names := map[[16]byte]string{}
 	for _, topic := range resp.Topics {
-		if topic.Topic != nil && topic.ErrorCode == 0 {
+		if topic.Topic != nil && topic.ErrorCode == 0 && topic.TopicID != [16]byte{} {
 			t.name(topic.TopicID, *topic.Topic)
+			names[topic.TopicID] = *topic.Topic
 		}
 	}
+	return names
 }
 
 // Overhear notes a name in a Metadata response that passes to a client, which saves a lookup should it produce to that id.

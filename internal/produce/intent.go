@@ -102,7 +102,10 @@ func (d *delivery) replan(pieces []ledger.Attempt, inOrder bool) {
 		in.forecast = max(in.forecast/4, 2) // the last one was wrong, and each piece costs a digest
 	}
 	most := min(len(pieces)-1+in.forecast, ledger.MaxPlanPieces)
-	for from := b.IndexOf(last.Range) + int(last.Count); inOrder && from < b.Count && len(pieces) < most; {
+	if !inOrder || d.hasStrayProbe(d.history()) { // a retry trusts no forecast while such a range lies ahead
+		most = 0
+	}
+	for from := b.IndexOf(last.Range) + int(last.Count); from < b.Count && len(pieces) < most; {
 		to := d.cutter.LikelyEnd(in.limit, from)
 		pieces, from = append(pieces, d.attemptOf(from, to)), to
 	}

@@ -99,14 +99,25 @@ func (l *lookup) take(p *Pipeline, frame []byte, now time.Time) error {
 	case *kmsg.ListOffsetsResponse:
 		l.takeEnds(p, resp)
 	case *kmsg.MetadataResponse:
-		p.shared.Topics.NameAll(resp)
-		for i := range l.of.partitions {
-			if b := &l.of.partitions[i]; b.state == unnamed && !b.findTopic(p.shared.Topics) {
-				b.state = pending // the broker does not know the id, and is left to say so
-			}
-		}
+		l.takeNames(p.shared.Topics, resp)
 	}
 	return nil
+}
+
+// takeNames names the request's batches from the response itself, since a full table may drop a name as soon as it has it.
+func (l *lookup) takeNames(topics *limits.Table, resp *kmsg.MetadataResponse) {
+	names := topics.NameAll(resp)
+	for i := range l.of.partitions {
+		b := &l.of.partitions[i]
+		if b.state != unnamed {
+			continue
+		}
+		if name, found := names[b.name.TopicID]; found {
+			b.setTopic(topics.Topic(name), true)
+		} else if !b.findTopic(topics) {
+			b.state = pending // the broker does not know the id, and is left to say so
+		}
+	}
 }
 
 func (l *lookup) takeEnds(p *Pipeline, resp *kmsg.ListOffsetsResponse) {

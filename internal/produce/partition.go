@@ -120,11 +120,13 @@ func (b *partition) decide(p *Pipeline, now time.Time) decision {
 // findTopic applies the rules as soon as the topic's name is known. Until then the batch is treated as in flag mode.
 func (b *partition) findTopic(topics *limits.Table) (named bool) {
 	if protocol.ProduceHasTopicIDs(b.of.request.Version) {
-		b.topic, named = topics.TopicByID(b.name.TopicID)
-	} else {
-		b.topic, named = topics.Topic(b.name.Topic), true
+		return b.setTopic(topics.TopicByID(b.name.TopicID))
 	}
-	b.Partition, b.policy = ledger.Partition{Topic: b.topic.Name, Index: b.name.Index}, config.Policy{Mode: config.Flag}
+	return b.setTopic(topics.Topic(b.name.Topic), true)
+}
+
+func (b *partition) setTopic(topic *limits.Topic, named bool) bool {
+	b.topic, b.Partition, b.policy = topic, ledger.Partition{Topic: topic.Name, Index: b.name.Index}, config.Policy{Mode: config.Flag}
 	if named {
 		b.state, b.policy = max(b.state, unchecked), b.of.config.PolicyFor(b.topic.Name, b.of.clientID)
 	}

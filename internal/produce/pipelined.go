@@ -189,6 +189,7 @@ func (d *delivery) leavesHole(code int16) bool {
 }
 
 // findsHole reports whether a piece was appended behind one that may be missing, or may be stored behind one that is missing.
+// Offsets cannot rule a hole out, since another producer may have filled it.
 // Two that may each be stored or not, as after a leader change, are no sign that the broker had lost the producer's state.
 func (d *delivery) findsHole() bool {
 	var mayBeMissing, missing bool
@@ -197,19 +198,12 @@ func (d *delivery) findsHole() bool {
 		if d.leavesHole(before) {
 			mayBeMissing, missing = true, missing || !errcode.MayBeStored(before) && !errcode.OutOfOrder(before)
 		}
-		before, mayBeMissing = f.response.ErrorCode, mayBeMissing && !d.isAtItsOffset(f)
+		before = f.response.ErrorCode
 		if mayBeMissing && (f.isStored() || errcode.InDoubt(before)) || missing && f.isUnresolved() {
 			return true
 		}
 	}
 	return false
-}
-
-// isAtItsOffset reports whether a piece is stored just where it belongs if all before it are.
-func (d *delivery) isAtItsOffset(f flight) bool {
-	b := d.batch
-	end, found := d.session.RunEnd(&b.PartitionBatch, b.Range(b.sent.From, b.sent.From))
-	return found && f.isStored() && f.response.BaseOffset == end.Offset+int64(f.From-b.sent.From)
 }
 
 // unresolved returns the sends from the batch's sent up to the last that may be stored.

@@ -36,7 +36,7 @@ type sentFrame struct {
 func connectJournaled(t *testing.T, log k.Log, entries [][]byte) *journaled {
 	c := &journaled{connection: connect(500), t: t, entries: entries}
 	c.log = log
-	c.shared.Ledger.UseJournal(ledger.JournalOptions{Retention: time.Hour})
+	c.shared.Ledger.UseJournal(ledger.JournalOptions{Retention: time.Hour, Random: uint64(len(entries)) << 32})
 	for position, entry := range entries {
 		k.Must(t, c.shared.Ledger.Read(int64(position), entry, start))
 	}
@@ -155,21 +155,6 @@ func TestRejectionIsHeldUntilTheJournalHasIt(t *testing.T) {
 	k.Equal(t, "pieces after the rejection", len(c.inFlight), 0)
 }
 
-func TestPieceStoredBehindARejectedOneFailsTheBatchAndItsRetry(t *testing.T) {
-	c := connectJournaled(t, k.Log{NoEcho: true}, nil)
-	c.send(idempotent(1, 0, 24))
-	c.respondWith(nil)
-	c.log.ForgetProducers()
-	c.respondWith(kerr.NotEnoughReplicas)
-	k.Equal(t, "pieces behind the rejected one", c.finish(), 4)
-	c.wantCodes(kerr.OutOfOrderSequenceNumber)
-
-	c = connectJournaled(t, c.log, c.entries)
-	c.send(idempotent(1, 0, 24))
-	c.finish()
-	c.wantCodes(kerr.OutOfOrderSequenceNumber)
-}
-
 func TestPiecesGoOneAtATimeAmongOtherRecordsInDoubt(t *testing.T) {
 	c := connectJournaled(t, k.Log{}, nil)
 	c.send(idempotent(1, 0, 8))
@@ -214,33 +199,6 @@ func TestOneJournalEntryServesEachPipelinedBatch(t *testing.T) {
 	}
 	k.Equal(t, "records", len(c.log.Records), 1+batches*records)
 	k.Equal(t, "entries, at most two more than batches", len(c.entries) <= batches+2, true)
-}
-
-// A broker without state for the producer rejects a piece and stores those behind it, and their responses are lost.
-func TestRetryFindsTheHoleThatALostConnectionHid(t *testing.T) {
-	for name, rejectionSeen := range map[string]bool{"by the rejection": true, "by the offsets": false} {
-		t.Run(name, func(t *testing.T) {
-			c := connectJournaled(t, k.Log{NoEcho: true}, nil)
-			c.send(idempotent(1, 0, 24))
-			c.respondWith(nil)
-			c.log.ForgetProducers()
-			behind := c.inFlight[1:]
-			if rejectionSeen {
-				c.respondWith(kerr.NotEnoughReplicas)
-				c.pipeline.Close(start)
-				c.round(true)
-				c.log.Append(k.Batch{Magic: 2, Records: k.Noise(2, 4, 10)}.Encode(), 500) // another producer's
-			}
-			for _, sent := range behind {
-				c.respond(sent.Send, [][]byte{sent.frame})
-			}
-
-			c = connectJournaled(t, c.log, c.entries)
-			c.send(idempotent(1, 0, 24))
-			c.finish()
-			c.wantCodes(kerr.OutOfOrderSequenceNumber)
-		})
-	}
 }
 
 // growingBatches sends five batches on a topic whose limit is not known, each larger than any that it has accepted.

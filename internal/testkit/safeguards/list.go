@@ -129,6 +129,8 @@ var safeguards = []safeguard{
 		"case overtaken && d.history().IsClear(d.position):", "case overtaken && false:"},
 	{"such a piece is journaled as out of order", "produce/intent.go",
 		"in.plan.InOrder && !d.hasHole", "in.plan.InOrder"},
+	{"no forecast is made while a suspected hole lies ahead", "produce/intent.go",
+		"!inOrder || d.hasStrayProbe(d.history())", "!inOrder"},
 	{"a piece that timed out behind a rejected one is a hole too", "produce/pipelined.go",
 		"(f.isStored() || errcode.InDoubt(before)) || missing && f.isUnresolved()", "f.isStored()"},
 	{"a rejection counts though its connection ends", "produce/partition.go",
