@@ -114,6 +114,22 @@ func TestBrokerThatKeepsClosingOnLargeRequestsGetsTheFlagNamed(t *testing.T) {
 	p.WantLog(`"fault":"request_too_large"`, "--max-request-size")
 }
 
+func TestClosingsOnOversizedBatchesWithoutAcksAreNotBlamedOnTheRequestLimit(t *testing.T) {
+	broker, p, _ := start(t, proxytest.Mode(config.Flag))
+	broker.Script(func(e *k.Exchange) {
+		if e.Hangup = e.Key == kmsg.Produce; e.Hangup {
+			p.WantLog(`"outcome":"flagged"`)
+		}
+	})
+	for range 5 {
+		client := p.Dial()
+		client.Send(withoutAcks(k.Produce(topic, large(1))))
+		client.WantClosed()
+	}
+	p.WantLog(`"fault":"broker_closed"`)
+	k.Equal(t, "the request limit is blamed", strings.Contains(p.Log(), "request_too_large"), false)
+}
+
 func TestSameBatchThatKeepsComingBackGetsAFinalError(t *testing.T) {
 	for mode, last := range map[config.Mode]*kerr.Error{config.Split: kerr.RecordListTooLarge, config.Reject: kerr.RecordListTooLarge, config.Flag: kerr.MessageTooLarge} {
 		t.Run(string(mode), func(t *testing.T) {

@@ -103,3 +103,34 @@ func TestBatchWithoutAResponseIsMeasuredAndNeverPredicted(t *testing.T) {
 	p.WantLog(`"outcome":"flagged"`)
 	k.Equal(t, "the size is over the limit", findingOf(t, p, "recompression").LargestBatch > limit, true)
 }
+
+// As with a low compression.lz4.level, the broker stores three times what batchfit estimates.
+func TestEstimatesThatTheBrokerRejectsAreCorrected(t *testing.T) {
+	broker, p, client := start(t)
+	var rejections atomic.Int32
+	broker.Set(func(s *k.BrokerState) { s.Configs = map[string]string{"compression.type": "lz4"} })
+	broker.Script(func(e *k.Exchange) {
+		if req := e.Produce(); req != nil {
+			batch, _ := k.Decode(req.Topics[0].Partitions[0].Records)
+			if batch.Codec = k.LZ4; 3*len(batch.Encode()) > limit {
+				rejections.Add(1)
+				e.Reject(kerr.MessageTooLarge)
+			}
+		}
+	})
+	var sent []k.Batch
+	for i := range 5 + 40 {
+		batch := current(repetitive(40), int32(40*i))
+		batch.Codec = k.Gzip
+		if i < 40 {
+			client.Send(k.Produce(topic, batch))
+			sent = append(sent, batch)
+		}
+		if i >= 5 {
+			k.WantCode(t, client.Response(), nil)
+		}
+	}
+	wantStored(t, broker, sent...)
+	k.Equal(t, "batches split", p.Batches("split"), 40)
+	k.Equal(t, fmt.Sprint(rejections.Load(), " rejections are fewer than the batches"), rejections.Load() < 20, true)
+}

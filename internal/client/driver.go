@@ -285,7 +285,7 @@ func (d *driver) respond(event func(*produce.Pipeline)) {
 
 // explainClosing reports why the broker closed the connection on a request, if there is a likely reason.
 func (d *driver) explainClosing(lost broker.Request) bool {
-	if lost.Key != kmsg.Produce {
+	if lost.Key != kmsg.Produce || d.writer.sentOversizedAcks0.Load() {
 		return false
 	}
 	closing := observe.Closing{Version: lost.Version, Bytes: lost.Bytes, OpenedAt: d.openedAt, ClosedAt: time.Now()}

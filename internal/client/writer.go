@@ -2,11 +2,13 @@ package client
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/monitor"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
@@ -19,6 +21,8 @@ type writer struct {
 	budget   working
 	recorder monitor.Recorder
 	frames   [][]byte
+	// sentOversizedAcks0 is true once the broker has a reason of its own to close the connection.
+	sentOversizedAcks0 atomic.Bool
 }
 
 func newWriter(c *Conn) writer {
@@ -41,11 +45,18 @@ func (w *writer) observe(r *produce.Request, now time.Time) {
 	for from := 0; from < r.Batches(); from += len(space) {
 		batches := space[:min(r.Batches()-from, len(space))]
 		for i := range batches {
-			r.Observe(from+i, &batches[i], &w.budget, now)
-			batches[i].Client, batches[i].Host = w.peer, w.host
+			b := &batches[i]
+			r.Observe(from+i, b, &w.budget, now)
+			if b.Client, b.Host = w.peer, w.host; b.Acks == 0 && wentOverTopicLimit(b) {
+				w.sentOversizedAcks0.Store(true)
+			}
 		}
 		w.recorder.Batches(batches)
 	}
+}
+
+func wentOverTopicLimit(b *observe.Batch) bool {
+	return b.Outcome == observe.Flagged && b.LimitSource != limits.SourceOperator && b.LimitSource != limits.SourceRequest
 }
 
 // write observes first, so that a client which has its response finds its batch in the metrics. A failed write does

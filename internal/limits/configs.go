@@ -116,3 +116,8 @@ func (c *Configs) StoredCodec(sent protocol.Codec) protocol.Codec {
 
 // KeepsTimestamps reports whether the topic is known to use CreateTime.
 func (c *Configs) KeepsTimestamps() bool { return c != nil && c.CreateTime }
+
+// Equal reports whether both are unknown, or both are known and the same.
+func (c *Configs) Equal(other *Configs) bool {
+	return c == other || c != nil && other != nil && *c == *other
+}

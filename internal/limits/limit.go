@@ -46,12 +46,14 @@ type Limit struct {
 	// MaxSent, unless 0, is the most that a batch may take as it is sent. A larger one must not reach the broker.
 	MaxSent int
 	// Configs is nil if they could not be read. The pointer changes when they do, and when the broker has rejected a
-	// batch whose size was predicted. Sizes from before such a change have to be measured again.
+	// batch whose size was predicted or estimated. Sizes from before such a change have to be measured again.
 	Configs *Configs
 
 	// likely is the best guess at the limit while the real one is unknown: Kafka's default, or what was learned before.
 	likely int
 	ratios *ratios
+	// correction, unless 0, multiplies the estimates of a topic on which the broker has found them too low.
+	correction float32
 }
 
 // Capped returns l under the operator's limit, unless that is 0.
@@ -79,7 +81,7 @@ func (l Limit) Within(maxSent, sent int) Limit {
 
 // WithoutPredictions returns l for a batch that will get no response, so that nothing would correct a predicted size.
 func (l Limit) WithoutPredictions() Limit {
-	l.ratios = nil
+	l.ratios, l.correction = nil, 0
 	return l
 }
 

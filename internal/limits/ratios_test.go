@@ -3,6 +3,7 @@ package limits_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/batchfit/batchfit/internal/limits"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
@@ -141,4 +142,23 @@ func TestRejectedPredictionHasTheBatchMeasuredAndLeavesTheLimit(t *testing.T) {
 		k.Equal(t, "the configs are new", after.Configs != before.Configs, true)
 		k.Equal(t, "it is found to be over", after.Exceeds(measure(t, after, data).Bytes), true)
 	}
+}
+
+func TestRejectedEstimateRaisesTheTopicsEstimatesForAMinute(t *testing.T) {
+	topic, data := limits.NewTable().Topic("events"), steady(40).Encode()
+	topic.Read(start, lz4Topic)
+	before := topic.Limit(start)
+	size, record := measure(t, before, data), k.Batch{Magic: 2, Codec: k.Gzip, Records: []k.Record{{Value: make([]byte, 40_000)}}}.Encode()
+	alone := measure(t, before, record)
+	topic.Rejected(start, size, before.Configs)
+	topic.Rejected(start, size, before.Configs) // a second that was in flight tells nothing new
+	after := topic.Limit(start)
+	k.Equal(t, "the limit", reported(topic, start), "10000 topic")
+	k.Equal(t, "the estimate, in hundreds", measure(t, after, data).Bytes/100, 112)
+	k.Equal(t, "a single record's", measure(t, after, record), alone)
+	k.Equal(t, "one that no response would correct", measure(t, after.WithoutPredictions(), data), size)
+
+	later := start.Add(61 * time.Second)
+	topic.Read(later, lz4Topic)
+	k.Equal(t, "a minute later", measure(t, topic.Limit(later), data), size)
 }

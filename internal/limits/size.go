@@ -75,6 +75,9 @@ func (l Limit) measureOpened(records *protocol.Records, from, to, sent int) (siz
 	default:
 		estimate = records.SizeWith(codec, from, to)
 		estimate = min(estimate+estimate/32, worst)
+		if l.correction > 0 && to-from > 1 { // other batches do not show that a record can never fit
+			estimate = int(min(float64(estimate)*float64(l.correction), float64(worst)))
+		}
 		size = Size{Bytes: max(received, estimate), Least: received, Most: max(received, worst)}
 	}
 	return size, uncompressed, estimate

@@ -18,6 +18,10 @@ const (
 	// rejectionLife is how long a size rejection is remembered. Finding the limit again takes about two more.
 	rejectionLife = time.Minute
 
+	// An estimate that the broker rejects is taken to have been over the limit by correctionMargin. No codec is out by
+	// more than maxCorrection.
+	correctionMargin, maxCorrection = 1.125, 1000
+
 	// Each denied DescribeConfigs is a line in the broker's audit log, so they are spaced widely.
 	firstDenialPause = time.Minute
 	firstRetryPause  = time.Second
@@ -46,6 +50,10 @@ type Topic struct {
 	likely     int
 	recent     int // the largest size stored since recentAt
 	recentAt   time.Time
+
+	// correction multiplies estimates, since the broker rejected one at correctedAt. It is 0 otherwise.
+	correction  float32
+	correctedAt time.Time
 }
 
 // Settled is the limit of a topic whose configs were read at the last attempt, and that the broker has not contradicted.
@@ -87,7 +95,7 @@ func (t *Topic) Limit(now time.Time) Limit {
 }
 
 func (t *Topic) limit() Limit {
-	l := Limit{Safe: t.accepted, Rejected: t.rejected, Cap: Unbounded, Configs: t.configs, likely: t.likely, ratios: t.ratios}
+	l := Limit{Safe: t.accepted, Rejected: t.rejected, Cap: Unbounded, Configs: t.configs, likely: t.likely, ratios: t.ratios, correction: t.correction}
 	switch {
 	case t.configs != nil && t.rejected == Unbounded:
 		l.Safe, l.Rejected = t.configs.Bytes, t.configs.Bytes+1
@@ -146,7 +154,10 @@ func (t *Topic) Read(now time.Time, configs Configs) {
 	defer t.unlock()
 	if t.configs == nil || *t.configs != configs {
 		t.setConfigs(configs)
-		t.accepted, t.recent, t.rejected = 0, 0, Unbounded
+		t.accepted, t.recent, t.rejected, t.correction = 0, 0, Unbounded, 0
+	} else if t.correction > 0 && now.Sub(t.correctedAt) > rejectionLife {
+		t.setConfigs(configs)
+		t.correction = 0
 	}
 	t.ratios.expire() // so a quiet topic's are no older than its configs
 	t.readAt, t.askAfter, t.pause = now, time.Time{}, 0
@@ -216,7 +227,8 @@ func (t *Topic) Rejected(now time.Time, size Size, under *Configs) {
 		if t.pause > 0 {
 			t.forgetConfigs() // lowered, and they cannot be read again
 		} else if !size.Exact() {
-			return // the estimate was low, which says nothing of the limit
+			t.correct(now, size) // the estimate was low, which says nothing of the limit
+			return
 		}
 	}
 	if size.Bytes <= t.accepted {
@@ -225,4 +237,14 @@ func (t *Topic) Rejected(now time.Time, size Size, under *Configs) {
 	if size.Bytes < t.rejected {
 		t.rejected, t.rejectedAt = size.Bytes, now
 	}
+}
+
+// correct raises the topic's estimates so far that one which the broker has rejected would be over the limit.
+func (t *Topic) correct(now time.Time, rejected Size) {
+	if !t.configs.Recompresses || rejected.Most <= t.configs.Bytes {
+		return
+	}
+	low := correctionMargin * float32(t.configs.Bytes) / float32(max(rejected.Bytes, 1))
+	t.correction, t.correctedAt = min(max(t.correction, 1)*low, maxCorrection), now
+	t.setConfigs(*t.configs)
 }

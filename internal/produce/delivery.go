@@ -105,8 +105,9 @@ func (d *delivery) close() {
 // next chooses what to send.
 func (d *delivery) next(oversized bool, now time.Time) {
 	b, limit := d.batch, d.batch.limit
-	if d.upcoming = (upcoming{}); d.rejections > 0 && d.lastRejected.configs == limit.Configs {
-		limit = limit.Below(d.lastRejected.Size.Bytes)
+	d.upcoming = upcoming{}
+	if last := &d.lastRejected; d.rejections > 0 && !last.Size.Predicted() && last.configs.Equal(limit.Configs) {
+		limit = limit.Below(last.Size.Bytes)
 	}
 	if d.retry.whole {
 		b.state, b.sent, d.attempt = chosen, b.whole(), b.Whole()
