@@ -243,3 +243,18 @@ func TestTopicThatWasEvictedBetweenTwoRequestsIsNotLookedUpWithoutEnd(t *testing
 	}
 	k.Equal(t, "lookups before any response", len(c.inFlight), 2)
 }
+
+func TestSuccessThatIsYetToBeCheckedWhenTheConnectionEndsCountsAsNoResponse(t *testing.T) {
+	c := connectJournaled(t, k.Log{}, nil)
+	c.send(idempotent(1, 0, 1))
+	c.finish()
+	other := idempotent(2, 0, 1)
+	other.Records[0].Timestamp++
+	c.send(other)
+	sent := c.inFlight[0]
+	k.Must(t, takeResponse(c.pipeline, k.ResponseFrame(0, c.respond(sent.Send, [][]byte{sent.frame})), start))
+
+	var o observe.Batch
+	c.pipeline.Close(start)[0].Observe(0, &o, memory, start)
+	k.Equal(t, "no response", o.NoResponse, true)
+}

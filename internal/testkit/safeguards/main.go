@@ -83,6 +83,8 @@ func (s safeguard) takeOut() (noticedBy string, err error) {
 		failure := regexp.MustCompile(suite.failure)
 		if match := failure.FindSubmatchIndex(out); match != nil {
 			return string(failure.Expand(nil, []byte(suite.name), out, match)), nil
+		} else if bytes.Contains(out, []byte("\npanic: runtime error")) {
+			return "the simulation, by a panic", nil
 		} else if err != nil {
 			return "", fmt.Errorf("%w\n%s", err, out)
 		}
