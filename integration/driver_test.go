@@ -129,6 +129,12 @@ func (d *driver) printed(word string) []string {
 	return found
 }
 
+func (d *driver) linesPrinted() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.out)
+}
+
 // wantAcknowledged waits for the client to end, and fails unless it reported n records stored and no error.
 func (d *driver) wantAcknowledged(n int) {
 	d.t.Helper()

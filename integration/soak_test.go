@@ -26,7 +26,11 @@ var (
 	soakSeed = flag.Uint64("soak-seed", 1, "the seed of the soak test's choices")
 )
 
-const soakRecordBytes = 1000
+const (
+	soakRecordBytes = 1000
+	// soakBacklog bounds a producer's queue, as buffer.memory would. On a busy machine the far ones cannot keep up.
+	soakBacklog = 10_000
+)
 
 // TestSoak runs alone: its kills need the machine's full attention to stay as short as they are in production.
 func TestSoak(t *testing.T) {
@@ -50,9 +54,11 @@ func TestSoak(t *testing.T) {
 	var feeders sync.WaitGroup
 	for _, producer := range producers {
 		feeders.Go(func() {
-			for next := 0; time.Now().Before(end); next += 100 {
-				producer.send(lines(next, 100, soakRecordBytes)...)
-				time.Sleep(200 * time.Millisecond)
+			for next := 0; time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
+				if next-producer.linesPrinted() < soakBacklog {
+					producer.send(lines(next, 100, soakRecordBytes)...)
+					next += 100
+				}
 			}
 		})
 	}

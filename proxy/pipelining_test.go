@@ -64,7 +64,7 @@ func TestPiecesAreNotPipelinedUntilThisConnectionHasHadAnAcknowledgement(t *test
 func TestPiecesArePipelinedOnlyWhileTheBrokerIsSureToHaveTheProducersState(t *testing.T) {
 	t.Parallel()
 	old := func(batch k.Batch, sequence int32) k.Batch {
-		return idempotent(k.Uncompressed(k.Stamped(time.Now().Add(-48*time.Hour), batch.Records)), sequence)
+		return idempotent(k.Uncompressed(k.Stamped(time.Now().Add(-6*time.Minute), batch.Records)), sequence)
 	}
 	for name, c := range map[string]struct {
 		request func() *kmsg.ProduceRequest
@@ -73,6 +73,9 @@ func TestPiecesArePipelinedOnlyWhileTheBrokerIsSureToHaveTheProducersState(t *te
 	}{
 		"recent records": {func() *kmsg.ProduceRequest { return k.Produce(topic, current(large(1), 0)) }, []int{1, 4, 3, 2, 1}},
 		"old records":    {func() *kmsg.ProduceRequest { return k.Produce(topic, old(large(1), 0)) }, []int{1, 1, 1, 1, 1}},
+		"records that an outage has held up": {func() *kmsg.ProduceRequest {
+			return k.Produce(topic, idempotent(k.Uncompressed(k.Stamped(time.Now().Add(-4*time.Minute), large(1).Records)), 0))
+		}, []int{1, 4, 3, 2, 1}},
 		"old records in a transaction": {func() *kmsg.ProduceRequest {
 			return transactional(old(large(1), 0), 0, time.Minute)
 		}, []int{1, 4, 3, 2, 1}},

@@ -12,7 +12,8 @@ import (
 
 // recentState is how far a producer's StateTime may lie back for the broker to be sure to have its state. That lasts for
 // producer.id.expiration.ms, which is a day by default, and no use to any producer if it is below delivery.timeout.ms.
-const recentState = time.Minute
+// It covers librdkafka's default of that, so that a producer which has fallen behind in an outage catches up at full speed.
+const recentState = 5 * time.Minute
 
 // lane holds a connection's unfinished batches of one partition, in the client's order. They are sent in that order, and only
 // the first deals with responses. Lanes do not wait for each other.
