@@ -55,10 +55,12 @@ func TestSoak(t *testing.T) {
 	for _, producer := range producers {
 		feeders.Go(func() {
 			for next := 0; time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
-				if next-producer.linesPrinted() < soakBacklog {
-					producer.send(lines(next, 100, soakRecordBytes)...)
-					next += 100
+				records := 100
+				if next-producer.linesPrinted() >= soakBacklog {
+					records = 1 // librdkafka's driver polls for results only when it has input
 				}
+				producer.send(lines(next, records, soakRecordBytes)...)
+				next += records
 			}
 		})
 	}
