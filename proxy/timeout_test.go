@@ -45,14 +45,15 @@ func TestPiecesStopAtTheDeliveryTimeout(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
-				broker.OnProduce(2, func(e *k.Exchange) { e.Responses().ThrottleMillis = 60_000 })
+				// Only the first piece is sure to have none in flight behind it.
+				broker.OnProduce(1, func(e *k.Exchange) { e.Responses().ThrottleMillis = 60_000 })
 				client.Send(c.req)
 				time.Sleep(c.want - time.Millisecond)
 				k.Equal(t, "failed too early", p.Metric("batchfit_failed_batches_total"), 0)
 				resp := k.Receive[*kmsg.ProduceResponse](client)
 				k.WantCode(t, resp.Topics[0].Partitions[0], kerr.RequestTimedOut)
 				k.Equal(t, "the rest of the throttle", time.Duration(resp.ThrottleMillis)*time.Millisecond, time.Minute-c.want)
-				k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 2)
+				k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 1)
 			})
 		})
 	}
