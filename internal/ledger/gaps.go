@@ -59,10 +59,10 @@ func (s *Session) HeldBack(b *PartitionBatch) (reason string) {
 }
 
 // crowdsGap reports whether a batch, together with pieces that were in flight, could push one that is to be retried out of
-// the deduplication window. A journal that cannot be read may know of such pieces.
+// the deduplication window. A journal that has not been read may know of such pieces.
 func (s *Session) crowdsGap(p *producer, b *PartitionBatch) bool {
 	j := s.ledger.journal
-	return len(s.gaps) > 0 && s.isBehindGap(b) && (len(p.plans) > 0 || j != nil && (j.failure != nil || !s.ledger.isLoaded(p)))
+	return len(s.gaps) > 0 && s.isBehindGap(b) && (len(p.plans) > 0 || j != nil && (j.failure != nil || !s.caughtUp || !s.ledger.isLoaded(p)))
 }
 
 func (s *Session) isNextBehindGap(b *PartitionBatch) bool {

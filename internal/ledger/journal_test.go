@@ -5,6 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/ledger"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
@@ -183,4 +186,16 @@ func TestWithoutTheJournalOnlyBatchesBeyondARunAreForwardedUnchecked(t *testing.
 	session.Stored(b, ledger.Success{Attempt: ledger.Attempt{Range: b.Range(0, 5)}, Offset: 100, Appended: true, Reached: ledger.Progress{Range: b.Range(0, 5), Offset: 100}})
 	k.Equal(t, "the next", session.CanForward(batch(1, 15, 5, 2), b.ReadAt), true)
 	k.Equal(t, "an earlier one", session.CanForward(batch(1, 5, 5, 3), b.ReadAt), false)
+}
+
+// The journal may know of pieces that these batches would push out of the broker's window.
+func TestBatchesBehindOneToBeRetriedAreHeldBackUntilTheJournalIsRead(t *testing.T) {
+	l := ledger.New(1)
+	l.UseJournal(ledger.JournalOptions{Shared: true, Retention: time.Hour})
+	session, behind := authorized(l), batch(1, 10, 1, 2)
+	session.Review(batch(1, 0, 10, 1), new(errcode.New(kerr.RequestTimedOut.Code, "")))
+	k.Equal(t, "held back", session.HeldBack(behind) != "", true)
+
+	l.EndRound(l.NextRound(true, now), nil)
+	k.Equal(t, "forwarded once it is read", session.CanForward(behind, now), true)
 }
