@@ -190,12 +190,12 @@ func TestWithoutTheJournalOnlyBatchesBeyondARunAreForwardedUnchecked(t *testing.
 
 // The journal may know of pieces that these batches would push out of the broker's window.
 func TestBatchesBehindOneToBeRetriedAreHeldBackUntilTheJournalIsRead(t *testing.T) {
-	l := ledger.New(1)
-	l.UseJournal(ledger.JournalOptions{Shared: true, Retention: time.Hour})
-	session, behind := authorized(l), batch(1, 10, 1, 2)
-	session.Review(batch(1, 0, 10, 1), new(errcode.New(kerr.RequestTimedOut.Code, "")))
-	k.Equal(t, "held back", session.HeldBack(behind) != "", true)
+	r, behind, later := newReplica(t, new([][]byte), 0), batch(1, 10, 1, 2), now.Add(time.Second)
+	behind.ReadAt = later
+	k.Equal(t, "forwarded at first", r.session.CanForward(behind, later), false)
+	r.session.Review(batch(1, 0, 10, 1), new(errcode.New(kerr.RequestTimedOut.Code, "")))
+	k.Equal(t, "held back", r.session.HeldBack(behind) != "", true)
 
-	l.EndRound(l.NextRound(true, now), nil)
-	k.Equal(t, "forwarded once it is read", session.CanForward(behind, now), true)
+	r.finish(r.NextRound(false, later))
+	k.Equal(t, "forwarded once it is read", r.session.CanForward(behind, later), true)
 }
