@@ -127,15 +127,11 @@ func (s *Session) Forwarded(b *PartitionBatch, resp *errcode.Response) (final bo
 	}
 	s.lock()
 	defer s.unlock()
-	p, whole := s.open(b), b.all()
-	if p.hasPiecesIn(whole) || s.ledger.isLoadable(p) {
+	p, whole := s.open(b), b.Whole()
+	if p.hasPiecesIn(whole.Range) || s.ledger.isLoadable(p) {
 		return false
 	}
-	content := Content{CRC: b.CRC}
-	s.store(p, b, &Success{
-		Attempt: Attempt{whole, content, b.MaxTimestamp}, Offset: resp.BaseOffset,
-		Reached: Progress{Range: whole, Content: content, Offset: resp.BaseOffset, AppendTime: resp.LogAppendTime},
-	})
+	s.store(p, b, &Success{Attempt: whole, Offset: resp.BaseOffset, Reached: whole.StoredAt(resp)})
 	return true
 }
 

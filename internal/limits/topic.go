@@ -152,7 +152,7 @@ func (t *Topic) FitsRecently(now time.Time, size Size) bool {
 func (t *Topic) Read(now time.Time, configs Configs) {
 	t.mu.Lock()
 	defer t.unlock()
-	if t.configs == nil || *t.configs != configs {
+	if !t.configs.Equal(&configs) {
 		t.setConfigs(configs)
 		t.accepted, t.recent, t.rejected, t.correction = 0, 0, Unbounded, 0
 	} else if t.correction > 0 && now.Sub(t.correctedAt) > rejectionLife {

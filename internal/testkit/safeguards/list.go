@@ -18,7 +18,7 @@ var safeguards = []safeguard{
 	{"renewed timestamps are not taken as foreign", "ledger/history.go",
 		"earliest, latest = min(earliest, doubt.MaxTimestamp), max(latest, doubt.MaxTimestamp)", "_ = latest"},
 	{"an unsplit batch among pieces is checked", "ledger/session.go",
-		"if p.hasPiecesIn(whole) ||", "if false &&"},
+		"if p.hasPiecesIn(whole.Range) ||", "if false &&"},
 	{"without the journal an unsplit batch gets a floor", "produce/intent.go",
 		"rival || unread != nil ||", "rival || unread != nil && false ||"},
 
