@@ -33,6 +33,8 @@ const (
 
 // Engine is safe for concurrent use.
 type Engine struct {
+	Consumers Consumers
+
 	maxTopics, maxClients, maxFlows int
 
 	mu          sync.Mutex // guards the rest

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,30 +15,7 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// Finding is one thing that is wrong with one client or with the cluster.
-type Finding struct {
-	Kind string `json:"kind"`
-	// Severity is "error" if records fail, and "warning" if they get through for now.
-	Severity string    `json:"severity"`
-	ClientID string    `json:"client_id"`
-	Address  string    `json:"address"`
-	Topic    string    `json:"topic,omitempty"`
-	Title    string    `json:"title"`
-	Evidence string    `json:"evidence"`
-	Remedy   string    `json:"remedy"`
-	LastSeen time.Time `json:"last_seen"`
-
-	// The figures behind the evidence, where they apply.
-	Batches       int     `json:"batches,omitempty"`
-	LargestBatch  int     `json:"largest_batch_bytes,omitempty"`
-	LargestRecord int     `json:"largest_record_bytes,omitempty"`
-	Limit         int     `json:"limit_bytes,omitempty"`
-	Amplification float64 `json:"amplification,omitempty"`
-}
-
 const (
-	isError, isWarning = "error", "warning"
-
 	// A storm is at least stormBatches resends, which make each record go stormFactor times on average.
 	stormBatches, stormFactor = 5, 1.5
 	// recordOverhead is more than any client adds to a record when it holds it against its cap.

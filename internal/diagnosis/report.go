@@ -8,6 +8,7 @@ import (
 
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/usage"
 )
 
 // maxFindings bounds the memory of a report.
@@ -15,12 +16,22 @@ const maxFindings = 500
 
 // Report is the JSON of /api/v1/report. Its field names are a promise to users. Lists are never null.
 type Report struct {
-	// From and To are the times of the first and the latest batch.
+	// Now is when the report was made. Since is the start of its window, if one was asked for.
+	Now   time.Time `json:"now,omitzero"`
+	Since time.Time `json:"since,omitzero"`
+	// From and To are the times of the first and the latest batch that the totals count.
 	From    time.Time `json:"from,omitzero"`
 	To      time.Time `json:"to,omitzero"`
 	Batches int       `json:"batches"`
 	Records int       `json:"records"`
 	Bytes   int       `json:"bytes"`
+	// These count a record once, though several findings may speak of it.
+	RecordsNotStored int `json:"records_not_stored"`
+	RecordsInDoubt   int `json:"records_in_doubt"`
+
+	// Proxies has an entry for each replica, and none for a capture. Nor has that a Removal.
+	Proxies []Proxy        `json:"proxies"`
+	Removal *usage.Summary `json:"removal,omitempty"`
 
 	Findings []Finding `json:"findings"`
 	Topics   []Topic   `json:"topics"`
@@ -30,36 +41,54 @@ type Report struct {
 	Notes []string `json:"notes"`
 }
 
+// Proxy is the state of one proxy.
+type Proxy struct {
+	Admin     string    `json:"admin"`
+	Bootstrap string    `json:"bootstrap"`
+	Mode      string    `json:"mode"`
+	Rules     int       `json:"rules"`
+	StartedAt time.Time `json:"started_at"`
+	// Status is "ready", "starting", "no_broker" or "stopping".
+	Status      string    `json:"status"`
+	StatusSince time.Time `json:"status_since"`
+}
+
 // Topic sums the batches of a topic. Its percentiles are at most a sixteenth too high.
 type Topic struct {
-	Name        string                  `json:"name"`
-	Limit       int                     `json:"limit_bytes"`
-	LimitSource limits.Source           `json:"limit_source"`
-	Batches     int                     `json:"batches"`
-	Records     int                     `json:"records"`
-	Bytes       int                     `json:"bytes"`
-	P50         int                     `json:"p50_bytes"`
-	P99         int                     `json:"p99_bytes"`
-	Max         int                     `json:"max_bytes"`
-	Outcomes    map[observe.Outcome]int `json:"outcomes"`
-	Sizes       []Bucket                `json:"sizes"`
+	Name             string                  `json:"name"`
+	Limit            int                     `json:"limit_bytes"`
+	LimitSource      limits.Source           `json:"limit_source"`
+	Batches          int                     `json:"batches"`
+	Records          int                     `json:"records"`
+	Bytes            int                     `json:"bytes"`
+	RecordsNotStored int                     `json:"records_not_stored"`
+	P50              int                     `json:"p50_bytes"`
+	P99              int                     `json:"p99_bytes"`
+	Max              int                     `json:"max_bytes"`
+	Outcomes         map[observe.Outcome]int `json:"outcomes"`
+	Sizes            []Bucket                `json:"sizes"`
 }
 
 // Client sums the connections with one client id from one host.
 type Client struct {
 	ID              string `json:"id"`
 	Address         string `json:"address"`
+	User            string `json:"sasl_user,omitempty"`
 	Software        string `json:"software"`
 	SoftwareGuessed bool   `json:"software_guessed"`
 	// APIVersions holds the lowest version used of each API.
-	APIVersions   map[string]int16 `json:"api_versions"`
-	Formats       []string         `json:"formats"`
-	Codecs        []string         `json:"codecs"`
-	Acks          []string         `json:"acks"`
-	Idempotent    bool             `json:"idempotent"`
-	Transactional bool             `json:"transactional"`
-	Batches       int              `json:"batches"`
-	Records       int              `json:"records"`
+	APIVersions      map[string]int16 `json:"api_versions"`
+	Formats          []string         `json:"formats"`
+	Codecs           []string         `json:"codecs"`
+	Acks             []string         `json:"acks"`
+	Idempotent       bool             `json:"idempotent"`
+	Transactional    bool             `json:"transactional"`
+	Batches          int              `json:"batches"`
+	Records          int              `json:"records"`
+	RecordsNotStored int              `json:"records_not_stored"`
+	// Topics are those that it has produced to.
+	Topics   []string  `json:"topics"`
+	LastSeen time.Time `json:"last_seen"`
 }
 
 // snapshot copies what a report needs, so that the traffic does not wait while the report is worded.
@@ -124,6 +153,9 @@ func (e *Engine) Report(now time.Time) Report {
 	for key, f := range s.flows {
 		add(key.client, key.topic, f.findings(identities[key.client], key.topic))
 	}
+	r.Findings = append(r.Findings, e.Consumers.findings(now, func(id, host string) identity {
+		return identify(id, cmp.Or(s.clients[clientKey{id, host}], new(client)))
+	})...)
 	for name, t := range s.topics {
 		r.Topics = append(r.Topics, t.summary(name))
 	}

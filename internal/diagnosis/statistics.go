@@ -51,6 +51,9 @@ type Bucket struct {
 	From    int `json:"from_bytes"`
 	To      int `json:"to_bytes"`
 	Batches int `json:"batches"`
+	// Of those, Failed ended in an error, whatever their size, and Oversized were over the limit and did not.
+	Failed    int `json:"failed"`
+	Oversized int `json:"oversized"`
 }
 
 // buckets returns coarser buckets that are not empty. They break at the limit, as near as the fine ones allow.
@@ -82,8 +85,11 @@ type Rate struct {
 	Start     time.Time `json:"start"`
 	Batches   int       `json:"batches"`
 	Oversized int       `json:"oversized"`
-	Records   int       `json:"records"`
-	Bytes     int       `json:"bytes"`
+	// Failed counts the batches that ended in an error, oversized or not, and OversizedFailed those that are in both counts.
+	Failed          int `json:"failed"`
+	OversizedFailed int `json:"oversized_failed"`
+	Records         int `json:"records"`
+	Bytes           int `json:"bytes"`
 }
 
 // rates is a ring of the latest steps.

@@ -36,8 +36,9 @@ var Outcomes = []Outcome{Fit, Split, Flagged, Rejected, Unsplittable, Compressed
 // Oversized reports whether a batch with this outcome was too large.
 func (o Outcome) Oversized() bool { return o != Fit && o != Regrouped && o != Bridged }
 
-// Client is who sends requests. Software and its version are as the client gives them (KIP-511), if it does.
-type Client struct{ ID, Host, Software, SoftwareVersion string }
+// Client is who sends requests. Software and its version are as the client gives them (KIP-511), if it does. User is its
+// SASL user, where the mechanism shows that.
+type Client struct{ ID, Host, User, Software, SoftwareVersion string }
 
 // Batch is one partition's batch in one Produce request. It holds nothing of the records' contents.
 type Batch struct {
@@ -45,6 +46,7 @@ type Batch struct {
 	ClientID  string
 	Client    string // the client's address
 	Host      string // without its port
+	User      string // its SASL user, if that is visible
 	Topic     string
 	Partition int32
 	Acks      int16
@@ -73,6 +75,11 @@ type Batch struct {
 	LimitSource limits.Source
 	// Accepted is the largest size that the broker is known to accept.
 	Accepted int
+	// TopicLimit and TopicSource are the broker's own limit. They differ from the above where the operator's is lower.
+	TopicLimit  int
+	TopicSource limits.Source
+	// Configs is nil if the topic's could not be read.
+	Configs *limits.Configs
 	// OverOperatorLimitOnly is true if the broker is not known to reject a batch that is over --limit.
 	OverOperatorLimitOnly bool
 
@@ -84,6 +91,10 @@ type Batch struct {
 	// Pieces counts the stored pieces of a split batch. Interleaved is true if other records came between them.
 	Pieces      int
 	Interleaved bool
+	// StoredRecords counts the first records of a batch that were stored before it failed.
+	StoredRecords int
+	// FailedBefore is true if the same records have failed before. The diagnosis sets it.
+	FailedBefore bool
 	// Recovered is true of a retry whose records, or the first of them, were found to be stored already.
 	Recovered bool
 	// Error is the code that the client was given, or would have been given with acks above 0.
@@ -102,6 +113,7 @@ func (b *Batch) Describe(header *protocol.Batch, data []byte, size limits.Size, 
 	b.Idempotent, b.Transactional = header.ProducerID >= 0, header.Transactional
 	b.SentBytes, b.Checksum, b.Bytes = len(data), header.CRC, size.Bytes
 	b.Limit, b.LimitSource, b.Accepted = limit.Bytes, limit.Source, limit.Safe
+	b.TopicLimit, b.TopicSource, b.Configs = limit.Bytes, limit.Source, limit.Configs
 	b.OverOperatorLimitOnly = size.Bytes > limit.Cap && size.Bytes < limit.Rejected
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/errcode"
+	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/split"
 	"github.com/batchfit/batchfit/protocol"
@@ -32,12 +33,17 @@ func (r *Request) Observe(batch int, o *observe.Batch, budget protocol.Room, now
 	if b.delivery != nil {
 		result = &b.delivery.result
 		o.CompressedWith, o.Pieces, o.Interleaved, o.Recovered = result.codec, result.pieces, result.inexact, result.recovered
+		o.StoredRecords = b.delivery.position
 	}
 	o.Time, o.ClientID, o.Topic, o.Partition, o.Acks = now, r.ClientID, b.topic.Name, b.name.Index, b.of.request.Acks
 	o.SplitMode, o.Outcome, o.Cause = b.policy.Mode == config.Split, outcomeOf(b, result), b.cause
 	o.Error, o.NoResponse, o.BrokerErrors = b.response.ErrorCode, b.state < done, b.brokerErrors
 	if o.Describe(&b.Batch, b.data, b.size, &b.limit); b.of.bridged {
 		o.Magic = b.sentMagic
+	}
+	if o.LimitSource == limits.SourceOperator || o.LimitSource == limits.SourceRequest {
+		own := b.topic.Limit(now)
+		o.TopicLimit, o.TopicSource = own.Bytes, own.Source
 	}
 	if o.Outcome.Oversized() {
 		e := result.largest

@@ -1,0 +1,66 @@
+package diagnosis
+
+import (
+	"strings"
+)
+
+// Option is one way to fix a finding. It takes all its changes; of those that name a library, only the client's own.
+type Option struct {
+	Changes []Change `json:"changes"`
+	// Note is a sentence on what the option costs, or what it needs.
+	Note string `json:"note,omitempty"`
+}
+
+// Change is one step of an Option.
+type Change struct {
+	// Where is "client", "application", "topic", "broker" or "batchfit".
+	Where string `json:"where"`
+	// Library is set if the client's is not known, and the change is for one that is likely.
+	Library string `json:"library,omitempty"`
+	// Setting and Value are absent if the step is not a setting.
+	Setting string `json:"setting,omitempty"`
+	Value   string `json:"value,omitempty"`
+	// Text is the whole step as a clause, such as "set the producer's batch.size to 900000".
+	Text string `json:"text"`
+}
+
+// The values of Where.
+const (
+	inClient, inApplication, inTopic, inBroker, inProxy = "client", "application", "topic", "broker", "batchfit"
+)
+
+// step returns an option with one change that is not a setting.
+func step(where, text string) Option { return Option{Changes: []Change{{Where: where, Text: text}}} }
+
+// String gives the option in a sentence or two.
+func (o Option) String() string {
+	var text strings.Builder
+	for i, c := range o.Changes {
+		switch {
+		case i > 0 && c.Library != "" && o.Changes[i-1].Library != "":
+			text.WriteString("; ")
+		case i > 0:
+			text.WriteString(", and ")
+		}
+		if c.Library != "" {
+			text.WriteString("in " + c.Library + ", ")
+		}
+		text.WriteString(c.Text)
+	}
+	return strings.TrimSpace(capitalized(text.String()) + ". " + o.Note)
+}
+
+func capitalized(text string) string {
+	if text == "" {
+		return ""
+	}
+	return strings.ToUpper(text[:1]) + text[1:]
+}
+
+func inWords(options []Option) string {
+	sentences := make([]string, len(options))
+	for i, o := range options {
+		sentences[i] = o.String()
+	}
+	return strings.Join(sentences, " Or: ")
+}
