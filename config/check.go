@@ -81,6 +81,11 @@ func (c *Config) checkAddresses(wrong func(flag, problem string)) (listenHost st
 			wrong("brokers", fmt.Sprintf("%s is one of %s", seed, ownPorts))
 		}
 	}
+	for _, host := range c.AdminHosts {
+		if strings.ContainsAny(host, "/*") {
+			wrong("admin-hosts", fmt.Sprintf("%q is not a host name, such as batchfit.example.com", host))
+		}
+	}
 	switch host, port, err := splitAddress(c.Admin); {
 	case err != nil:
 		wrong("admin", err.Error())

@@ -42,6 +42,7 @@ type Config struct {
 	Brokers        []string    `placeholder:"HOST:PORT" help:"Brokers to bootstrap from. Required; one that responds is enough."`
 	Listen         string      `placeholder:"HOST:PORT" default:"127.0.0.1:19092" help:"Bootstrap address for clients (default ${default}). Port 0 picks a free range."`
 	Admin          string      `placeholder:"HOST:PORT" default:"127.0.0.1:19090" help:"Address of the live page, the report, /metrics and the probes (default ${default})."`
+	AdminHosts     []string    `placeholder:"HOST" help:"Names, beside localhost, at which the page and the report are served while --admin is on loopback."`
 	Mode           Mode        `placeholder:"split|flag|reject" default:"split" help:"What to do with an oversized batch (default ${default})."`
 	Limit          Size        `placeholder:"SIZE" help:"Hold batches to this size, even where a topic takes more. By default each topic's own limit is found."`
 	Compress       Compression `placeholder:"gzip|snappy|lz4|zstd" help:"In split mode, compress an oversized batch, and split it only if it still does not fit. Consumers must know the codec."`

@@ -29,8 +29,8 @@ func TestReportAgreesWithTheMetricsAndNamesTheClient(t *testing.T) {
 	k.Equal(t, "records", report.Records, p.Metric("batchfit_records_total"))
 	k.Equal(t, "bytes", report.Bytes, p.Metric("batchfit_batch_size_bytes_sum"))
 	k.Equal(t, "findings", len(report.Findings), 2)
-	k.Contains(t, report.Findings[0].Evidence, "index 3 takes 20072 bytes")
-	k.Contains(t, report.Findings[1].Remedy, "Set Producer.MaxMessageBytes to 9000 or less")
+	k.Contains(t, report.Findings[0].Evidence, "index 3 of 4 records for partition 0, takes 20072 bytes")
+	k.Contains(t, report.Findings[1].Remedy, "Set the producer's Producer.MaxMessageBytes to 9000.")
 	c := report.Clients[0]
 	k.Equal(t, "client", fmt.Sprint(c.ID, c.Software, c.APIVersions, c.Formats, c.Acks), fmt.Sprint("test-client", "Sarama v1.62.0", "map[ApiVersions:3 Produce:7] [magic 2] [all]"))
 }
@@ -130,7 +130,7 @@ func TestReportSaysThatBatchesAreMadeToFitOnlyOnceTheyAreStored(t *testing.T) {
 	p.WaitIdle()
 	k.Equal(t, "split, unsent and flagged", fmt.Sprint(p.Batches("split"), p.Batches("unsent"), p.Batches("flagged")), "1 1 0")
 	finding := findingOf(t, p, "oversized_batches")
-	k.Contains(t, finding.Severity+finding.Evidence, "error", "2 failed or lost their connection")
+	k.Contains(t, finding.Severity+finding.Evidence, "error", "45 records were not stored: NO_RESPONSE. 27 records may or may not be stored")
 	k.Equal(t, "the remedy is the mode in force", strings.Contains(finding.Remedy, "--mode split"), false)
 
 	for _, batch := range batches {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -8,12 +9,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/journal"
 )
 
 // openJournal gives the ledger the journal that the settings name, or else the default one if that can be had.
-func (p *Proxy) openJournal(dialer *broker.Dialer, defaultFolder string, registry prometheus.Registerer) (err error) {
-	cfg, ledger := &p.config, p.shared.Produce.Ledger
+func (p *Proxy) openJournal(dialer *broker.Dialer, from Options, registry prometheus.Registerer) (err error) {
+	cfg, ledger, defaultFolder := &p.config, p.shared.Produce.Ledger, from.DefaultState
+	without := func(cause error) {
+		p.shared.Monitor.Diagnosis.NoJournal(diagnosis.MissingJournal{Cause: cause, Risk: journal.RiskWithout, Since: p.startedAt})
+	}
 	switch {
 	case cfg.StateTopic() != "":
 		options, err := dialer.ServiceOptions(cfg, p.cluster.Foreign)
@@ -33,10 +38,16 @@ func (p *Proxy) openJournal(dialer *broker.Dialer, defaultFolder string, registr
 		}
 		if p.journal, err = journal.OpenFolder(defaultFolder, patience, ledger, cfg.JournalRetention(), p.log); err != nil {
 			p.log.Warn().Err(err).Msg("running without a journal, so " + journal.RiskWithout + "; set --state")
+			without(err)
 			return journal.RegisterMissing(registry)
 		}
 	case cfg.State != "":
 		p.log.Info().Msg("running without a journal, so " + journal.RiskWithout)
+		without(errors.New("--state is " + cfg.State))
+	default:
+		if without(from.NoDefaultState); from.NoDefaultState != nil {
+			p.log.Warn().Err(from.NoDefaultState).Msg("running without a journal, so " + journal.RiskWithout + "; set --state")
+		}
 	}
 	if p.journal == nil {
 		return nil

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -120,7 +119,7 @@ func TestOnlyPiecesOfIdempotentBatchesWaitForAJournalThatCannotBeWritten(t *test
 		time.Sleep(3500 * time.Millisecond)
 		k.Equal(t, "up", p.Metric("batchfit_journal_up"), 1)
 		k.WantCode(t, client.Produce(topic, batches[2]), nil)
-		k.Equal(t, "the finding is left", slices.ContainsFunc(p.Report().Findings, func(f diagnosis.Finding) bool { return f.Kind == "journal_down" }), false)
+		k.Equal(t, "the finding", findingOf(t, p, "journal_down").State, diagnosis.Ended)
 		wantStored(t, broker, batches...)
 	}, state(dir))
 }

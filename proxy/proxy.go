@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"net/netip"
 	"reflect"
 	"slices"
 	"sync"
@@ -50,6 +51,9 @@ type Options struct {
 	// DefaultState is the journal's folder if the settings have no State. If that is empty too, or the folder cannot be
 	// used, the proxy runs without a journal.
 	DefaultState string
+	// NoDefaultState says why DefaultState is empty. The report then warns of that from the start, and otherwise only once
+	// an idempotent producer's batch is split.
+	NoDefaultState error
 }
 
 // Proxy is a proxy whose ports are open.
@@ -67,7 +71,9 @@ type Proxy struct {
 	adminListener net.Listener
 	admin         *http.Server
 
-	stopping atomic.Bool
+	startedAt time.Time
+	status    status
+	stopping  atomic.Bool
 	// watchedAt is when the watchdog last finished a round, in Unix nanoseconds.
 	watchedAt atomic.Int64
 
@@ -90,7 +96,7 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 		registry = prometheus.NewRegistry()
 		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	}
-	p := &Proxy{config: cfg, log: options.Log, conns: map[*client.Conn]struct{}{}}
+	p := &Proxy{config: cfg, log: options.Log, startedAt: time.Now(), conns: map[*client.Conn]struct{}{}}
 	buffer.Keep(footprint.KeptBuffers(&cfg))
 	statistics := footprint.Statistics(&cfg)
 	p.shared = client.Shared{
@@ -122,13 +128,19 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 	series.MemoryBound(footprint.Bound(&cfg))
 	m := monitor.New(p.log, series, diagnosis.NewWithin(statistics-statistics/7))
 	p.shared.Monitor, p.cluster = m, route.NewCluster(cfg.Seeds(), dialer, p.log)
+	m.Diagnosis.Settings(&p.config, p.startedAt)
 	p.cluster.OnAnotherCluster = m.Diagnosis.AnotherCluster
 	p.ports = route.NewPorts(p.cluster, portOf(p.listeners[0]), cfg.BrokerPorts)
-	if err := p.openJournal(dialer, options.DefaultState, registry); err != nil { // after the ports, whose error says more of a second start
+	if err := p.openJournal(dialer, options, registry); err != nil { // after the ports, whose error says more of a second start
 		closeAll(append(p.listeners, p.adminListener))
 		return nil, err
 	}
-	p.admin = admin.NewServer(admin.Source{Metrics: registry, Healthy: p.healthy, Ready: p.Ready, Diagnosis: m.Diagnosis, Tail: &m.Tail, Pprof: cfg.Pprof})
+	bound, _ := netip.ParseAddrPort(p.AdminAddr())
+	p.admin = admin.NewServer(admin.Source{
+		Metrics: registry, Healthy: p.healthy, Ready: p.Ready, Report: p.report, Tail: &m.Tail, Pprof: cfg.Pprof,
+		Hosts: admin.Hosts{Checked: bound.Addr().IsLoopback(), Listed: cfg.AdminHosts},
+	})
+	p.updateStatus()
 	p.watchedAt.Store(time.Now().UnixNano())
 	return p, nil
 }
@@ -159,6 +171,7 @@ func (p *Proxy) Reload(cfg config.Config) error {
 	rules := p.config
 	rules.Mode, rules.Limit, rules.Compress, rules.Rules = cfg.Mode, cfg.Limit, cfg.Compress, cfg.Rules
 	p.shared.Produce.Config.Store(&rules)
+	p.shared.Monitor.Diagnosis.Settings(&rules, time.Now())
 	p.log.Info().Str("mode", string(cfg.Mode)).Int("rules", len(cfg.Rules)).Msg("rules reloaded")
 	if !reflect.DeepEqual(cfg, rules) {
 		p.log.Warn().Msg("settings other than mode, limit, compress and rules have changed; they take effect at the next start")

@@ -26,6 +26,8 @@ func (p *Proxy) watch(ctx context.Context) {
 		if p.journal != nil {
 			p.shared.Monitor.Diagnosis.Journal(p.journal.Watch(), time.Now())
 		}
+		p.updateStatus()
+		p.shared.Monitor.ReviewClosings()
 		buffer.Expire(time.Now())
 		conns := p.connections()
 		pressed := p.reportMemory(conns)

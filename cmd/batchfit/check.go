@@ -4,8 +4,6 @@ import (
 	"context"
 	"os"
 
-	"github.com/rs/zerolog"
-
 	"github.com/batchfit/batchfit/internal/check"
 )
 
@@ -17,5 +15,6 @@ func (*checkCommand) Run(ctx context.Context, args commandArgs) error {
 		return usageError{err}
 	}
 	s.printFit(s.containerLimit(), os.Stdout)
-	return check.Run(ctx, s.Config, s.defaultState(zerolog.Nop()), os.Stdout)
+	folder, _ := s.defaultState() // the check tells of a missing one
+	return check.Run(ctx, s.Config, folder, os.Stdout)
 }

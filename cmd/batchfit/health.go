@@ -32,6 +32,11 @@ func (f adminFlag) get(ctx context.Context, path string) (io.ReadCloser, error) 
 	}
 	transport := &http.Transport{DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext, ResponseHeaderTimeout: 10 * time.Second}
 	resp, err := transport.RoundTrip(req)
+	if err == nil && resp.StatusCode == http.StatusForbidden { // a name that leads to loopback, as a tunnel's does
+		_ = resp.Body.Close()
+		req.Host = "localhost"
+		resp, err = transport.RoundTrip(req)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("no proxy responds at %s; is it running, with that --admin? (%w)", address, err)
 	}

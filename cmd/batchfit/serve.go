@@ -38,7 +38,9 @@ func (*serveCommand) Run(args commandArgs) error {
 	stops, hangups := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
 	signal.Notify(hangups, syscall.SIGHUP)
-	p, err := proxy.Listen(s.Config, proxy.Options{Log: log, DefaultState: s.defaultState(log)})
+	options := proxy.Options{Log: log}
+	options.DefaultState, options.NoDefaultState = s.defaultState()
+	p, err := proxy.Listen(s.Config, options)
 	if err != nil {
 		return err
 	}

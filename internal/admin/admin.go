@@ -26,10 +26,12 @@ type Source struct {
 	Metrics prometheus.Gatherer
 	// Healthy fails if only a restart can help. Ready fails while clients would not be served.
 	Healthy, Ready func() error
-	Diagnosis      *diagnosis.Engine
-	Tail           *tail.Hub
+	// Report covers all that was seen if since is zero.
+	Report func(since time.Time) diagnosis.Report
+	Tail   *tail.Hub
 	// Pprof adds the profiles.
 	Pprof bool
+	Hosts Hosts
 }
 
 // NewServer returns the admin server, not yet listening.
@@ -38,9 +40,14 @@ func NewServer(source Source) *http.Server {
 	mux.Handle("GET /metrics", spool.serve(promhttp.HandlerFor(source.Metrics, promhttp.HandlerOpts{})))
 	mux.Handle("GET /healthz", probe(source.Healthy))
 	mux.Handle("GET /readyz", probe(source.Ready))
-	mux.Handle("GET /api/v1/report", spool.serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	mux.Handle("GET /api/v1/report", spool.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		since, err := ParseSince(r.URL.Query().Get("since"), time.Now())
+		if err != nil {
+			http.Error(w, "since: "+err.Error(), http.StatusBadRequest)
+			return
+		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(source.Diagnosis.Report(time.Now()))
+		_ = json.NewEncoder(w).Encode(source.Report(since))
 	})))
 	mux.Handle("GET /api/v1/tail", streamTail(source.Tail, conns))
 	page, _ := fs.Sub(files, "page") // the name is constant
@@ -49,7 +56,7 @@ func NewServer(source Source) *http.Server {
 		handleProfiles(mux)
 	}
 	return &http.Server{
-		Handler:        guarded(mux),
+		Handler:        guarded(source.Hosts.guard(mux)),
 		ReadTimeout:    10 * time.Second,
 		WriteTimeout:   writeTimeout,
 		IdleTimeout:    2 * time.Minute,

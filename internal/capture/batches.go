@@ -21,8 +21,6 @@ type batch struct {
 	topic   *limits.Topic
 	topicID [16]byte
 	size    limits.Size
-	// alone is the size as a batch of the record at UnfitIndex, which is the largest by that measure.
-	alone int
 }
 
 func (s *stream) produce(r *request, h protocol.RequestHeader, frame []byte, damaged bool) (acks int16, ok bool) {
@@ -44,13 +42,14 @@ func (s *stream) produce(r *request, h protocol.RequestHeader, frame []byte, dam
 				return 0, false
 			}
 			b := batch{topic: topic, topicID: t.TopicID, size: size}
-			b.Batch = observe.Batch{Time: s.now, ClientID: s.talk.who.ID, Host: s.talk.who.Host, Topic: topic.Name, Partition: p.Partition, Acks: req.Acks}
+			b.Batch = observe.Batch{Time: s.now, ClientID: s.talk.who.ID, Host: s.talk.who.Host, User: s.talk.who.User, Topic: topic.Name, Partition: p.Partition, Acks: req.Acks}
 			b.Describe(&header, p.Records, size, &limit)
 			// The frame is gone by the time that the response shows a batch to be oversized. So any that may be is examined.
 			if !limit.Admits(size) {
 				limit.Bytes = max(limit.Safe, size.Bytes/16)
 				e, err := split.Examine(p.Records, limit, budget)
-				b.LargestIndex, b.LargestRecord, b.UnfitIndex, b.alone, unopened = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes, unopened || err != nil
+				e.Describe(&b.Batch)
+				unopened = unopened || err != nil
 			}
 			batches = append(batches, b)
 		}
@@ -115,8 +114,12 @@ func (s *stream) conclude(r *request, resp *kmsg.ProduceResponse) {
 		if b.Accepted = limit.Safe; limit.Capped(s.limit).Oversized(b.Bytes, code, responded) {
 			b.Outcome = observe.Flagged
 		}
-		if b.alone > limit.Bytes || b.Records == 1 && b.Outcome == observe.Flagged {
-			b.UnfitRecord = max(b.alone, b.Limit+1)
+		// The records were examined against a lower bound of the limit.
+		b.TopicLimit, b.TopicSource, b.Configs, b.Alone.AllUnfit = b.Limit, b.LimitSource, limit.Configs, 0
+		if b.Records == 1 && b.Outcome == observe.Flagged {
+			b.UnfitRecord = max(b.UnfitRecord, b.Limit+1)
+		} else if b.UnfitRecord <= limit.Bytes {
+			b.UnfitRecord = 0
 		}
 		s.engine.Batch(&b.Batch)
 	}

@@ -6,6 +6,8 @@ import (
 	"encoding/hex"
 	"fmt"
 	"time"
+
+	"github.com/batchfit/batchfit/internal/observe"
 )
 
 // Finding is one thing that is, or was, wrong with a client, a group, the cluster or the proxy.
@@ -83,6 +85,11 @@ const (
 // healthyFor is how long a client has to be healthy for its finding to end.
 const healthyFor = 5 * time.Minute
 
+// about names the client.
+func (f *Finding) about(who identity, host string) {
+	f.ClientID, f.Address, f.User, f.Software = observe.Text(who.id), host, observe.Text(who.user), who.label
+}
+
 // complete fills in what follows from the other fields. Variant tells apart findings of one kind on the same subject.
 func (f Finding) complete(variant string) Finding {
 	subject := fmt.Sprintf("%q", []string{f.Kind, variant, f.ClientID, f.Address, f.Topic, f.Group})
@@ -98,5 +105,8 @@ func (f Finding) complete(variant string) Finding {
 	return f
 }
 
-// FailsCheck reports whether --fail-on-findings counts the finding: every one but a warning about the proxy itself.
-func (f *Finding) FailsCheck() bool { return f.About != aboutProxy || f.Severity == isError }
+// FailsCheck reports whether --fail-on-findings counts the finding: every one about traffic, and the proxy's own errors
+// while they last.
+func (f *Finding) FailsCheck() bool {
+	return f.About != aboutProxy || f.Severity == isError && f.State != Ended
+}

@@ -57,19 +57,23 @@ func TestRetryStormOfOversizedBatchesIsMeasuredAndRemediedInJavasTerms(t *testin
 	kinds, text := diagnose(t, e, oversized("producer-1", nil))
 	k.Equal(t, "kinds", kinds, "oversized_batches retry_storm")
 	k.Contains(t, text, "producer-1 (Java, guessed from its client id) sends batches of up to 5.0 MB to span, whose limit is 1000012 bytes (broker default)",
-		"Its largest record is 9.6 kB, so the batch is at fault. It sent each record 14 times.",
-		"Set batch.size to 900000 or less, upgrade to kafka-clients 4.2, or use --mode split.")
+		"Its largest record is 9.6 kB, so the batch is at fault. 1852 records were not stored: MESSAGE_TOO_LARGE.",
+		"sent each record to span 14 times", "Java up to 4.1 resends", "1. Set the producer's batch.size to 900000.")
 
 	e.Request(observe.Client{ID: "producer-1", Software: "apache-kafka-java", SoftwareVersion: "4.4.0"}, kmsg.ApiVersions, 4, now)
 	_, text = diagnose(t, e)
-	k.Contains(t, text, "producer-1 (Java 4.4.0) sends", "900000 or less, or use --mode split.")
+	k.Contains(t, text, "producer-1 (Java 4.4.0) sends", "Retrying cannot make a batch smaller")
+
+	e.Request(observe.Client{ID: "producer-1", Software: "apache-kafka-java", SoftwareVersion: "7.6.0-ccs"}, kmsg.ApiVersions, 3, now)
+	_, text = diagnose(t, e)
+	k.Contains(t, text, "Java up to 4.1 resends")
 }
 
 func TestRemedyNamesEachClientsOwnSetting(t *testing.T) {
 	for id, want := range map[string]string{
-		"rdkafka": "Set batch.size to 900000", "sarama": "Set Producer.MaxMessageBytes to 900000", "kgo": "Set ProducerBatchMaxBytes to 900000",
-		"": "Set Writer.BatchBytes to 900000", "kafka-python-producer-1": "Set batch_size to 900000", "kafkajs": "Pass at most 330 records in each send()",
-		"shipper": "Set the client's batch size to 900000",
+		"rdkafka": "message.max.bytes to 900000", "sarama": "Producer.MaxMessageBytes to 900000", "kgo": "ProducerBatchMaxBytes to 900000",
+		"": "Writer.BatchBytes to 900000", "kafka-python-producer-1": "batch_size to 900000", "kafkajs": "or 330 records like these, for a partition in each send()",
+		"shipper": "In Java, set batch.size to 900000; in librdkafka, set message.max.bytes to 900000; in Sarama,",
 	} {
 		_, text := diagnose(t, diagnosis.New(), oversized(id, nil))
 		k.Contains(t, text, want)
@@ -81,7 +85,7 @@ func TestCapThatWouldRejectRecordsWhichFitIsNotAdvised(t *testing.T) {
 		b.Codec, b.StoredCodec, b.LargestRecord = protocol.Zstd, protocol.Zstd, 2_000_000
 	}))
 	k.Equal(t, "kinds", kinds, "oversized_batches")
-	k.Contains(t, text, "fits once compressed", "Leave Producer.MaxMessageBytes as it is")
+	k.Contains(t, text, "fits once compressed", "Leave Sarama's Producer.MaxMessageBytes as it is")
 }
 
 func TestLimitThatIsOnlyBoundedIsNotPassedOffAsKnown(t *testing.T) {
@@ -100,11 +104,11 @@ func TestEachKindOfTroubleHasItsFinding(t *testing.T) {
 		batch *observe.Batch
 		text  string
 	}{
-		"record_too_large":              {oversized("app", func(b *observe.Batch) { b.UnfitRecord, b.UnfitIndex = 3_000_070, 4 }), "index 4 takes 3000070 bytes"},
+		"record_too_large":              {oversized("app", func(b *observe.Batch) { b.UnfitRecord, b.UnfitIndex = 3_000_070, 4 }), "index 4 of 1852 records for partition 0, takes 3000070 bytes"},
 		"oversized_batches unseen_loss": {oversized("", func(b *observe.Batch) { b.Acks, b.Error = 0, 0 }), "Writer.RequiredAcks = RequireAll"},
 		"oversized_batches":             {oversized("app", func(b *observe.Batch) { b.Acks, b.Error, b.Outcome = 0, 0, observe.Split }), "WARNING"},
 		"near_limit":                    {fitting("app", 960_000), "95% of it"},
-		"recompression":                 {recompressed, "A batch of 100 kB grew to 400 kB"},
+		"recompression":                 {recompressed, "up to 100 kB grew to as much as 400 kB"},
 	} {
 		kinds, text := diagnose(t, diagnosis.New(), c.batch)
 		k.Equal(t, "kinds", kinds, want)

@@ -40,8 +40,8 @@ func TestEngineAndItsReportStayWithinTheirMemory(t *testing.T) {
 			topic := fmt.Sprintf("%0249d", (i+flow)%clients)
 			for n := range 130 { // every kind of trouble, at sizes in every bucket
 				e.Batch(&observe.Batch{
-					Time: now, ClientID: who.ID, Host: who.Host, Topic: topic, Codec: protocol.Gzip, Records: 1, Checksum: uint32(n),
-					Bytes: (4 + n%4) << (n / 5), Limit: (4 + n%4) << (n / 5), Error: kerr.MessageTooLarge.Code,
+					Time: now.Add(time.Duration(n) * time.Second), ClientID: who.ID, Host: who.Host, Topic: topic, Codec: protocol.Gzip, Records: 1, Checksum: uint32(n),
+					Bytes: (4 + n%4) << (n / 5), Limit: (4 + n%4) << (n / 5), Error: []int16{kerr.MessageTooLarge.Code, int16(n % 11)}[n/2%2], Acks: int16(n % 5 % 2),
 					Outcome: []observe.Outcome{observe.Fit, observe.Flagged}[n%2], UnfitRecord: n % 3,
 				})
 			}

@@ -1,6 +1,7 @@
 package diagnosis
 
 import (
+	"slices"
 	"strings"
 )
 
@@ -32,17 +33,56 @@ const (
 // step returns an option with one change that is not a setting.
 func step(where, text string) Option { return Option{Changes: []Change{{Where: where, Text: text}}} }
 
+func (o Option) with(more Option) Option {
+	return Option{Changes: slices.Concat(o.Changes, more.Changes), Note: sentences(o.Note, more.Note)}
+}
+
+func (o Option) noting(note string) Option { return o.with(Option{Note: note}) }
+
+// offered leaves out the options that have no change.
+func offered(options ...Option) []Option {
+	return slices.DeleteFunc(options, func(o Option) bool { return len(o.Changes) == 0 })
+}
+
+// setting returns an option with one change. Owner is whose setting it is, such as "the topic's ".
+func setting(where, owner, name, value string) Option {
+	return Option{Changes: []Change{{Where: where, Setting: name, Value: value, Text: "set " + owner + name + " to " + value}}}
+}
+
+func topicConfig(name, value string) Option { return setting(inTopic, "the topic's ", name, value) }
+func producerSetting(name, value string) Option {
+	return setting(inClient, "the producer's ", name, value)
+}
+
+// inEachLibrary joins the options for the libraries that a client is likely to use.
+func (who identity) inEachLibrary(option func(identity) Option) (all Option) {
+	for _, library := range who.likely() {
+		o := option(library)
+		for i := 0; who.software == unknown && i < len(o.Changes); i++ {
+			o.Changes[i].Library, o.Changes[i].Text = library.name, strings.Replace(o.Changes[i].Text, "the producer's ", "", 1)
+		}
+		if strings.Contains(all.Note, o.Note) {
+			o.Note = ""
+		}
+		all = all.with(o)
+	}
+	return all
+}
+
 // String gives the option in a sentence or two.
 func (o Option) String() string {
 	var text strings.Builder
 	for i, c := range o.Changes {
+		sameLibrary := i > 0 && c.Library == o.Changes[i-1].Library
 		switch {
+		case sameLibrary:
+			text.WriteString(", and ")
 		case i > 0 && c.Library != "" && o.Changes[i-1].Library != "":
 			text.WriteString("; ")
 		case i > 0:
-			text.WriteString(", and ")
+			text.WriteString("; and ")
 		}
-		if c.Library != "" {
+		if c.Library != "" && !sameLibrary {
 			text.WriteString("in " + c.Library + ", ")
 		}
 		text.WriteString(c.Text)

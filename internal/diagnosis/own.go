@@ -2,45 +2,237 @@ package diagnosis
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
+	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/observe"
 )
 
-// This file holds the findings for records that fail because of the proxy itself.
+// This file holds the findings about the proxy itself.
 
-// ownTrouble is the latest of each such cause. A Finding with no Kind is absent.
-type ownTrouble struct{ journal, longRequest Finding }
+const (
+	// quietFor ends a trouble that is told only when it happens.
+	quietFor = time.Minute
+	// maxConditions bounds the brokers of other clusters that are told apart.
+	maxConditions = 64
+
+	noBroker, brokerUnreachable, waitingForMemory = "no_broker", "broker_unreachable", "waiting_for_memory"
+	journalDown, noJournal, anotherCluster        = "journal_down", "no_journal", "another_cluster"
+	tooFewPorts                                   = "too_few_ports"
+)
+
+// condition is the latest spell of one of the proxy's troubles.
+type condition struct {
+	Finding
+	// passes is true if it ends once it has not been told for quietFor.
+	passes bool
+}
+
+type ownTrouble struct {
+	conditions map[string]condition
+	// worstMemory is the state when the most connections waited, in the latest spell, and memorySeconds how long they did.
+	worstMemory   observe.Memory
+	memorySeconds int
+	// journalNeededAt is when an idempotent producer's batch was first split.
+	journalNeededAt time.Time
+	// withoutJournal is nil if there is one.
+	withoutJournal *MissingJournal
+}
+
+func (c *condition) at(now time.Time) Finding {
+	f := c.Finding
+	if end := f.LastSeen.Add(quietFor); c.passes && !end.After(now) {
+		f.State, f.EndedAt = Ended, end
+	}
+	return f
+}
+
+func (t *ownTrouble) holds(key string, now time.Time) bool {
+	c, known := t.conditions[key]
+	return known && c.at(now).State == Active
+}
+
+func (t *ownTrouble) tell(key string, c condition, now time.Time) {
+	if _, known := t.conditions[key]; !known && c.Kind == anotherCluster && len(t.conditions) >= maxConditions {
+		return
+	}
+	if c.About, c.State, c.FirstSeen, c.LastSeen = aboutProxy, Active, now, now; t.holds(key, now) {
+		c.FirstSeen = t.conditions[key].FirstSeen
+	}
+	t.conditions[key] = c
+}
+
+func (t *ownTrouble) end(key string, now time.Time) {
+	if c := t.conditions[key]; t.holds(key, now) {
+		c.State, c.EndedAt = Ended, now
+		t.conditions[key] = c
+	}
+}
+
+// Cluster notes why the proxy cannot serve the cluster, or with nil that it can.
+func (e *Engine) Cluster(failure error, now time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if failure == nil {
+		e.own.end(noBroker, now)
+		return
+	}
+	if c := e.own.conditions[brokerUnreachable]; now.Sub(c.FirstSeen) < quietFor { // it was the first sign of this
+		delete(e.own.conditions, brokerUnreachable)
+	}
+	e.own.tell(noBroker, condition{Finding: Finding{
+		Kind: noBroker, Severity: isError, Title: "No broker responds",
+		Evidence: fmt.Sprintf("No record can be stored or read; clients retry until their own timeouts. The cause: %s.", cause(failure)),
+		Options: []Option{
+			step(inBroker, "start the brokers, or restore the network to them").noting("batchfit then recovers by itself."),
+			step(inProxy, "correct --brokers, or the TLS and SASL flags, and restart batchfit").noting("\"batchfit check\" tries them."),
+		},
+	}}, now)
+}
+
+// Ports notes that some broker has no port, or with nil that all have.
+func (e *Engine) Ports(shortage error, now time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if shortage == nil {
+		e.own.end(tooFewPorts, now)
+		return
+	}
+	e.own.tell(tooFewPorts, condition{Finding: Finding{
+		Kind: tooFewPorts, Severity: isError, Title: "Some brokers have no port",
+		Evidence: fmt.Sprintf("Clients cannot reach them, nor the partitions that they lead: %s.", cause(shortage)),
+		Options:  []Option{step(inProxy, "raise --broker-ports to more than the number of brokers, and restart batchfit")},
+	}}, now)
+}
+
+func cause(err error) string { return observe.Printable(oneLine(err.Error())) }
+
+// Fault notes a fault that keeps clients from a broker, and ignores the others.
+func (e *Engine) Fault(fault observe.Fault, err error, now time.Time) {
+	f := Finding{Kind: string(fault), Severity: isWarning}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case fault == observe.BrokerUnreachable && !e.own.holds(noBroker, now):
+		f.Title, f.Evidence = "A broker cannot be reached", fmt.Sprintf("Clients were cut off, and retry. Partitions that it leads take no records. The latest cause: %s.", cause(err))
+		f.Options = []Option{step(inBroker, "start that broker, or make its advertised address reachable from batchfit")}
+	case fault == observe.TooManyConnections && e.settings != nil:
+		f.Title, f.Evidence = "Connections are turned away", fmt.Sprintf("Their clients retry. The latest cause: %s.", cause(err))
+		f.Options = []Option{setting(inProxy, "batchfit's ", "--max-connections", strconv.Itoa(2*e.settings.MaxConnections)), step(inApplication, "close the clients that are no longer used")}
+	default:
+		return
+	}
+	e.own.tell(f.Kind, condition{f, true}, now)
+}
+
+// AnotherCluster notes that a broker was turned away, since its cluster id is not the proxy's own. An empty id means that
+// the address has a broker of the proxy's cluster again.
+func (e *Engine) AnotherCluster(address, id, ownID string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if address = observe.Text(address); id == "" {
+		e.own.end(address, time.Now())
+		return
+	}
+	e.own.tell(address, condition{Finding: Finding{
+		Kind: anotherCluster, Severity: isError, Title: "A broker belongs to another cluster", Address: address,
+		Evidence: fmt.Sprintf("The broker at %s has the cluster id %s, and the first one that batchfit saw was %s. Clients are kept from it, so that their records do not go to another cluster.",
+			observe.Printable(address), observe.Printable(id), observe.Printable(ownID)),
+		Options: []Option{
+			step(inProxy, "take that broker out of --brokers, or correct its DNS name"),
+			step(inProxy, "to move to its cluster on purpose, stop the clients, then restart batchfit with only that cluster in --brokers"),
+		},
+	}}, time.Now())
+}
 
 // Journal notes why the journal takes no pieces, or with nil that it does.
 func (e *Engine) Journal(trouble error, now time.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.own.journal = (Finding{}); trouble != nil {
-		e.own.journal = Finding{
-			Kind: "journal_down", Severity: isError, Title: "The journal cannot be written", LastSeen: now,
-			Evidence: fmt.Sprintf("Oversized batches of idempotent producers get REQUEST_TIMED_OUT, and are sent again and again. The cause: %s.", observe.Printable(trouble.Error())),
-			Remedy:   sentence("remove that cause; batchfit then recovers by itself", "restart it with --state none"),
-		}
+	if trouble == nil {
+		e.own.end(journalDown, now)
+		return
 	}
+	e.own.tell(journalDown, condition{Finding: Finding{
+		Kind: journalDown, Severity: isError, Title: "The journal cannot be written",
+		Evidence: fmt.Sprintf("Oversized batches of idempotent producers get REQUEST_TIMED_OUT, and are sent again and again. The cause: %s.", cause(trouble)),
+		Options: []Option{
+			step(inProxy, "remove that cause").noting("batchfit then recovers by itself."),
+			setting(inProxy, "batchfit's ", "--state", "none").noting("That needs a restart, and gives up what the journal protects."),
+		},
+	}}, now)
 }
 
-// RequestTooLong notes that a client's connection was closed for a request over --max-client-request.
-func (e *Engine) RequestTooLong(who observe.Client, cause error, now time.Time) {
+// MissingJournal says why a proxy runs without a journal, and what that risks.
+type MissingJournal struct {
+	// Cause is nil if none was asked for, as in a program that embeds the proxy. That is told only once one is needed.
+	Cause error
+	Risk  string
+	Since time.Time
+}
+
+// NoJournal notes that the proxy runs without one.
+func (e *Engine) NoJournal(missing MissingJournal) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.own.longRequest = Finding{
-		Kind: "over_max_client_request", Severity: isError, Title: "batchfit closes the connection on large requests", ClientID: observe.Text(who.ID), Address: who.Host, LastSeen: now,
-		Evidence: fmt.Sprintf("Their records are not stored. The latest: %s.", observe.Printable(cause.Error())),
-		Remedy:   sentence("raise --max-client-request, and the container's memory limit if there is one", "make the producer's requests smaller"),
-	}
+	e.own.withoutJournal = &missing
 }
 
-func (t *ownTrouble) findings(now time.Time) (found []Finding) {
-	for _, f := range []Finding{t.journal, t.longRequest} {
-		if f.Kind != "" && now.Sub(f.LastSeen) < idleAfter {
-			found = append(found, f)
-		}
+func (t *ownTrouble) missingJournal(settings *config.Config, now time.Time) (f Finding, matters bool) {
+	m := t.withoutJournal
+	if m == nil || settings == nil {
+		return f, false
+	}
+	f = Finding{
+		Kind: noJournal, About: aboutProxy, Severity: isWarning, State: Active, Title: "batchfit runs without a journal", FirstSeen: t.journalNeededAt, LastSeen: now,
+		Evidence: capitalized(m.Risk) + ".",
+		Options:  []Option{step(inProxy, "set --state to a folder that outlives the process, or to kafka://TOPIC, and restart batchfit")},
+	}
+	if m.Cause == nil {
+		return f, !f.FirstSeen.IsZero()
+	}
+	f.FirstSeen, f.Evidence = m.Since, fmt.Sprintf("%s The cause: %s.", f.Evidence, cause(m.Cause))
+	return f, !t.journalNeededAt.IsZero() || settings.Mode == config.Split || slices.ContainsFunc(settings.Rules, func(r config.Rule) bool { return r.Mode == config.Split })
+}
+
+// WaitingForMemory notes that connections wait for memory. It is called once a second while they do.
+func (e *Engine) WaitingForMemory(latest *observe.Memory) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	t, m := &e.own, &e.own.worstMemory
+	if !t.holds(waitingForMemory, latest.Time) {
+		t.worstMemory, t.memorySeconds = observe.Memory{}, 0
+	}
+	if t.memorySeconds++; latest.Waiting() >= m.Waiting() || latest.Slow > m.Slow {
+		*m = *latest
+	}
+	f := Finding{
+		Kind: waitingForMemory, Severity: isWarning, Title: "Connections wait for memory", ClientID: observe.Text(m.Heaviest.ID), Address: m.Heaviest.Host,
+		Evidence: fmt.Sprintf("For about %s, connections waited for memory, %d of them at once. Lighter connections go first. The client %s held the most, %s on one connection.",
+			count(t.memorySeconds, "second", "seconds"), m.Waiting(), observe.Printable(observe.Text(m.Heaviest.ID)), size(m.HeaviestBytes)),
+		Options: []Option{
+			{Changes: []Change{{Where: inProxy, Setting: "--memory", Value: mebibytes(2 * m.Budget), Text: fmt.Sprintf(
+				"raise --memory from %s to %s, and the container's limit with it", humanize.IBytes(uint64(m.Budget)), mebibytes(2*m.Budget))}}},
+			step(inClient, "make the producers' batches smaller"),
+		},
+	}
+	if m.Slow > 0 {
+		f.Evidence += fmt.Sprintf(" A quota or a slow broker held up %s.", count(m.Slow, "connection", "connections"))
+		f.Options = []Option{step(inBroker, "raise the producers' quota or speed up the broker, since more memory would not get their records stored sooner")}
+	}
+	t.tell(waitingForMemory, condition{f, true}, latest.Time)
+}
+
+func (e *Engine) ownFindings(now time.Time) (found []Finding) {
+	for key, c := range e.own.conditions {
+		found = append(found, c.at(now).complete(key))
+	}
+	if f, matters := e.own.missingJournal(e.settings, now); matters {
+		found = append(found, f.complete(""))
 	}
 	return found
 }

@@ -2,7 +2,6 @@ package diagnosis
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -10,9 +9,6 @@ import (
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/usage"
 )
-
-// maxFindings bounds the memory of a report.
-const maxFindings = 500
 
 // Report is the JSON of /api/v1/report. Its field names are a promise to users. Lists are never null.
 type Report struct {
@@ -43,15 +39,17 @@ type Report struct {
 
 // Proxy is the state of one proxy.
 type Proxy struct {
-	Admin     string    `json:"admin"`
-	Bootstrap string    `json:"bootstrap"`
-	Mode      string    `json:"mode"`
-	Rules     int       `json:"rules"`
-	StartedAt time.Time `json:"started_at"`
-	// Status is "ready", "starting", "no_broker" or "stopping".
+	Admin       string    `json:"admin"`
+	Bootstrap   string    `json:"bootstrap"`
+	Mode        string    `json:"mode"`
+	Rules       int       `json:"rules"`
+	StartedAt   time.Time `json:"started_at"`
 	Status      string    `json:"status"`
 	StatusSince time.Time `json:"status_since"`
 }
+
+// The values of a proxy's Status.
+const Starting, Ready, NoBroker, Stopping = "starting", "ready", "no_broker", "stopping"
 
 // Topic sums the batches of a topic. Its percentiles are at most a sixteenth too high.
 type Topic struct {
@@ -91,118 +89,76 @@ type Client struct {
 	LastSeen time.Time `json:"last_seen"`
 }
 
-// snapshot copies what a report needs, so that the traffic does not wait while the report is worded.
-func (e *Engine) snapshot() *Engine {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	s := New()
-	s.first, s.last, s.total, s.untracked, s.rates, s.foreign = e.first, e.last, e.total, e.untracked, e.rates, e.foreign
-	s.pressure, s.own = e.pressure, e.own
-	for name, t := range e.topics {
-		s.topics[name] = new(*t)
-		s.topics[name].outcomes = maps.Clone(t.outcomes)
-	}
-	for key, c := range e.clients {
-		s.clients[key] = new(*c)
-		s.clients[key].apis = maps.Clone(c.apis)
-	}
-	for key, f := range e.flows {
-		s.flows[key] = new(*f)
-		s.flows[key].topic, s.flows[key].client = s.topics[key.topic], s.clients[key.client]
-	}
-	return s
-}
+// Report returns the report on all that was seen, with the rates up to now.
+func (e *Engine) Report(now time.Time) Report { return e.ReportSince(time.Time{}, now) }
 
-// Report returns the report, with the rates up to now. Worse findings, and topics closer to their limits, come first.
-func (e *Engine) Report(now time.Time) Report {
-	s := e.snapshot()
-	r := Report{
-		From: s.first, To: s.last, Batches: s.total.batches, Records: s.total.records, Bytes: s.total.bytes,
-		Findings: []Finding{}, Topics: []Topic{}, Clients: []Client{}, Rates: s.rates.until(now), Notes: []string{},
+// ReportSince is Report for a window. That narrows the totals and the findings with their counts, and leaves out the topics
+// and clients that were idle.
+func (e *Engine) ReportSince(since, now time.Time) Report {
+	s, w := e.snapshot(), window{since, now}
+	r := Report{Now: now, Since: since, Proxies: []Proxy{}, Findings: []Finding{}, Topics: []Topic{}, Clients: []Client{}, Rates: s.rates.until(now), Notes: []string{}}
+	if sum, found := s.total.since(since); found {
+		r.From, r.To, r.Batches, r.Records, r.Bytes = sum.first(), sum.last(), sum.batches, sum.records, sum.bytes
+		r.RecordsNotStored, r.RecordsInDoubt = sum.notStored, sum.inDoubt
 	}
-	leftOut := 0
-	keepWorst := func() {
-		slices.SortStableFunc(r.Findings, func(a, b Finding) int {
-			return cmp.Or(cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.ClientID, b.ClientID), cmp.Compare(a.Address, b.Address), cmp.Compare(a.Topic, b.Topic))
-		})
-		kept := min(len(r.Findings), maxFindings)
-		leftOut, r.Findings = leftOut+len(r.Findings)-kept, r.Findings[:kept]
-	}
-	add := func(key clientKey, topic string, findings []Finding) {
-		for _, f := range findings {
-			f.ClientID, f.Address, f.Topic = observe.Text(key.id), key.host, observe.Text(topic)
-			r.Findings = append(r.Findings, f)
-		}
-		if len(r.Findings) >= 2*maxFindings {
-			keepWorst()
-		}
-	}
-	if s.foreign != nil {
-		r.Findings = append(r.Findings, s.foreign.finding())
-	}
-	if s.pressure.isRecent(now) {
-		r.Findings = append(r.Findings, s.pressure.finding())
-	}
-	r.Findings = append(r.Findings, s.own.findings(now)...)
-	identities := map[clientKey]identity{}
+	found := collector{since: since}
+	found.add(s.ownFindings(now))
+
+	views, siblings := map[clientKey]*clientView{}, map[flowKey][]*flow{}
 	for key, c := range s.clients {
-		who := identify(key.id, c)
-		identities[key], r.Clients = who, append(r.Clients, c.summary(who, key.host))
-		add(key, "", c.findings(who))
+		views[key] = &clientView{window: w, client: c, engine: s, who: s.identify(key), host: key.host}
+	}
+	anyHost := func(key flowKey) flowKey { return flowKey{clientKey{id: key.client.id}, key.topic} }
+	topics := map[clientKey][]string{}
+	for key, f := range s.flows {
+		views[key.client].flows, siblings[anyHost(key)] = append(views[key.client].flows, f), append(siblings[anyHost(key)], f)
+		topics[key.client] = append(topics[key.client], observe.Text(key.topic))
 	}
 	for key, f := range s.flows {
-		add(key.client, key.topic, f.findings(identities[key.client], key.topic))
+		if len(f.troubles) > 0 {
+			found.add(s.situation(w, key, views[key.client].who, siblings[anyHost(key)]).findings())
+		}
 	}
-	r.Findings = append(r.Findings, e.Consumers.findings(now, func(id, host string) identity {
-		return identify(id, cmp.Or(s.clients[clientKey{id, host}], new(client)))
-	})...)
+	for key, v := range views {
+		if found.add(v.findings()); !v.seenAt.Before(since) {
+			c := v.summary(v.who, key.host)
+			c.Topics = append(c.Topics, slices.Sorted(slices.Values(topics[key]))...)
+			r.Clients = append(r.Clients, c)
+		}
+	}
+	found.add(e.Consumers.findings(now, func(id, host string) identity { return s.identify(clientKey{id, host}) }))
 	for name, t := range s.topics {
-		r.Topics = append(r.Topics, t.summary(name))
+		if !t.seenAt.Before(since) {
+			r.Topics = append(r.Topics, t.summary(name))
+		}
 	}
+
 	if s.untracked > 0 {
 		r.Notes = append(r.Notes, count(s.untracked, "batch is", "batches are")+" counted only in the totals, as there are too many topics or clients to follow.")
 	}
-
-	if keepWorst(); leftOut > 0 {
-		r.Notes = append(r.Notes, count(leftOut, "further finding is", "further findings are")+" left out.")
+	if len(s.total) > 0 && s.total[0].first().Before(since) {
+		r.Notes = append(r.Notes, "The figures of the topics and clients are not narrowed to the window.")
 	}
+	if !r.From.IsZero() && since.Sub(r.From) > time.Second {
+		r.Notes = append(r.Notes, "The totals start at "+clock(r.From)+", as older counts are kept in longer steps.")
+	}
+	found.into(&r)
+	r.sort()
+	return r
+}
+
+func (e *Engine) identify(key clientKey) identity {
+	who := identify(key.id, cmp.Or(e.clients[key], new(client)))
+	who.broker = e.broker
+	return who
+}
+
+// sort puts the topics that are closest to their limits first, and producers before other clients.
+func (r *Report) sort() {
 	slices.SortFunc(r.Topics, func(a, b Topic) int {
 		return cmp.Or(cmp.Compare(b.Max*a.Limit, a.Max*b.Limit), cmp.Compare(a.Name, b.Name))
 	})
 	slices.SortFunc(r.Clients, func(a, b Client) int {
 		return cmp.Or(cmp.Compare(min(b.Batches, 1), min(a.Batches, 1)), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Address, b.Address))
 	})
-	return r
-}
-
-func (t *topic) summary(name string) Topic {
-	if t.fit > 0 {
-		t.outcomes[observe.Fit] = t.fit
-	}
-	return Topic{
-		Name: observe.Text(name), Limit: t.limit, LimitSource: t.source, Batches: t.batches, Records: t.records, Bytes: t.bytes,
-		P50: t.sizes.percentile(50, t.batches), P99: t.sizes.percentile(99, t.batches), Max: t.sizes.largest,
-		Outcomes: t.outcomes, Sizes: t.sizes.buckets(t.limit),
-	}
-}
-
-func (c *client) summary(who identity, host string) Client {
-	named := func(set uint8, names ...string) []string {
-		found := []string{}
-		for i, name := range names {
-			if set&(1<<i) != 0 {
-				found = append(found, name)
-			}
-		}
-		return found
-	}
-	versions := map[string]int16{}
-	for key, version := range c.apis {
-		versions[key.Name()] = version
-	}
-	return Client{
-		ID: observe.Text(who.id), Address: host, Software: who.label, SoftwareGuessed: who.guessed, APIVersions: versions,
-		Formats: named(c.magics, "magic 0", "magic 1", "magic 2"), Codecs: named(c.codecs, "none", "gzip", "snappy", "lz4", "zstd"),
-		Acks: named(c.acks, "all", "0", "1"), Idempotent: c.idempotent, Transactional: c.transactional, Batches: c.batches, Records: c.records,
-	}
 }

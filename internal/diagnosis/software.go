@@ -3,10 +3,11 @@ package diagnosis
 import (
 	"fmt"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
+	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 )
 
@@ -15,43 +16,57 @@ type software struct {
 	name string
 	// reported matches the name that it gives in ApiVersions (KIP-511), and defaultID its default client id.
 	reported, defaultID *regexp.Regexp
-	// batchCap is the setting that bounds a batch, if it has one.
+	// batchCap is the setting that bounds a batch, if it has one, and leastCap the lowest value that it takes.
 	batchCap string
+	leastCap int
 	// capsRecords is true if that setting also makes the client reject a record that is larger uncompressed.
 	capsRecords bool
 	// defaultCap is its default, if that is close to Kafka's limit.
 	defaultCap int
-	// requestCap, compression and acks name those settings.
+	// requestCap, compression and acks name those settings. Codecs has the values of the second, by protocol.Codec.
 	requestCap, compression, acks string
+	codecs                        [5]string
 }
+
+var codecNames = [5]string{"none", "gzip", "snappy", "lz4", "zstd"}
 
 var (
 	java = &software{
 		name: "Java", reported: regexp.MustCompile(`^apache-kafka-java$`), defaultID: regexp.MustCompile(`^(producer|consumer|adminclient)-(.+-)?\d+$|^console-producer$`),
-		batchCap: "batch.size", requestCap: "max.request.size", compression: "compression.type", acks: "acks=all",
+		batchCap: "batch.size", requestCap: "max.request.size", compression: "compression.type", codecs: codecNames, acks: "acks=all",
 	}
-	libraries = []*software{java, {
+	librdkafka = &software{
 		name: "librdkafka", reported: regexp.MustCompile(`rdkafka|^confluent-kafka`), defaultID: regexp.MustCompile(`^rdkafka$`),
-		batchCap: "batch.size", defaultCap: 1_000_000, requestCap: "message.max.bytes", compression: "compression.type", acks: "acks=all",
-	}, {
+		batchCap: "batch.size", defaultCap: 1_000_000, requestCap: "message.max.bytes", compression: "compression.codec", codecs: codecNames, acks: "acks=all",
+	}
+	sarama = &software{
 		name: "Sarama", reported: regexp.MustCompile(`^sarama$`), defaultID: regexp.MustCompile(`^sarama$`),
-		batchCap: "Producer.MaxMessageBytes", capsRecords: true, defaultCap: 1 << 20,
-		requestCap: "sarama.MaxRequestSize", compression: "Producer.Compression", acks: "Producer.RequiredAcks = WaitForAll",
-	}, {
+		batchCap: "Producer.MaxMessageBytes", capsRecords: true, defaultCap: 1 << 20, requestCap: "sarama.MaxRequestSize",
+		compression: "Producer.Compression", acks: "Producer.RequiredAcks = WaitForAll",
+		codecs: [5]string{"CompressionNone", "CompressionGZIP", "CompressionSnappy", "CompressionLZ4", "CompressionZSTD"},
+	}
+	franzGo = &software{
 		name: "franz-go", reported: regexp.MustCompile(`^kgo$`), defaultID: regexp.MustCompile(`^kgo$`),
-		batchCap: "ProducerBatchMaxBytes", capsRecords: true, defaultCap: 1_000_012,
-		requestCap: "BrokerMaxWriteBytes", compression: "ProducerBatchCompression", acks: "RequiredAcks(AllISRAcks())",
-	}, {
+		batchCap: "ProducerBatchMaxBytes", leastCap: 512, capsRecords: true, defaultCap: 1_000_012, requestCap: "BrokerMaxWriteBytes",
+		compression: "ProducerBatchCompression", acks: "RequiredAcks(AllISRAcks())",
+		codecs: [5]string{"NoCompression()", "GzipCompression()", "SnappyCompression()", "Lz4Compression()", "ZstdCompression()"},
+	}
+	kafkaGo = &software{
 		name: "kafka-go", reported: regexp.MustCompile(`^kafka-go$`), defaultID: regexp.MustCompile(`^$|segmentio/kafka-go`), // a Writer sends no id
 		batchCap: "Writer.BatchBytes", capsRecords: true, defaultCap: 1 << 20, compression: "Writer.Compression", acks: "Writer.RequiredAcks = RequireAll",
-	}, {
+		codecs: [5]string{"0", "kafka.Gzip", "kafka.Snappy", "kafka.Lz4", "kafka.Zstd"},
+	}
+	kafkaPython = &software{
 		name: "kafka-python", reported: regexp.MustCompile(`^kafka-python`), defaultID: regexp.MustCompile(`^kafka-python-`),
 		batchCap: "batch_size", requestCap: "max_request_size", compression: "compression_type", acks: `acks="all"`,
-	}, {
+		codecs: [5]string{"None", "gzip", "snappy", "lz4", "zstd"},
+	}
+	kafkaJS = &software{ // its other codecs need packages of their own
 		name: "KafkaJS", reported: regexp.MustCompile(`^kafkajs$`), defaultID: regexp.MustCompile(`^kafkajs$`),
-		compression: "compression in send()", acks: "acks: -1 in send()",
-	}}
-	unknown = &software{batchCap: "the client's batch size", capsRecords: true, compression: "the client's compression", acks: "acks=all"}
+		compression: "compression", acks: "acks: -1 in send()", codecs: [5]string{"CompressionTypes.None", "CompressionTypes.GZIP"},
+	}
+	libraries = []*software{java, librdkafka, sarama, franzGo, kafkaGo, kafkaPython, kafkaJS}
+	unknown   = &software{acks: "acks=all"}
 )
 
 // identity is a client as a finding speaks of it.
@@ -62,14 +77,17 @@ type identity struct {
 	label   string
 	guessed bool
 	version string
+	user    string
+	// broker is what it talks to.
+	broker limits.Broker
 }
 
 func identify(id string, c *client) identity {
-	who := identity{software: unknown, id: id, label: strings.TrimSpace(c.software + " " + c.version), version: c.version}
+	who := identity{software: unknown, id: id, label: strings.TrimSpace(c.software + " " + c.version), version: c.version, user: c.user}
 	for _, s := range libraries {
 		switch {
 		case s.reported.MatchString(c.software):
-			if who.software = s; !strings.HasPrefix(c.software, "confluent-") { // whose version is not librdkafka's
+			if who.software = s; s != librdkafka || c.software == s.name { // a wrapper gives its own version
 				who.label = strings.TrimSuffix(s.name+" "+c.version, " unknown")
 			} else {
 				who.label = s.name + ", in " + who.label
@@ -97,18 +115,53 @@ func (who identity) String() string {
 	return name
 }
 
-// loops reports whether the client is a Java producer that resends an oversized batch without end.
-func (who identity) loops() bool {
-	var major, minor int
-	_, _ = fmt.Sscanf(who.version, "%d.%d", &major, &minor)
-	return who.software == java && (major < 4 || major == 4 && minor < 2)
+// likely returns the client itself if its library is known, and otherwise one for each library that it may use.
+func (who identity) likely() (all []identity) {
+	if who.software != unknown {
+		return []identity{who}
+	}
+	for _, s := range libraries {
+		if s != franzGo || who.label != "" { // which always gives a name
+			all = append(all, identity{software: s, broker: who.broker})
+		}
+	}
+	return all
 }
 
-// OldestOnKafka4 holds the oldest version that Kafka 4.4 accepts of each client API that has lost some (KIP-896).
-var OldestOnKafka4 = map[kmsg.Key]int16{
-	kmsg.Produce: 3, kmsg.Fetch: 4, kmsg.ListOffsets: 1, kmsg.OffsetCommit: 2, kmsg.OffsetFetch: 1,
-	kmsg.CreateTopics: 2, kmsg.DeleteTopics: 1, kmsg.OffsetForLeaderEpoch: 2,
-	kmsg.DescribeACLs: 1, kmsg.CreateACLs: 1, kmsg.DeleteACLs: 1, kmsg.DescribeConfigs: 1,
-	kmsg.AlterReplicaLogDirs: 1, kmsg.DescribeLogDirs: 1,
-	kmsg.CreateDelegationToken: 1, kmsg.RenewDelegationToken: 1, kmsg.ExpireDelegationToken: 1, kmsg.DescribeDelegationToken: 1,
+var (
+	majorAndMinor   = regexp.MustCompile(`^v?(\d+)\.(\d+)`)
+	inWrapper       = regexp.MustCompile(`rdkafka-(\d+)\.(\d+)`)
+	confluentsBuild = regexp.MustCompile(`-(ccs|ce|cp\d*)\b`)
+)
+
+// isAtLeast reports whether the library is known to be of that release or a later one.
+func (who identity) isAtLeast(major, minor int) bool {
+	pattern := majorAndMinor
+	if who.software == librdkafka && !strings.HasPrefix(who.label, "librdkafka "+who.version) {
+		pattern = inWrapper
+	}
+	match := pattern.FindStringSubmatch(who.version)
+	if match == nil {
+		return false
+	}
+	own := [2]int{}
+	own[0], _ = strconv.Atoi(match[1])
+	own[1], _ = strconv.Atoi(match[2])
+	if who.software == java && own[0] >= 5 && confluentsBuild.MatchString(who.version) {
+		own = kafkaInConfluentPlatform(own[0], own[1])
+	}
+	return slices.Compare(own[:], []int{major, minor}) >= 0
 }
+
+func kafkaInConfluentPlatform(major, minor int) [2]int {
+	switch major {
+	case 5:
+		return [2]int{2, minor}
+	case 6:
+		return [2]int{2, 6 + minor}
+	}
+	return [2]int{major - 4, minor}
+}
+
+// loops reports whether the client is a Java producer that resends an oversized batch without end.
+func (who identity) loops() bool { return who.software == java && !who.isAtLeast(4, 2) }

@@ -18,6 +18,25 @@ const (
 type histogram struct {
 	counts  [32 << fineBits]int
 	largest int
+	// marked holds the buckets with batches that did not simply fit.
+	marked map[int]marks
+}
+
+type marks struct{ failed, oversized int }
+
+// mark notes that a batch which was added has failed, or else was oversized.
+func (h *histogram) mark(size int, failed bool) {
+	if h.marked == nil {
+		h.marked = map[int]marks{}
+	}
+	bucket := min(bucketOf(size), len(h.counts)-1)
+	m := h.marked[bucket]
+	if failed {
+		m.failed++
+	} else {
+		m.oversized++
+	}
+	h.marked[bucket] = m
 }
 
 func bucketOf(size int) int {
@@ -66,7 +85,9 @@ func (h *histogram) buckets(limit int) (drawn []Bucket) {
 		}
 		b := Bucket{From: bucketStart(from), To: bucketStart(to)}
 		for ; from < to; from++ {
-			b.Batches += h.counts[from]
+			if h.counts[from] > 0 {
+				b.Batches, b.Failed, b.Oversized = b.Batches+h.counts[from], b.Failed+h.marked[from].failed, b.Oversized+h.marked[from].oversized
+			}
 		}
 		if b.Batches > 0 {
 			drawn = append(drawn, b)
@@ -100,15 +121,20 @@ type rates [rateSteps]struct {
 
 func stepOf(t time.Time) int64 { return max(t.Unix(), 0) / int64(rateStep/time.Second) }
 
-func (r *rates) add(b *observe.Batch) {
+func (r *rates) add(b *observe.Batch, failed bool) {
 	step := stepOf(b.Time)
 	slot := &r[step%rateSteps]
 	if slot.step != step {
 		slot.step, slot.Rate = step, Rate{}
 	}
 	slot.Batches, slot.Records, slot.Bytes = slot.Batches+1, slot.Records+b.Records, slot.Bytes+b.Bytes
+	if failed {
+		slot.Failed++
+	}
 	if b.Outcome.Oversized() {
-		slot.Oversized++
+		if slot.Oversized++; failed {
+			slot.OversizedFailed++
+		}
 	}
 }
 

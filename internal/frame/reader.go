@@ -42,14 +42,14 @@ var ErrTLS = errors.New("the peer speaks TLS")
 // ErrTooLong marks, beside ErrMalformed, a frame that is longer than the Reader allows.
 var ErrTooLong = errors.New("over the limit")
 
-// tooLongError ends the reading as ErrMalformed does, but does not say so: the frame may be sound.
-type tooLongError struct{ length, limit int }
+// TooLongError ends the reading as ErrMalformed does, but does not say so: the frame may be sound.
+type TooLongError struct{ Length, Limit int }
 
-func (e tooLongError) Error() string {
-	return fmt.Sprintf("a frame of %d bytes is %v of %d bytes", e.length, ErrTooLong, e.limit)
+func (e TooLongError) Error() string {
+	return fmt.Sprintf("a frame of %d bytes is %v of %d bytes", e.Length, ErrTooLong, e.Limit)
 }
 
-func (tooLongError) Unwrap() []error { return []error{ErrTooLong, ErrMalformed} }
+func (TooLongError) Unwrap() []error { return []error{ErrTooLong, ErrMalformed} }
 
 // Reader reads frames. It is not safe for concurrent use.
 type Reader struct {
@@ -224,7 +224,7 @@ func (r *Reader) peekLength() (int, error) {
 	case length < 0, length < 4 && !r.Bare:
 		return 0, fmt.Errorf("%w: its length is %d, too short for a header", ErrMalformed, length)
 	case length > r.maxLength:
-		return 0, tooLongError{length, r.maxLength}
+		return 0, TooLongError{length, r.maxLength}
 	}
 	return length, nil
 }

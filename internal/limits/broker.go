@@ -19,6 +19,8 @@ type Broker struct {
 	// DescribeConfigs and ListOffsets are the versions to ask with, or -1 if the broker has none that the proxy can use.
 	DescribeConfigs, ListOffsets int16
 	DefaultLimit                 int
+	// NewestProduce tells its release: 3 is Kafka 0.11, 5 is 1.0, 6 is 2.0 and 7 is 2.1. It is 0 if that is not known.
+	NewestProduce int16
 	// RejectsOldProduce is true if it closes the connection on Produce v0 to v2, as Kafka 4 does.
 	RejectsOldProduce bool
 	// DelaysResponses is true if it throttles by holding a response back.
@@ -26,6 +28,9 @@ type Broker struct {
 
 	before24, redpanda bool
 }
+
+// MayBeEventHubs reports whether the broker takes magic 2 and yet gives no cluster id, as Event Hubs does.
+func (b Broker) MayBeEventHubs() bool { return b.ClusterID == "" && b.NewestProduce >= 3 }
 
 // KnownClusterID returns the cluster id of a Metadata response, or "" if it says nothing: Event Hubs and Kafka 0.10.0 give
 // none, and a new Redpanda cluster gives a placeholder.
@@ -51,6 +56,7 @@ func BrokerOf(versions *kmsg.ApiVersionsResponse, clusterID *string) Broker {
 		b.DefaultLimit = Default
 	}
 	produce, known := protocol.NewestVersion(versions, kmsg.Produce)
+	b.NewestProduce = produce
 	b.DelaysResponses, b.before24 = known && produce < FirstWithEarlyThrottle, known && produce < produceOfKafka24
 	// Redpanda's Fetch starts at v4, as Kafka 4's does, but it accepts Produce v0.
 	b.RejectsOldProduce = protocol.RefusesOldProduce(versions) && !b.redpanda

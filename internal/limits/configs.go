@@ -15,6 +15,8 @@ type Configs struct {
 	// Bytes is the lower of max.message.bytes and segment.bytes.
 	Bytes  int
 	Source Source
+	// MaxMessageBytes and SegmentBytes are those two. The second is 0 where it does not apply.
+	MaxMessageBytes, SegmentBytes int
 
 	// Recompresses is true if the topic stores every batch with Codec, whatever the producer used.
 	Recompresses bool
@@ -76,11 +78,11 @@ func (b Broker) ParseConfigs(entries []kmsg.DescribeConfigsResponseResourceConfi
 		return c, false
 	}
 	c.Bytes, c.CreateTime = int(min(limit, math.MaxInt32-1)), values["message.timestamp.type"] == "CreateTime"
-	if b.redpanda { // it lists Kafka's other configs, but does not validate a batch against them as Kafka does
+	if c.MaxMessageBytes = c.Bytes; b.redpanda { // it lists Kafka's other configs, but does not validate a batch against them as Kafka does
 		return c, true
 	}
-	if segment := first("segment.bytes"); segment < int64(c.Bytes) {
-		c.Bytes, c.Source = int(segment), SourceSegment
+	if c.SegmentBytes = int(min(first("segment.bytes"), math.MaxInt32)); c.SegmentBytes < c.Bytes {
+		c.Bytes, c.Source = c.SegmentBytes, SourceSegment
 	}
 	c.Codec, c.Recompresses = topicCodec(values["compression.type"])
 	for _, old := range []string{"0.8.", "0.9.", "0.10."} {

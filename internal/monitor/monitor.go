@@ -58,8 +58,8 @@ func (m *Monitor) Recorder() Recorder {
 
 // Batches reports batches that were observed at the same time, and keeps nothing that they point to.
 func (r *Recorder) Batches(batches []observe.Batch) {
+	r.diagnosis.Batches(batches) // first, as it recognises the records that have failed before
 	r.metrics.Batches(batches)
-	r.diagnosis.Batches(batches)
 	for i := range batches {
 		r.monitor.tell(&batches[i])
 	}
@@ -69,7 +69,7 @@ func (m *Monitor) tell(b *observe.Batch) {
 	m.Events.Batch(b)
 	m.Tail.Batch(b)
 	if b.Acks == 0 && b.NoResponse {
-		m.Acks0InDoubt(observe.Client{ID: b.ClientID, Host: b.Host}, b.Records)
+		m.Acks0InDoubt(observe.Client{ID: b.ClientID, Host: b.Host, User: b.User}, b.Records)
 	}
 	if b.OverDecompressionLimit {
 		m.Fault(observe.DecompressionLimit, b.Client, b.ClientID, fmt.Errorf("a batch of %d bytes decompresses to more than --max-decompressed allows", b.SentBytes))
@@ -80,9 +80,10 @@ func (m *Monitor) tell(b *observe.Batch) {
 func (m *Monitor) Fault(fault observe.Fault, peer, clientID string, err error) {
 	m.Metrics.Fault(fault)
 	m.Events.Fault(fault, peer, clientID, err)
-	if fault == observe.BadRequest && errors.Is(err, frame.ErrTooLong) && clientID != "" { // a port scan has no client id
+	m.Diagnosis.Fault(fault, err, time.Now())
+	if long, is := errors.AsType[frame.TooLongError](err); is && fault == observe.BadRequest && clientID != "" { // a port scan has no client id
 		host, _, _ := net.SplitHostPort(peer)
-		m.Diagnosis.RequestTooLong(observe.Client{ID: clientID, Host: host}, err, time.Now())
+		m.Diagnosis.RequestTooLong(observe.Client{ID: clientID, Host: host}, long.Length, long.Limit, time.Now())
 	}
 }
 
@@ -133,6 +134,13 @@ func (m *Monitor) ExplainClosing(c observe.Closing, peer string, who observe.Cli
 		return closings > 0
 	}
 	return false
+}
+
+// ReviewClosings ends the findings on the size of requests once one as large has had a response.
+func (m *Monitor) ReviewClosings() {
+	if _, closings := m.Closings.TooLarge(); closings == 0 {
+		m.Diagnosis.RequestsAccepted(time.Now())
+	}
 }
 
 func (m *Monitor) isFirstWarning(clientID string) bool {

@@ -62,6 +62,7 @@ type Batch struct {
 	// SentBytes and Checksum identify a batch that is sent again.
 	SentBytes int
 	Checksum  uint32
+	Origin    Origin
 	// Bytes is the size as the broker counts it.
 	Bytes   int
 	Records int
@@ -70,6 +71,8 @@ type Batch struct {
 	LargestRecord, LargestIndex int
 	// UnfitRecord, unless 0, is the size of the record at UnfitIndex, which is over the limit even alone.
 	UnfitRecord, UnfitIndex int
+	Unfit                   protocol.Outline
+	Alone                   AloneSizes
 
 	Limit       int
 	LimitSource limits.Source
@@ -107,11 +110,22 @@ type Batch struct {
 	OverDecompressionLimit bool
 }
 
+// Origin identifies records that their client sends again in another batch.
+type Origin struct {
+	ProducerID, MaxTimestamp int64
+	Sequence                 int32
+	Epoch                    int16
+}
+
+// OverRequestLimit reports whether the batch's limit is what --max-request-size leaves for it.
+func (b *Batch) OverRequestLimit() bool { return b.LimitSource == limits.SourceRequest }
+
 // Describe fills in what a measured batch tells of itself.
 func (b *Batch) Describe(header *protocol.Batch, data []byte, size limits.Size, limit *limits.Limit) {
 	b.Magic, b.Codec, b.StoredCodec, b.Records = header.Magic, header.Codec, limit.Configs.StoredCodec(header.Codec), header.Count
 	b.Idempotent, b.Transactional = header.ProducerID >= 0, header.Transactional
 	b.SentBytes, b.Checksum, b.Bytes = len(data), header.CRC, size.Bytes
+	b.Origin = Origin{header.ProducerID, header.MaxTimestamp, header.Sequence, header.ProducerEpoch}
 	b.Limit, b.LimitSource, b.Accepted = limit.Bytes, limit.Source, limit.Safe
 	b.TopicLimit, b.TopicSource, b.Configs = limit.Bytes, limit.Source, limit.Configs
 	b.OverOperatorLimitOnly = size.Bytes > limit.Cap && size.Bytes < limit.Rejected

@@ -50,7 +50,7 @@ func (r *Request) Observe(batch int, o *observe.Batch, budget protocol.Room, now
 		if shownToFit := result.cut && b.cause == ""; !shownToFit && !errors.Is(b.openErr, protocol.ErrNoRoom) {
 			e, b.openErr = split.Examine(b.data, b.limit, budget)
 		}
-		o.LargestIndex, o.LargestRecord, o.UnfitIndex, o.UnfitRecord = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes
+		e.Describe(o)
 	}
 	o.OverDecompressionLimit = b.openErr != nil && errors.Is(b.openErr, protocol.ErrNoRoom)
 }

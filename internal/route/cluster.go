@@ -24,7 +24,8 @@ var ErrAnotherCluster = errors.New("the broker belongs to another cluster")
 // Cluster knows the cluster's id, its brokers' addresses, and which of them responds. It is safe for concurrent use.
 // Run must be running for a dial to return.
 type Cluster struct {
-	// OnAnotherCluster, if set before Run, is called whenever a broker is turned away.
+	// OnAnotherCluster, if set before Run, is called whenever a broker is turned away, and with no id once one at that
+	// address is admitted.
 	OnAnotherCluster func(address, id, ownID string)
 
 	seeds  []string
@@ -52,7 +53,7 @@ type Cluster struct {
 func NewCluster(seeds []string, dialer *broker.Dialer, log zerolog.Logger) *Cluster {
 	return &Cluster{
 		seeds: seeds, dialer: dialer, log: log, wake: make(chan struct{}, 1),
-		foreign: map[string]error{}, brokers: map[int32]string{}, failure: errNotProbed, nextProbe: make(chan struct{}),
+		foreign: map[string]error{}, brokers: map[int32]string{}, failure: ErrNotProbed, nextProbe: make(chan struct{}),
 	}
 }
 
@@ -73,6 +74,9 @@ func (c *Cluster) admit(address string, id *string) error {
 		c.log.Info().Str("cluster_id", observe.Text(c.id)).Str("broker", address).Msg("serving this cluster, and no other, until the proxy restarts")
 	}
 	if !known || *id == c.id {
+		if _, before := c.foreign[address]; before && c.OnAnotherCluster != nil {
+			c.OnAnotherCluster(address, "", c.id)
+		}
 		delete(c.foreign, address)
 		return nil
 	}
@@ -88,6 +92,13 @@ func (c *Cluster) admit(address string, id *string) error {
 		c.OnAnotherCluster(address, other, own)
 	}
 	return err
+}
+
+// Failure returns why no broker responded to the latest probe, or nil.
+func (c *Cluster) Failure() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.failure
 }
 
 // Foreign returns the error of an address at which another cluster was last seen, and nil for any other.

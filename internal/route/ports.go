@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,13 +35,16 @@ func NewPorts(cluster *Cluster, bootstrap, n int) *Ports {
 }
 
 // Ready returns nil if the cluster is ready and every broker has a port.
-func (p *Ports) Ready() error {
+func (p *Ports) Ready() error { return cmp.Or(p.Shortage(), p.cluster.Failure()) }
+
+// Shortage returns an error if some broker has no port.
+func (p *Ports) Shortage() error {
 	p.cluster.mu.Lock()
 	defer p.cluster.mu.Unlock()
 	if brokers := len(p.cluster.brokers); brokers > len(p.slots) {
 		return fmt.Errorf("the cluster has %d brokers, but --broker-ports is %d", brokers, len(p.targets))
 	}
-	return p.cluster.failure
+	return nil
 }
 
 func (p *Ports) assign(before, brokers map[int32]string) {

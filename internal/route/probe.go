@@ -27,7 +27,8 @@ const (
 	headStart = 200 * time.Millisecond
 )
 
-var errNotProbed = errors.New("no broker has responded yet")
+// ErrNotProbed is the cluster's failure until the first probe has ended.
+var ErrNotProbed = errors.New("no broker has responded yet")
 
 // Run probes the cluster until ctx ends: at intervals, and when a connection finds its broker gone.
 func (c *Cluster) Run(ctx context.Context) {
@@ -80,7 +81,7 @@ func (c *Cluster) Probe(ctx context.Context) error {
 	switch {
 	case first.err == nil && c.failure != nil:
 		c.log.Info().Str("broker", first.address).Msg("the cluster responds")
-	case first.err != nil && (c.failure == nil || errors.Is(c.failure, errNotProbed)):
+	case first.err != nil && (c.failure == nil || errors.Is(c.failure, ErrNotProbed)):
 		c.log.Warn().Err(first.err).Msg("the cluster does not respond; retrying")
 	}
 	if first.err == nil {

@@ -2,6 +2,7 @@ package split
 
 import (
 	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -9,8 +10,10 @@ import (
 type Examination struct {
 	// LargestBytes is the uncompressed size of the largest record.
 	LargestIndex, LargestBytes int
-	// UnfitBytes, unless 0, is the size of a record that is over the limit even alone and compressed.
+	// UnfitBytes, unless 0, is the size of a record that is over the limit even alone and compressed. Then the rest is set.
 	UnfitIndex, UnfitBytes int
+	Unfit                  protocol.Outline
+	Alone                  observe.AloneSizes
 }
 
 // Examine opens a batch to find that out.
@@ -22,6 +25,40 @@ func Examine(data []byte, limit limits.Limit, budget protocol.Room) (e Examinati
 	c := &Cutter{Records: records, onlyMeasures: true} // it cuts nothing, so it needs no ratio
 	defer c.Close()
 	e.LargestIndex, e.LargestBytes = c.Largest(0, c.Count)
-	e.UnfitIndex, e.UnfitBytes = c.largestAlone(limit, limit.Bytes)
-	return e, c.starved
+	for i := range c.Count {
+		if limits.WorstCase(c.At(i).Bytes+2*protocol.BatchOverhead) <= limit.Bytes {
+			continue
+		}
+		if alone := c.Build(limit, i, i+1).Size.Bytes; alone > limit.Bytes {
+			if e.Alone.AllUnfit += alone; alone > e.UnfitBytes {
+				e.UnfitIndex, e.UnfitBytes = i, alone
+			}
+		}
+	}
+	if err = c.starved; e.UnfitBytes > 0 {
+		e.Unfit, e.Alone.Counted, e.Alone.Sent = c.Outline(e.UnfitIndex), e.UnfitBytes, e.UnfitBytes
+		if limit.Configs.StoredCodec(c.Codec) != c.Codec {
+			e.Alone.Sent = c.largestAloneWith(c.Codec, limit)
+		}
+		e.Alone.Gzipped = c.largestAloneWith(protocol.Gzip, limit)
+	}
+	return e, err
+}
+
+// largestAloneWith bounds what a record takes alone with a codec that the topic keeps, or returns 0 if there is no memory
+// to find out. Records that are far below the limit are not compressed for that.
+func (c *Cutter) largestAloneWith(codec protocol.Codec, limit limits.Limit) int {
+	if c.setCodec(codec); c.CheckRuns(1) != nil {
+		return 0
+	}
+	floor := limit.Bytes / 4
+	if _, size := c.largestAlone(limits.Limit{}, floor); c.starved == nil {
+		return max(size, floor)
+	}
+	return 0
+}
+
+// Describe puts the result in a batch's observation.
+func (e *Examination) Describe(b *observe.Batch) {
+	b.LargestIndex, b.LargestRecord, b.UnfitIndex, b.UnfitRecord, b.Unfit, b.Alone = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes, e.Unfit, e.Alone
 }

@@ -1,0 +1,158 @@
+package diagnosis
+
+import (
+	"slices"
+	"time"
+
+	"github.com/batchfit/batchfit/internal/errcode"
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+const (
+	// nearShare is the share of the limit above which a batch is close to it.
+	nearShare = 0.9
+	// A storm is at least stormBatches resends, which make each record go stormFactor times on average.
+	stormBatches, stormFactor = 5, 1.5
+)
+
+type flowKey struct {
+	client clientKey
+	topic  string
+}
+
+// flow is what one client sends to one topic.
+type flow struct {
+	topic           *topic
+	client          *client
+	firstAt, seenAt time.Time
+	compresses      bool
+
+	troubles []*trouble
+	// awaitsHealthy is true if one of them has had no healthy batch yet.
+	awaitsHealthy bool
+	failures      map[int32][]failedBatch // by partition
+	storm         storm
+}
+
+// storm measures the resends since the flow last had no failed batch.
+type storm struct {
+	records, resentRecords, resentBatches int
+	// amplification is the most times that each record was sent on average, or 0 if that was never a storm.
+	amplification float64
+	// code is the latest error that was followed by a resend. StoredAt is when the latest resend was stored, or zero.
+	code     int16
+	storedAt time.Time
+}
+
+func (f *flow) isDropped() bool { return f.topic == nil }
+
+func (f *flow) find(kind troubleKind) *trouble {
+	if i := slices.IndexFunc(f.troubles, func(t *trouble) bool { return t.kind == kind }); i >= 0 {
+		return f.troubles[i]
+	}
+	return nil
+}
+
+func (f *flow) trouble(kind troubleKind, code int16) *trouble {
+	errors := 0
+	for _, t := range f.troubles {
+		if t.kind == kind {
+			if errors++; t.code == code || errors == maxErrors {
+				return t
+			}
+		}
+	}
+	f.troubles = append(f.troubles, &trouble{kind: kind, code: code})
+	return f.troubles[len(f.troubles)-1]
+}
+
+func isNear(b *observe.Batch) bool {
+	return float64(b.Bytes) > nearShare*float64(b.Limit) && b.Bytes <= b.Limit
+}
+
+func (e *Engine) noteInFlow(f *flow, b *observe.Batch, failure observe.Failure) {
+	f.compresses = f.compresses || b.Codec != protocol.None
+	if len(f.failures) > 0 || f.awaitsHealthy || failure.Records > 0 || b.Outcome.Oversized() || isNear(b) || b.StoredCodec != b.Codec && b.Codec != protocol.None {
+		e.noteTroubles(f, b, failure)
+	}
+}
+
+func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure) {
+	if len(f.failures) == 0 {
+		f.storm.records, f.storm.resentRecords, f.storm.resentBatches = 0, 0, 0
+	}
+	if b.Idempotent && b.Outcome == observe.Split && e.own.journalNeededAt.IsZero() {
+		e.own.journalNeededAt = b.Time
+	}
+	var hit, failedIn []*trouble
+	add := func(kind troubleKind, code int16, counts bool) {
+		t := f.trouble(kind, code)
+		if hit = append(hit, t); counts {
+			failedIn = append(failedIn, t)
+		}
+		t.note(b, failure)
+	}
+	if f.storm.records += b.Records; len(f.failures) > 0 && e.takeRetry(f, b, failure) {
+		add(resent, 0, false)
+		f.storm.resend(b, failure)
+	}
+
+	tooLarge := b.Outcome.Oversized()
+	switch soft := b.OverSoftLimitOnly() && b.Outcome != observe.Rejected && b.Outcome != observe.Ended; {
+	case soft:
+		add(overSoft, 0, false)
+	case !tooLarge || b.Outcome == observe.Rejected && !errcode.TooLarge(failure.Code): // a message set that could not be bridged
+		if isNear(b) {
+			add(near, 0, false)
+		}
+	case b.UnfitRecord > 0 && failure.Records > 0:
+		if add(unfit, 0, true); b.Bytes-max(b.UnfitRecord, b.Alone.AllUnfit) > b.Limit {
+			add(oversized, 0, true)
+		}
+	default:
+		add(oversized, 0, true)
+	}
+	switch {
+	case failure.Records == 0:
+	case len(failedIn) == 0:
+		add(failing, failure.Code, true)
+	case b.Acks == 0:
+		add(unseen, 0, true)
+	}
+	// Compressing what came uncompressed is harmless while it fits.
+	if b.StoredCodec != b.Codec && (b.Codec != protocol.None || tooLarge) {
+		add(recompressed, 0, false)
+	}
+
+	if failure.Records > 0 {
+		f.storm.code = failure.Code
+		e.addFailure(f, b, failure, failedIn)
+	}
+	f.awaitsHealthy = false
+	for _, t := range f.troubles {
+		if failure.Records == 0 && !slices.Contains(hit, t) {
+			t.healthy(b.Time)
+		}
+		f.awaitsHealthy = f.awaitsHealthy || t.healthySince.IsZero()
+	}
+}
+
+func (s *storm) resend(b *observe.Batch, failure observe.Failure) {
+	if s.resentRecords, s.resentBatches, s.storedAt = s.resentRecords+b.Records, s.resentBatches+1, (time.Time{}); failure.Records == 0 {
+		s.storedAt = b.Time
+	}
+	if times := float64(s.records) / float64(max(s.records-s.resentRecords, 1)); s.resentBatches >= stormBatches && times >= stormFactor {
+		s.amplification = times
+	}
+}
+
+// clone leaves out the failed batches, which no report reads.
+func (f *flow) clone() *flow {
+	c := *f
+	c.failures, c.troubles = nil, make([]*trouble, len(f.troubles))
+	for i, t := range f.troubles {
+		c.troubles[i] = t.clone()
+	}
+	return &c
+}

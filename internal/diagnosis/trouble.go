@@ -1,0 +1,144 @@
+package diagnosis
+
+import (
+	"slices"
+	"time"
+
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// spell follows whether something that went wrong still does.
+type spell struct {
+	timeline
+	lastAt time.Time
+	// healthySince is the time of the first healthy batch after lastAt, or zero.
+	healthySince time.Time
+}
+
+func (s *spell) recur(at time.Time, counts tally) {
+	s.add(at, counts, findingSpans)
+	s.lastAt, s.healthySince = at, time.Time{}
+}
+
+func (s *spell) healthy(at time.Time) {
+	if s.healthySince.IsZero() && !s.lastAt.IsZero() {
+		s.healthySince = at
+	}
+}
+
+// endedAt returns when the client had been healthy for healthyFor, or zero if it has not yet.
+func (s *spell) endedAt(now time.Time) time.Time {
+	if end := s.healthySince.Add(healthyFor); !s.healthySince.IsZero() && !end.After(now) {
+		return end
+	}
+	return time.Time{}
+}
+
+func (s *spell) clone() spell { return spell{slices.Clone(s.timeline), s.lastAt, s.healthySince} }
+
+// troubleKind is what can be wrong with a batch.
+type troubleKind uint8
+
+const (
+	unfit        troubleKind = iota // it holds a record that is over the limit even alone
+	oversized                       // it is over the limit without such a record
+	overSoft                        // it is over only the operator's limit, and went to the broker
+	failing                         // it failed, and its size is not the reason
+	unseen                          // it was too large, and lost with acks=0
+	resent                          // it came again after it had failed
+	near                            // it is close to the limit
+	recompressed                    // the topic stores it with another codec
+)
+
+// maxErrors bounds the kinds of error that a trouble, or a flow, tells apart.
+const maxErrors = 8
+
+// trouble counts a flow's batches of one kind, and keeps the evidence.
+type trouble struct {
+	kind troubleKind
+	// code is the error of a failing batch. Each has a trouble of its own.
+	code int16
+	spell
+	errors []*errorCount
+	evidence
+}
+
+// errorCount counts the records that failed with one error.
+type errorCount struct {
+	code int16
+	timeline
+	// lastAt is the latest such failure, and splitMode is true if that was in split mode.
+	lastAt    time.Time
+	splitMode bool
+	// waiting counts those behind which no batch of their partition has been stored.
+	waiting int
+}
+
+func (c *errorCount) name() string { return observe.Failure{Code: c.code}.Name() }
+
+// evidence holds the worst that a trouble's batches have shown, and how the latest was treated.
+type evidence struct {
+	// The largest batch as the broker counts it, the largest as it was sent, and the largest uncompressed record.
+	bytes, sent, largestRecord int
+	// meanRecord is the most that a batch took for each record, and growth the most that one grew by when it was stored.
+	meanRecord int
+	growth     float64
+	// record is the latest that was too large, with its place in its batch and its size alone.
+	record                   protocol.Outline
+	recordIndex, recordBytes int
+	alone                    observe.AloneSizes
+	// beside is the most that the other records of such a batch took.
+	beside int
+
+	limit              int
+	overRequestLimit   bool
+	codec, storedCodec protocol.Codec
+	partition          int32
+	records            int
+	acks0, splitMode   bool
+	// saved is true if the proxy got the latest batch stored, by splitting or compressing it.
+	saved       bool
+	user, cause string
+}
+
+func (t *trouble) note(b *observe.Batch, failure observe.Failure) {
+	if b.StoredCodec != t.storedCodec || b.Codec != t.codec || !t.endedAt(b.Time).IsZero() {
+		t.evidence = evidence{}
+	}
+	t.recur(b.Time, tallyOf(b))
+	t.bytes, t.sent, t.largestRecord = max(t.bytes, b.Bytes), max(t.sent, b.SentBytes), max(t.largestRecord, b.LargestRecord)
+	t.meanRecord, t.growth = max(t.meanRecord, b.Bytes/max(b.Records, 1)), max(t.growth, float64(b.Bytes)/float64(max(b.SentBytes, 1)))
+	if b.UnfitRecord > 0 {
+		t.record, t.recordIndex, t.recordBytes, t.beside = b.Unfit, b.UnfitIndex, b.UnfitRecord, max(t.beside, b.Bytes-b.UnfitRecord)
+		t.alone = t.alone.Max(observe.AloneSizes{Counted: b.UnfitRecord, Sent: b.Alone.Sent, Gzipped: b.Alone.Gzipped})
+	}
+	t.limit, t.overRequestLimit, t.codec, t.storedCodec = b.Limit, b.OverRequestLimit(), b.Codec, b.StoredCodec
+	t.partition, t.records, t.acks0, t.splitMode, t.user = b.Partition, b.Records, b.Acks == 0, b.SplitMode, b.User
+	t.saved = failure.Records == 0 && (b.Outcome == observe.Split || b.Outcome == observe.Compressed)
+	if failure.Records > 0 {
+		t.cause = observe.Text(b.Cause)
+	}
+}
+
+// errorCount returns nil if there are too many kinds of error.
+func (t *trouble) errorCount(code int16) *errorCount {
+	i := slices.IndexFunc(t.errors, func(c *errorCount) bool { return c.code == code })
+	if i < 0 && len(t.errors) < maxErrors {
+		i, t.errors = len(t.errors), append(t.errors, &errorCount{code: code})
+	}
+	if i < 0 {
+		return nil
+	}
+	return t.errors[i]
+}
+
+func (t *trouble) clone() *trouble {
+	c := *t
+	c.spell, c.errors = t.spell.clone(), make([]*errorCount, len(t.errors))
+	for i, count := range t.errors {
+		c.errors[i] = new(*count)
+		c.errors[i].timeline = slices.Clone(count.timeline)
+	}
+	return &c
+}
