@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 	"sync/atomic"
 	"text/tabwriter"
@@ -61,7 +62,12 @@ func Run(ctx context.Context, options Options) (err error) {
 		}
 	}))
 	options.Config.Brokers = []string{broker}
-	p, err := proxy.Listen(options.Config, proxy.Options{Log: log})
+	state, err := os.MkdirTemp("", "batchfit-demo-")
+	if err != nil {
+		return fmt.Errorf("making a folder for the demo's journal: %w", err)
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(state)) }()
+	p, err := proxy.Listen(options.Config, proxy.Options{Log: log, DefaultState: state})
 	if err != nil {
 		return err
 	}

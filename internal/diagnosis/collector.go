@@ -7,14 +7,13 @@ import (
 	"time"
 )
 
-// maxFindings bounds the memory of a report.
-const maxFindings = 500
-
 // collector keeps the findings of a window that matter most.
 type collector struct {
 	since time.Time
-	kept  []Finding
-	// leftOut counts those beyond maxFindings. Earlier counts those from before the window, and unended some of those.
+	// most is how many are kept, or 0 for maxFindings.
+	most int
+	kept []Finding
+	// leftOut counts those beyond that. Earlier counts those from before the window, and unended some of those.
 	leftOut, earlier, unended int
 }
 
@@ -30,7 +29,7 @@ func (c *collector) add(findings []Finding) {
 			c.earlier++
 		}
 	}
-	if len(c.kept) >= 2*maxFindings {
+	if len(c.kept) >= cmp.Or(c.most, maxFindings)*5/4 {
 		c.trim()
 	}
 }
@@ -40,7 +39,7 @@ func (c *collector) trim() {
 		return cmp.Or(cmp.Compare(a.stateOrder(), b.stateOrder()), cmp.Compare(a.Severity, b.Severity), cmp.Compare(a.rank(), b.rank()), b.EndedAt.Compare(a.EndedAt),
 			cmp.Compare(a.ClientID, b.ClientID), cmp.Compare(a.Address, b.Address), cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.kindOrder(), b.kindOrder()), cmp.Compare(a.ID, b.ID))
 	})
-	kept := min(len(c.kept), maxFindings)
+	kept := min(len(c.kept), cmp.Or(c.most, maxFindings))
 	c.leftOut, c.kept = c.leftOut+len(c.kept)-kept, c.kept[:kept]
 }
 

@@ -17,9 +17,10 @@ import (
 )
 
 const (
-	// These bound the memory, with that for making a report, to FullBytes. At a bound, what has been idle for idleAfter is dropped; if nothing
-	// has, new traffic is counted only in the totals.
+	// These bound the memory, with that for making a report, to FullBytes. At a bound, what has ended or has been idle for
+	// idleAfter is dropped; if nothing has, new traffic is counted only in the totals.
 	maxTopics, maxClients, maxFlows = 2000, 2000, 10_000
+	maxTimelines, maxFindings       = 10_000, 500
 	idleAfter                       = 15 * time.Minute
 	// FullBytes is the most memory that an engine from New takes.
 	FullBytes = 120 << 20
@@ -29,7 +30,7 @@ const (
 type Engine struct {
 	Consumers Consumers
 
-	maxTopics, maxClients, maxFlows int
+	maxTopics, maxClients, maxFlows, maxTimelines, maxFindings int
 
 	mu sync.Mutex // guards the rest
 	// settings are those in force since settingsAt. A capture has none.
@@ -49,9 +50,11 @@ type Engine struct {
 	topics    map[string]*topic
 	clients   map[clientKey]*client
 	flows     map[flowKey]*flow
-	// failures counts the failed batches that the flows keep.
-	failures int
-	own      ownTrouble
+	// failures counts the failed batches that the flows keep, and timelines their troubles and the errors of those.
+	failures, timelines int
+	// untold counts the batches that had a trouble for which there was no room.
+	untold int
+	own    ownTrouble
 }
 
 // New returns an engine that has seen nothing.
@@ -61,7 +64,7 @@ func New() *Engine { return NewWithin(FullBytes) }
 func NewWithin(bytes int) *Engine {
 	share := func(full int) int { return int(float64(full) * min(float64(bytes)/FullBytes, 1)) }
 	return &Engine{
-		maxTopics: share(maxTopics), maxClients: share(maxClients), maxFlows: share(maxFlows),
+		maxTopics: share(maxTopics), maxClients: share(maxClients), maxFlows: share(maxFlows), maxTimelines: share(maxTimelines), maxFindings: share(maxFindings),
 		topics: map[string]*topic{}, clients: map[clientKey]*client{}, flows: map[flowKey]*flow{}, own: ownTrouble{conditions: map[string]condition{}},
 	}
 }
@@ -183,14 +186,20 @@ func (e *Engine) withClient(who observe.Client, at time.Time, change func(*clien
 	}
 }
 
-// sweep drops what is idle. A topic or client is never idler than its flows.
+// sweep drops what is idle, and ended troubles if their room is needed. A topic or client is never idler than its flows.
 func (e *Engine) sweep(now time.Time) {
 	if now.Sub(e.sweptAt) < time.Minute {
 		return
 	}
 	e.sweptAt = now
+	isFull := e.timelines+timelinesPerBatch > e.maxTimelines
 	for key, f := range e.flows {
-		if e.expireFailures(f, now); now.Sub(f.seenAt) > idleAfter {
+		e.expireFailures(f, now)
+		idle := now.Sub(f.seenAt) > idleAfter
+		if idle || isFull && f.hasRecovered(now) {
+			e.forgetTroubles(f)
+		}
+		if idle {
 			delete(e.flows, key)
 			*f = flow{} // an idle connection's Recorder may still point at it, and must not keep its topic in memory
 		}
@@ -205,7 +214,7 @@ func (e *Engine) snapshot() *Engine {
 	defer e.mu.Unlock()
 	s := New()
 	s.settings, s.settingsAt, s.broker, s.largestSent = e.settings, e.settingsAt, e.broker, e.largestSent
-	s.total, s.untracked, s.rates, s.own = append(s.total, e.total...), e.untracked, e.rates, e.own
+	s.total, s.untracked, s.untold, s.rates, s.own = append(s.total, e.total...), e.untracked, e.untold, e.rates, e.own
 	s.own.conditions = maps.Clone(e.own.conditions)
 	for name, t := range e.topics {
 		s.topics[name] = t.clone()

@@ -104,7 +104,7 @@ func TestEachKindOfTroubleHasItsFinding(t *testing.T) {
 		batch *observe.Batch
 		text  string
 	}{
-		"record_too_large":              {oversized("app", func(b *observe.Batch) { b.UnfitRecord, b.UnfitIndex = 3_000_070, 4 }), "index 4 of 1852 records for partition 0, takes 3000070 bytes"},
+		"record_too_large":              {oversized("app", func(b *observe.Batch) { b.UnfitRecord, b.UnfitIndex = 4_500_070, 4 }), "index 4 of 1852 records for partition 0, takes 4500070 bytes"},
 		"oversized_batches unseen_loss": {oversized("", func(b *observe.Batch) { b.Acks, b.Error = 0, 0 }), "Writer.RequiredAcks = RequireAll"},
 		"oversized_batches":             {oversized("app", func(b *observe.Batch) { b.Acks, b.Error, b.Outcome = 0, 0, observe.Split }), "WARNING"},
 		"near_limit":                    {fitting("app", 960_000), "95% of it"},

@@ -14,6 +14,8 @@ const (
 	nearShare = 0.9
 	// A storm is at least stormBatches resends, which make each record go stormFactor times on average.
 	stormBatches, stormFactor = 5, 1.5
+	// timelinesPerBatch is the most that one batch adds. A new trouble leaves that much room, so that its first error has some.
+	timelinesPerBatch = 8
 )
 
 type flowKey struct {
@@ -54,7 +56,8 @@ func (f *flow) find(kind troubleKind) *trouble {
 	return nil
 }
 
-func (f *flow) trouble(kind troubleKind, code int16) *trouble {
+// trouble returns nil if the flow has no such trouble yet, and there is no room for one.
+func (e *Engine) trouble(f *flow, kind troubleKind, code int16) *trouble {
 	errors := 0
 	for _, t := range f.troubles {
 		if t.kind == kind {
@@ -63,8 +66,25 @@ func (f *flow) trouble(kind troubleKind, code int16) *trouble {
 			}
 		}
 	}
-	f.troubles = append(f.troubles, &trouble{kind: kind, code: code})
+	if e.timelines+timelinesPerBatch > e.maxTimelines {
+		return nil
+	}
+	f.troubles, e.timelines = append(f.troubles, &trouble{kind: kind, code: code}), e.timelines+1
 	return f.troubles[len(f.troubles)-1]
+}
+
+func (f *flow) hasRecovered(now time.Time) bool {
+	return !slices.ContainsFunc(f.troubles, func(t *trouble) bool { return t.endedAt(now).IsZero() })
+}
+
+func (e *Engine) forgetTroubles(f *flow) {
+	for _, t := range f.troubles {
+		e.timelines -= 1 + len(t.errors)
+	}
+	for partition := range f.failures {
+		e.keepFailures(f, partition, nil)
+	}
+	f.troubles, f.awaitsHealthy, f.storm = nil, false, storm{}
 }
 
 func isNear(b *observe.Batch) bool {
@@ -85,9 +105,17 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 	if b.Idempotent && b.Outcome == observe.Split && e.own.journalNeededAt.IsZero() {
 		e.own.journalNeededAt = b.Time
 	}
+	if e.timelines+timelinesPerBatch > e.maxTimelines {
+		e.sweep(b.Time)
+	}
 	var hit, failedIn []*trouble
+	var untold bool
 	add := func(kind troubleKind, code int16, counts bool) {
-		t := f.trouble(kind, code)
+		t := e.trouble(f, kind, code)
+		if t == nil {
+			untold = true
+			return
+		}
 		if hit = append(hit, t); counts {
 			failedIn = append(failedIn, t)
 		}
@@ -115,7 +143,7 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 	}
 	switch {
 	case failure.Records == 0:
-	case len(failedIn) == 0:
+	case len(failedIn) == 0 && !untold:
 		add(failing, failure.Code, true)
 	case b.Acks == 0:
 		add(unseen, 0, true)
@@ -125,6 +153,9 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 		add(recompressed, 0, false)
 	}
 
+	if untold {
+		e.untold++
+	}
 	if failure.Records > 0 {
 		f.storm.code = failure.Code
 		e.addFailure(f, b, failure, failedIn)

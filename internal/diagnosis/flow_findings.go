@@ -18,6 +18,9 @@ func (s *situation) findings() (found []Finding) {
 	for _, t := range s.troubles {
 		f, lost := s.outline(t)
 		variant, isTold := "", true
+		if t.kind == unseen && s.cause(unfit, oversized) == nil || t.kind == resent && s.cause(unfit, oversized, failing) == nil {
+			continue // there was no room for its cause
+		}
 		switch t.kind {
 		case unfit:
 			s.recordTooLarge(&f, t, lost)

@@ -51,11 +51,12 @@ func TestEngineAndItsReportStayWithinTheirMemory(t *testing.T) {
 	report := e.Report(now)
 	text, err := json.Marshal(report)
 	k.Must(t, err)
-	all := liveHeap() - before + len(text) // the admin server has a copy
+	// A report is made from a copy of the engine. Once that is dropped, there is the text, and the admin server's copy of it.
+	all := liveHeap() - before + max(engine-len(text), len(text))
 	t.Logf("the engine takes %d KiB, and %d with a report of %d", engine>>10, all>>10, len(text)>>10)
 	k.Equal(t, "they are within the bound", all <= within, true)
-	k.Equal(t, "topics, clients and findings", fmt.Sprint(len(report.Topics), len(report.Clients), len(report.Findings)), "500 500 500")
-	k.Contains(t, strings.Join(report.Notes, " "), "counted only in the totals", "further findings are left out")
+	k.Equal(t, "topics, clients and findings", fmt.Sprint(len(report.Topics), len(report.Clients), len(report.Findings)), "500 500 125")
+	k.Contains(t, strings.Join(report.Notes, " "), "counted only in the totals", "further findings are left out", "are in no finding")
 	runtime.KeepAlive(e)
 	runtime.KeepAlive(text)
 }

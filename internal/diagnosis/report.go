@@ -101,7 +101,7 @@ func (e *Engine) ReportSince(since, now time.Time) Report {
 		r.From, r.To, r.Batches, r.Records, r.Bytes = sum.first(), sum.last(), sum.batches, sum.records, sum.bytes
 		r.RecordsNotStored, r.RecordsInDoubt = sum.notStored, sum.inDoubt
 	}
-	found := collector{since: since}
+	found := collector{since: since, most: e.maxFindings}
 	found.add(s.ownFindings(now))
 
 	views, siblings := map[clientKey]*clientView{}, map[flowKey][]*flow{}
@@ -135,6 +135,9 @@ func (e *Engine) ReportSince(since, now time.Time) Report {
 
 	if s.untracked > 0 {
 		r.Notes = append(r.Notes, count(s.untracked, "batch is", "batches are")+" counted only in the totals, as there are too many topics or clients to follow.")
+	}
+	if s.untold > 0 {
+		r.Notes = append(r.Notes, count(s.untold, "batch with trouble is", "batches with trouble are")+" in no finding, as there are too many findings to follow.")
 	}
 	if len(s.total) > 0 && s.total[0].first().Before(since) {
 		r.Notes = append(r.Notes, "The figures of the topics and clients are not narrowed to the window.")

@@ -122,7 +122,7 @@ func (e *Engine) addFailure(f *flow, b *observe.Batch, failure observe.Failure, 
 		code: failure.Code, left: int32(failure.Records), inDoubt: failure.InDoubt,
 	}
 	for i, t := range troubles {
-		if count := t.errorCount(failure.Code); count != nil {
+		if count := e.errorCount(t, failure.Code); count != nil {
 			count.add(b.Time, tally{}, findingSpans)
 			failed.counts[i], count.lastAt, count.splitMode, count.waiting = count, b.Time, b.SplitMode, count.waiting+failure.Records
 		}

@@ -121,10 +121,11 @@ func (t *trouble) note(b *observe.Batch, failure observe.Failure) {
 	}
 }
 
-// errorCount returns nil if there are too many kinds of error.
-func (t *trouble) errorCount(code int16) *errorCount {
+// errorCount returns nil if there are too many kinds of error, or there is no room for one.
+func (e *Engine) errorCount(t *trouble, code int16) *errorCount {
 	i := slices.IndexFunc(t.errors, func(c *errorCount) bool { return c.code == code })
-	if i < 0 && len(t.errors) < maxErrors {
+	if i < 0 && len(t.errors) < maxErrors && e.timelines < e.maxTimelines {
+		e.timelines++
 		i, t.errors = len(t.errors), append(t.errors, &errorCount{code: code})
 	}
 	if i < 0 {
