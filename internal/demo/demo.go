@@ -62,12 +62,9 @@ func Run(ctx context.Context, options Options) (err error) {
 		}
 	}))
 	options.Config.Brokers = []string{broker}
-	state, err := os.MkdirTemp("", "batchfit-demo-")
-	if err != nil {
-		return fmt.Errorf("making a folder for the demo's journal: %w", err)
-	}
+	state, noState := os.MkdirTemp("", "batchfit-demo-") // an image may have no folder for that
 	defer func() { err = errors.Join(err, os.RemoveAll(state)) }()
-	p, err := proxy.Listen(options.Config, proxy.Options{Log: log, DefaultState: state})
+	p, err := proxy.Listen(options.Config, proxy.Options{Log: log, DefaultState: state, NoDefaultState: noState})
 	if err != nil {
 		return err
 	}
