@@ -47,7 +47,7 @@ func (s *stream) produce(r *request, h protocol.RequestHeader, frame []byte, dam
 			// The frame is gone by the time that the response shows a batch to be oversized. So any that may be is examined.
 			if !limit.Admits(size) {
 				limit.Bytes = max(limit.Safe, size.Bytes/16)
-				e, err := split.Examine(p.Records, limit, budget)
+				e, err := split.Examine(p.Records, limit, budget, s.now)
 				e.Describe(&b.Batch)
 				unopened = unopened || err != nil
 			}

@@ -94,7 +94,7 @@ func TestLimitThatIsOnlyBoundedIsNotPassedOffAsKnown(t *testing.T) {
 	learned(taken)
 	taken.Accepted = 20_000
 	_, text := diagnose(t, diagnosis.New(), oversized("rdkafka", learned), taken)
-	k.Contains(t, text, "whose limit is not known", "only 20000 are known to fit", "Look up the topic's max.message.bytes first")
+	k.Contains(t, text, "whose limit is not known", "only 20000 are known to fit", "message.max.bytes to 90% of the topic's max.message.bytes")
 }
 
 func TestEachKindOfTroubleHasItsFinding(t *testing.T) {

@@ -148,8 +148,8 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 	case b.Acks == 0:
 		add(unseen, 0, true)
 	}
-	// Compressing what came uncompressed is harmless while it fits.
-	if b.StoredCodec != b.Codec && (b.Codec != protocol.None || tooLarge) {
+	// Compressing what came uncompressed is harmless, unless that is what takes it over the limit.
+	if b.StoredCodec != b.Codec && (b.Codec != protocol.None || tooLarge && b.SentBytes <= b.Limit) {
 		add(recompressed, 0, false)
 	}
 
@@ -160,9 +160,11 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 		f.storm.code = failure.Code
 		e.addFailure(f, b, failure, failedIn)
 	}
+	// Such a batch has a finding of its own, and shows that the trouble with size is over.
+	failsDespiteFitting := !tooLarge && failure.Code != 0 && !errcode.OutOfOrder(failure.Code)
 	f.awaitsHealthy = false
 	for _, t := range f.troubles {
-		if failure.Records == 0 && !slices.Contains(hit, t) {
+		if !slices.Contains(hit, t) && (failure.Records == 0 || t.kind == recompressed || t.kind <= overSoft && failsDespiteFitting) {
 			t.healthy(b.Time)
 		}
 		f.awaitsHealthy = f.awaitsHealthy || t.healthySince.IsZero()

@@ -135,6 +135,7 @@ func (s *situation) recordTooLarge(f *Finding, t *trouble, lost *losses) {
 	}
 	f.Evidence = sentences(fmt.Sprintf("%s records that cannot fit to %s; %s had one.", s.sends(f), s.topicAndLimit(t), count(f.Batches, "batch", "batches")),
 		s.limitThen(f, t), latest, whole, lost.String(), saved)
+	s.addInvalidRecords(f, t)
 }
 
 func (s *situation) oversizedBatches(f *Finding, t *trouble, lost *losses) {
@@ -164,6 +165,21 @@ func (s *situation) oversizedBatches(f *Finding, t *trouble, lost *losses) {
 	}
 	f.Evidence = sentences(fmt.Sprintf("%s batches of up to %s to %s; %s over it.", s.sends(f), size(t.bytes), s.topicAndLimit(t), count(f.Batches, "was", "were")),
 		s.limitThen(f, t), fault, lost.String(), fate)
+	s.addInvalidRecords(f, t)
+}
+
+// addInvalidRecords tells of an error that the broker, which checks size first, has not given yet.
+func (s *situation) addInvalidRecords(f *Finding, t *trouble) {
+	switch {
+	case t.invalid == 0 || f.State == Ended:
+	case s.splits() && !s.isCurrent(s.find(unfit)):
+		f.Options = s.optionsForError(t.invalid, t)
+	default:
+		f.Evidence += fmt.Sprintf(" Even in a batch that fits, the records would fail with %s.", observe.ErrorName(t.invalid))
+		for i, o := range f.Options {
+			f.Options[i] = o.with(s.optionsForError(t.invalid, t)[0])
+		}
+	}
 }
 
 // isSplittable is false if the proxy has declined to split the latest batch, for a reason other than a record's size.

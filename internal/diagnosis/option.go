@@ -56,15 +56,21 @@ func producerSetting(name, value string) Option {
 
 // inEachLibrary joins the options for the libraries that a client is likely to use.
 func (who identity) inEachLibrary(option func(identity) Option) (all Option) {
+	var rejecting []string
 	for _, library := range who.likely() {
 		o := option(library)
 		for i := 0; who.software == unknown && i < len(o.Changes); i++ {
 			o.Changes[i].Library, o.Changes[i].Text = library.name, strings.Replace(o.Changes[i].Text, "the producer's ", "", 1)
 		}
-		if strings.Contains(all.Note, o.Note) {
+		if o.Note == library.name+rejectsLargerRecords {
+			rejecting, o.Note = append(rejecting, library.name), ""
+		} else if strings.Contains(all.Note, o.Note) {
 			o.Note = ""
 		}
 		all = all.with(o)
+	}
+	if len(rejecting) > 0 {
+		all = all.noting(enumerated(rejecting) + rejectsLargerRecords)
 	}
 	return all
 }

@@ -146,7 +146,7 @@ func (s *situation) replacedAt(t *trouble) time.Time {
 
 // isContained reports whether the proxy saves the records of a trouble that has not ended.
 func (s *situation) isContained(t *trouble) bool {
-	if !s.splits() {
+	if !s.splits() || t.invalid != 0 {
 		return false
 	}
 	switch t.kind {

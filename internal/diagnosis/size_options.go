@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/limits"
@@ -14,6 +15,8 @@ const (
 	recordOverhead = 200
 	// leastSegment is the lowest segment.bytes that Kafka 4 takes.
 	leastSegment = 1 << 20
+
+	rejectsLargerRecords = " will then reject a record that is larger than that before compression."
 )
 
 // safeCap returns a round number just under nearShare of a limit: clients only estimate a batch's size.
@@ -69,15 +72,19 @@ func (s *situation) optionsForRecord(t *trouble) []Option {
 	}
 	if t.codec != protocol.Gzip && fits(t.alone.Gzipped) && len(asSent.Changes) == 0 {
 		byClient = orSplit(s.who.compressing(protocol.Gzip).with(keepingGzip), fits(t.alone.Gzipped+beside))
-		byProxy = orSplit(s.proxySetting("compress", "gzip", s.rule > 0).with(keepingGzip), false)
-		if s.policy.Compress == "gzip" {
-			if byProxy = keepingGzip; !s.splits() {
-				byProxy = byProxy.with(s.splitting())
-			}
+		if !s.splits() { // first, as batchfit takes --compress in no other mode
+			byProxy = s.splitting()
 		}
+		if s.policy.Compress != "gzip" {
+			byProxy = byProxy.with(s.proxySetting("compress", "gzip", s.rule > 0))
+		}
+		byProxy = byProxy.with(keepingGzip)
 	}
 
 	bytes := roundDown(max(room-recordOverhead, room/2))
+	if left := room - recordOverhead - beside; left >= room/2 { // then its batch fits as it is
+		bytes = roundDown(left)
+	}
 	smaller := Option{Changes: []Change{{
 		Where: inApplication, Value: strconv.Itoa(bytes), Text: fmt.Sprintf("keep each record, with its key and headers, to %d bytes", bytes),
 	}}}
@@ -110,12 +117,23 @@ func (s *situation) smallerBatches(t *trouble, largestRecord int) Option {
 		if who.batchCap != "" {
 			return who.capping(bytes, largestRecord, s.compresses)
 		}
-		records := max(bytes/max(t.meanRecord, 1), 1)
+		records := max((bytes-protocol.BatchOverhead)/max(t.meanRecord, 1), 1)
 		return Option{Changes: []Change{{Where: inApplication, Setting: "messages", Value: strconv.Itoa(roundDown(records)), Text: fmt.Sprintf(
 			"pass at most %d bytes, or %s like these, for a partition in each send() or sendBatch()", bytes, count(roundDown(records), "record", "records"))}}}
 	})
 	if loose {
-		return o.noting("Look up the topic's max.message.bytes first: it may be far lower.")
+		return withoutValues(o).noting(fmt.Sprintf("batchfit cannot read that config, which is below %d; an ACL for DescribeConfigs would let it.", limit+1))
+	}
+	return o
+}
+
+// withoutValues is for a limit that may be anything below what was rejected.
+func withoutValues(o Option) Option {
+	const share = "90% of the topic's max.message.bytes"
+	for i, c := range o.Changes {
+		if o.Changes[i].Value, o.Changes[i].Text = "", strings.TrimSuffix(c.Text, c.Value)+share; c.Where == inApplication {
+			o.Changes[i].Setting, o.Changes[i].Text = "", "pass at most "+share+" for a partition in each send() or sendBatch()"
+		}
 	}
 	return o
 }
@@ -132,7 +150,7 @@ func (who identity) capping(bytes, largestRecord int, compresses bool) Option {
 	case capsRecords && largestRecord+recordOverhead > bytes:
 		return Option{Note: fmt.Sprintf("Leave %s's %s as it is: a lower one would make it reject records of %s.", who.name, name, size(largestRecord))}
 	case capsRecords && compresses:
-		return o.noting(fmt.Sprintf("%s then rejects a record that is larger than that before compression.", who.name))
+		return o.noting(who.name + rejectsLargerRecords)
 	default:
 		return o
 	}

@@ -97,6 +97,7 @@ type evidence struct {
 	partition          int32
 	records            int
 	acks0, splitMode   bool
+	invalid            int16
 	// saved is true if the proxy got the latest batch stored, by splitting or compressing it.
 	saved       bool
 	user, cause string
@@ -115,6 +116,7 @@ func (t *trouble) note(b *observe.Batch, failure observe.Failure) {
 	}
 	t.limit, t.overRequestLimit, t.codec, t.storedCodec = b.Limit, b.OverRequestLimit(), b.Codec, b.StoredCodec
 	t.partition, t.records, t.acks0, t.splitMode, t.user = b.Partition, b.Records, b.Acks == 0, b.SplitMode, b.User
+	t.invalid = b.Invalid
 	t.saved = failure.Records == 0 && (b.Outcome == observe.Split || b.Outcome == observe.Compressed)
 	if failure.Records > 0 {
 		t.cause = observe.Text(b.Cause)

@@ -73,6 +73,8 @@ type Batch struct {
 	UnfitRecord, UnfitIndex int
 	Unfit                   protocol.Outline
 	Alone                   AloneSizes
+	// Invalid, unless 0, is the error that the records of an oversized batch would get even in one that fits.
+	Invalid int16
 
 	Limit       int
 	LimitSource limits.Source

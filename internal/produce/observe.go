@@ -48,7 +48,7 @@ func (r *Request) Observe(batch int, o *observe.Batch, budget protocol.Room, now
 	if o.Outcome.Oversized() {
 		e := result.largest
 		if shownToFit := result.cut && b.cause == ""; !shownToFit && !errors.Is(b.openErr, protocol.ErrNoRoom) {
-			e, b.openErr = split.Examine(b.data, b.limit, budget)
+			e, b.openErr = split.Examine(b.data, b.limit, budget, now)
 		}
 		e.Describe(o)
 	}

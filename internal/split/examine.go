@@ -1,6 +1,8 @@
 package split
 
 import (
+	"time"
+
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/protocol"
@@ -14,10 +16,12 @@ type Examination struct {
 	UnfitIndex, UnfitBytes int
 	Unfit                  protocol.Outline
 	Alone                  observe.AloneSizes
+	// Invalid, unless 0, is the error that the topic has for the records however they are batched.
+	Invalid int16
 }
 
 // Examine opens a batch to find that out.
-func Examine(data []byte, limit limits.Limit, budget protocol.Room) (e Examination, err error) {
+func Examine(data []byte, limit limits.Limit, budget protocol.Room, now time.Time) (e Examination, err error) {
 	records, err := openRecords(data, budget)
 	if err != nil {
 		return e, err
@@ -25,6 +29,9 @@ func Examine(data []byte, limit limits.Limit, budget protocol.Room) (e Examinati
 	c := &Cutter{Records: records, onlyMeasures: true} // it cuts nothing, so it needs no ratio
 	defer c.Close()
 	e.LargestIndex, e.LargestBytes = c.Largest(0, c.Count)
+	if violation := limit.Configs.Validate(records, now); violation != nil {
+		e.Invalid = violation.Code
+	}
 	for i := range c.Count {
 		if limits.WorstCase(c.At(i).Bytes+2*protocol.BatchOverhead) <= limit.Bytes {
 			continue
@@ -61,4 +68,5 @@ func (c *Cutter) largestAloneWith(codec protocol.Codec, limit limits.Limit) int 
 // Describe puts the result in a batch's observation.
 func (e *Examination) Describe(b *observe.Batch) {
 	b.LargestIndex, b.LargestRecord, b.UnfitIndex, b.UnfitRecord, b.Unfit, b.Alone = e.LargestIndex, e.LargestBytes, e.UnfitIndex, e.UnfitBytes, e.Unfit, e.Alone
+	b.Invalid = e.Invalid
 }
