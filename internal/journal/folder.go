@@ -150,7 +150,7 @@ func (f *folder) rewrite(keepOld bool) error {
 	}
 	f.close() // Windows renames no open file
 	if keepOld {
-		aside := f.path() + ".unreadable-" + time.Now().UTC().Format("20060102T150405.000Z")
+		aside := asideName(f.path())
 		if os.Link(f.path(), aside) != nil { // a link leaves no moment without a journal
 			if err := os.Rename(f.path(), aside); err != nil {
 				return err
@@ -170,6 +170,11 @@ func (f *folder) rewrite(keepOld bool) error {
 	}
 	f.compacted = f.size
 	return err
+}
+
+// asideName returns where an unreadable file is moved to.
+func asideName(path string) string {
+	return path + ".unreadable-" + time.Now().UTC().Format("20060102T150405.000Z")
 }
 
 func (f *folder) copyLive(path string) error {

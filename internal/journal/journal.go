@@ -1,17 +1,19 @@
 // Package journal stores the ledger's entries, in a folder or in a Kafka topic, and reads them back. The ledger decides
-// what is written and what an entry means.
+// what is written and what an entry means. The usage record is kept in the same place.
 package journal
 
 import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/batchfit/batchfit/internal/ledger"
+	"github.com/batchfit/batchfit/internal/usage"
 )
 
 const (
@@ -38,6 +40,8 @@ type store interface {
 	catchUp(ctx context.Context) error
 	// tidy is called at every tick.
 	tidy() error
+	// keepUsage gives Journal.usage its store.
+	keepUsage()
 	close()
 	// release is called once, at the end.
 	release()
@@ -51,6 +55,7 @@ type Journal struct {
 	retention time.Duration
 	log       zerolog.Logger
 	metrics   *metrics
+	usage     *usage.Record // nil without KeepUsage
 
 	// started is true once the store has been read, or has failed to open.
 	started atomic.Bool
@@ -82,6 +87,11 @@ func (j *Journal) Release() { j.store.release() }
 // Run does the ledger's rounds until ctx ends, and then writes what is left.
 func (j *Journal) Run(ctx context.Context) {
 	defer j.store.release()
+	if j.usage != nil {
+		var recording sync.WaitGroup
+		recording.Go(func() { j.usage.Run(ctx, j.log) })
+		defer recording.Wait() // whoever gets the folder next must find the last write
+	}
 	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, longestPause) {
 		err := j.serve(ctx)
 		if j.ledger.EndRound(nil, err); ctx.Err() == nil && !j.failing {

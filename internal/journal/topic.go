@@ -23,6 +23,7 @@ type topic struct {
 	name    string
 	options []kgo.Opt
 	client  *topicClient
+	writer  usageWriter
 
 	// If known is true, the topic with that id has been read up to the offset next.
 	known bool
@@ -40,10 +41,16 @@ func OpenTopic(name string, options []kgo.Opt, l *ledger.Ledger, retention time.
 
 func (t *topic) open(ctx context.Context) error {
 	end, err := t.connect(ctx)
-	if err != nil {
-		return err
+	if err == nil {
+		err = t.readTo(ctx, end)
 	}
-	return t.readTo(ctx, end)
+	if ctx.Err() == nil {
+		t.writer.usable.Store(err == nil)
+	}
+	if err == nil {
+		t.writer.read.Store(true)
+	}
+	return err
 }
 
 // connect finds or creates the topic, decides where to read on from, and returns its end offset.
@@ -81,6 +88,9 @@ func (t *topic) connect(ctx context.Context) (end int64, err error) {
 	if !t.known || t.next < first {
 		t.known, t.id, t.next = true, t.client.id, first
 		t.ledger.Rewind(first)
+		if t.usage != nil && t.writer.read.Load() {
+			t.usage.Rewrite()
+		}
 	}
 	return end, nil
 }
@@ -94,6 +104,7 @@ func (t *topic) readTo(ctx context.Context, end int64) error {
 		}
 		for _, record := range records {
 			t.read(record.Offset, record.Value)
+			t.readUsage(record)
 		}
 		t.next = next
 	}
@@ -154,4 +165,4 @@ func (t *topic) close() {
 	}
 }
 
-func (*topic) release() {}
+func (t *topic) release() { t.writer.close() }

@@ -1,0 +1,58 @@
+package usage
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+)
+
+// Merge gives one answer for several replicas, whose summaries are for the same window. Replicas that share a record count once.
+func Merge(summaries ...Summary) Summary {
+	var all Summary
+	watched := map[string]periods{}
+	records := map[string]map[key]Need{}
+	for i, s := range summaries {
+		if i == 0 {
+			all.Since, all.WatchingSince, all.RecordID = s.Since, s.WatchingSince, s.RecordID
+		} else if s.RecordID != all.RecordID {
+			all.RecordID = ""
+		}
+		all.Now, all.LastBatchAt = later(all.Now, s.Now), later(all.LastBatchAt, s.LastBatchAt)
+		all.Since, all.WatchingSince = earlier(all.Since, s.Since), earlier(all.WatchingSince, s.WatchingSince)
+		all.Watched = periods(all.Watched).with(s.Watched...)
+		for _, caveat := range s.Caveats {
+			if !slices.Contains(all.Caveats, caveat) {
+				all.Caveats = append(all.Caveats, caveat)
+			}
+		}
+		id := s.RecordID
+		if id == "" {
+			id = strconv.Itoa(i)
+		}
+		if watched[id] = watched[id].with(s.Watched...); records[id] == nil {
+			records[id] = map[key]Need{}
+		}
+		for _, n := range slices.Concat(s.Needs, s.Earlier) {
+			combine(records[id], n, func(a, b int) int { return max(a, b) })
+		}
+	}
+
+	all.Watched = append([]Period{}, all.Watched...)
+	sums, shortest := map[key]Need{}, periods(all.Watched).total()
+	for id, record := range records {
+		shortest = min(shortest, watched[id].total())
+		for _, n := range record {
+			combine(sums, n, func(a, b int) int { return a + b })
+		}
+	}
+	all.conclude(slices.Collect(maps.Values(sums)), shortest)
+	return all
+}
+
+func combine(into map[key]Need, n Need, batches func(a, b int) int) {
+	if known, found := into[n.key()]; found {
+		n.cover(&known)
+		n.Batches = batches(n.Batches, known.Batches)
+	}
+	into[n.key()] = n
+}
