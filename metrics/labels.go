@@ -33,9 +33,10 @@ type topicSeries struct {
 type clientKey struct{ topic, clientID string }
 
 type clientSeries struct {
-	key    clientKey
-	fit    prometheus.Counter
-	usedAt time.Time
+	key clientKey
+	// outcomes has those that occurred, which are few.
+	outcomes []outcomeSeries
+	usedAt   time.Time
 }
 
 // Recorder counts the batches of one connection. It keeps the series of the last, as the next is mostly for the same
@@ -52,8 +53,8 @@ type Recorder struct {
 // Recorder returns a Recorder for a new connection.
 func (m *Metrics) Recorder() Recorder { return Recorder{metrics: m} }
 
-// observe counts a batch in its topic's histograms, and returns that topic's series and the counter of batches. It needs mu.
-func (r *Recorder) observe(b *observe.Batch) (*topicSeries, prometheus.Counter) {
+// observe counts a batch in its topic's histograms, and returns the series of its topic and its client. It needs mu.
+func (r *Recorder) observe(b *observe.Batch) (*topicSeries, *clientSeries) {
 	m := r.metrics
 	if max(len(m.topics), len(m.clients)) >= m.maxLabels && b.Time.Sub(m.sweptAt) >= sweepInterval {
 		m.sweep(b.Time)
@@ -74,14 +75,7 @@ func (r *Recorder) observe(b *observe.Batch) (*topicSeries, prometheus.Counter) 
 		}
 		topic.limit, topic.source = b.Limit, b.LimitSource
 	}
-
-	if b.Outcome != observe.Fit {
-		return topic, m.batches.WithLabelValues(client.key.topic, client.key.clientID, string(b.Outcome))
-	}
-	if client.fit == nil {
-		client.fit = m.batches.WithLabelValues(client.key.topic, client.key.clientID, string(observe.Fit))
-	}
-	return topic, client.fit
+	return topic, client
 }
 
 func (m *Metrics) topic(label string) *topicSeries {
@@ -117,7 +111,9 @@ func (m *Metrics) sweep(now time.Time) {
 	for key, series := range m.clients {
 		if now.Sub(series.usedAt) > idleAfter {
 			delete(m.clients, key)
-			m.batches.DeletePartialMatch(prometheus.Labels{"topic": key.topic, "client_id": key.clientID})
+			labels := prometheus.Labels{"topic": key.topic, "client_id": key.clientID}
+			m.notStored.DeletePartialMatch(labels)
+			m.failedAgain.DeletePartialMatch(labels)
 		}
 	}
 	for label, series := range m.topics {

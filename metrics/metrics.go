@@ -5,6 +5,7 @@ package metrics
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -14,12 +15,13 @@ import (
 
 // Metrics is safe for concurrent use.
 type Metrics struct {
-	batches      *prometheus.CounterVec
 	records      *prometheus.CounterVec
 	pieces       *prometheus.CounterVec
 	interleaved  *prometheus.CounterVec
 	recovered    *prometheus.CounterVec
 	failed       *prometheus.CounterVec
+	notStored    *prometheus.CounterVec
+	failedAgain  *prometheus.CounterVec
 	brokerErrors *prometheus.CounterVec
 	limit        *prometheus.GaugeVec
 
@@ -33,6 +35,8 @@ type Metrics struct {
 	bound   prometheus.Gauge
 	waiting *prometheus.GaugeVec
 	waited  *prometheus.CounterVec
+
+	sources atomic.Pointer[Sources]
 
 	maxLabels int
 	mu        sync.Mutex // guards the rest, and the series in the maps
@@ -51,12 +55,13 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	m := &Metrics{
-		batches:      counter("batchfit_batches_total", "Batches that clients sent, by what became of them.", "topic", "client_id", "outcome"),
 		records:      counter("batchfit_records_total", "Records that clients sent, resends included.", "topic"),
 		pieces:       counter("batchfit_pieces_total", "Pieces of split batches that the broker stored.", "topic"),
 		interleaved:  counter("batchfit_interleaved_batches_total", "Split batches whose clients were told inexact offsets: other records lie between their pieces, or a retry had its offset derived from a later piece.", "topic"),
 		recovered:    counter("batchfit_recovered_batches_total", "Retried batches whose records, or the first of them, were found to be stored already and were not stored again.", "topic"),
 		failed:       counter("batchfit_failed_batches_total", "Batches that ended in an error, by the error that the client was given.", "topic", "error"),
+		notStored:    counter("batchfit_records_not_stored_total", "Records that were not stored, or are not known to be, by the error. A batch that keeps failing counts once.", "topic", "client_id", "error"),
+		failedAgain:  counter("batchfit_failed_resends_total", "Batches that had failed before, and failed again.", "topic", "client_id", "error"),
 		brokerErrors: counter("batchfit_broker_errors_total", "Errors that brokers gave for batches and pieces, including those that the client never saw.", "topic", "error"),
 		faults:       counter("batchfit_connection_faults_total", "Connections that ended in a fault.", "fault"),
 		limit: prometheus.NewGaugeVec(prometheus.GaugeOpts{
@@ -92,7 +97,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 	}
 	var err error
 	for _, c := range []prometheus.Collector{
-		m.batches, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, topicHistograms{m}, m.limit,
+		batchCounters{m}, scraped{m}, m.notStored, m.failedAgain, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, topicHistograms{m}, m.limit,
 		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.evictions, m.faults, m.bound, m.waiting, m.waited,
 	} {
 		err = errors.Join(err, registry.Register(c))
@@ -111,25 +116,28 @@ func (r *Recorder) Batches(batches []observe.Batch) {
 	m := r.metrics
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	alike, records := 0, 0
+	records := 0
 	for i := range batches {
 		b := &batches[i]
-		topic, counter := r.observe(b)
-		// The counters are atomic, so a run of batches that share them is added at once.
-		if alike, records = alike+1, records+b.Records; i+1 == len(batches) || !sharesCounters(b, &batches[i+1]) {
-			counter.Add(float64(alike))
+		topic, client := r.observe(b)
+		client.count(b)
+		// The counter is atomic, so a run of batches that share it is added at once.
+		if records += b.Records; i+1 == len(batches) || b.Topic != batches[i+1].Topic {
 			topic.records.Add(float64(records))
-			alike, records = 0, 0
+			records = 0
 		}
-		m.countUnusual(b, topic)
+		m.countUnusual(b, topic, client)
 	}
 }
 
-func sharesCounters(a, b *observe.Batch) bool {
-	return a.Topic == b.Topic && a.ClientID == b.ClientID && a.Outcome == b.Outcome
-}
-
-func (m *Metrics) countUnusual(b *observe.Batch, topic *topicSeries) {
+func (m *Metrics) countUnusual(b *observe.Batch, topic *topicSeries, client *clientSeries) {
+	switch failure := b.Failure(); {
+	case failure.Records == 0:
+	case b.FailedBefore:
+		m.failedAgain.WithLabelValues(client.key.topic, client.key.clientID, failure.Name()).Inc()
+	default:
+		m.notStored.WithLabelValues(client.key.topic, client.key.clientID, failure.Name()).Add(float64(failure.Records))
+	}
 	if b.Pieces > 0 {
 		m.pieces.WithLabelValues(topic.label).Add(float64(b.Pieces))
 	}
