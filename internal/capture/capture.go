@@ -3,11 +3,14 @@ package capture
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/gopacket/gopacket"
@@ -51,7 +54,7 @@ type reader struct {
 }
 
 // Read reads a pcap or pcapng capture, which may be gzipped. A limit other than 0 is that of every topic. It fails
-// only if src is no capture; what else it cannot read is in the report's notes.
+// if src is no capture, or has no request that can be read; what else it cannot read is in the report's notes.
 func Read(src io.Reader, limit int) (diagnosis.Report, error) {
 	next, err := openPackets(src)
 	if err != nil {
@@ -85,8 +88,11 @@ func Read(src io.Reader, limit int) (diagnosis.Report, error) {
 		}
 	}
 	assembler.FlushAll()
-	if bytes, closings := r.closings.TooLarge(); closings > 0 {
-		r.engine.RequestsRejected(r.closedOn, closings, bytes, r.now)
+	if r.kafkaConnections == 0 {
+		return diagnosis.Report{}, errors.New(strings.Join(append([]string{"nothing of it could be read."}, r.notes()...), " "))
+	}
+	if size, closings := r.closings.TooLarge(); closings > 0 {
+		r.engine.RequestsRejected(r.closedOn, closings, size, r.now)
 	}
 	report := r.engine.Report(r.now)
 	report.Notes = append(report.Notes, r.notes()...)
@@ -133,17 +139,42 @@ func openPackets(src io.Reader) (next func() (*packet, error), err error) {
 	case string(magic) == "\n\r\r\n":
 		return openPcapng(in)
 	}
-	file, err := pcapgo.NewReader(in)
+	return openPcap(in)
+}
+
+// openPcap reads the packets itself. Some writers capture more than the snap length, or than a packet's original length;
+// tshark reads those, and pcapgo does not.
+func openPcap(in *bufio.Reader) (next func() (*packet, error), err error) {
+	const fileHeaderBytes, packetHeaderBytes = 24, 16
+	header, _ := in.Peek(fileHeaderBytes)
+	file, err := pcapgo.NewReader(bytes.NewReader(header))
 	if err != nil {
 		return nil, errors.New("it is not a pcap or pcapng capture; tcpdump writes one with -w")
 	}
-	file.SetSnaplen(maxPacketBytes) // some writers declare less than they capture
+	order := map[bool]binary.ByteOrder{true: binary.BigEndian, false: binary.LittleEndian}[header[0] == 0xa1]
+	tick := time.Microsecond
+	if order.Uint32(header) == 0xa1b23c4d {
+		tick = time.Nanosecond
+	}
+	_, _ = in.Discard(fileHeaderBytes)
+	var data []byte
 	return func() (*packet, error) {
-		data, info, err := file.ZeroCopyReadPacketData()
-		if errors.Is(err, io.EOF) && info.CaptureLength > 0 {
-			err = io.ErrUnexpectedEOF
+		var head [packetHeaderBytes]byte
+		if _, err := io.ReadFull(in, head[:]); err != nil {
+			return nil, err
 		}
-		return &packet{info, data, file.LinkType()}, err
+		captured := order.Uint32(head[8:])
+		if captured > maxPacketBytes {
+			return nil, fmt.Errorf("a packet claims %d bytes", captured)
+		}
+		data = slices.Grow(data[:0], int(captured))[:captured]
+		if _, err := io.ReadFull(in, data); errors.Is(err, io.EOF) {
+			return nil, errCutOff
+		} else if err != nil {
+			return nil, err
+		}
+		at := time.Unix(int64(order.Uint32(head[:])), int64(order.Uint32(head[4:]))*int64(tick)).UTC()
+		return &packet{gopacket.CaptureInfo{Timestamp: at, CaptureLength: len(data), Length: int(order.Uint32(head[12:]))}, data, file.LinkType()}, nil
 	}, nil
 }
 

@@ -3,6 +3,7 @@ package capture_test
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -79,8 +80,6 @@ func TestRetransmittedAndReorderedSegmentsChangeNothing(t *testing.T) {
 
 func TestWhatACaptureLacksIsSaid(t *testing.T) {
 	all := conversation().segments
-	secured := newWire(50001)
-	secured.write(true, []byte("\x16\x03\x01\x02\x00\x01 and so on"))
 	file, next := ethernet.file(t, all), format{link: layers.LinkTypeEthernet, next: true}.file(t, all)
 	for _, c := range []struct {
 		file         []byte
@@ -92,18 +91,70 @@ func TestWhatACaptureLacksIsSaid(t *testing.T) {
 		{file[:len(file)-2000], "5 batches, 115 records, map[fit:3 flagged:2]", "cut off"},
 		{next[:len(next)-2000], "5 batches, 115 records, map[fit:3 flagged:2]", "cut off"},
 		{format{link: layers.LinkTypeEthernet, snap: 256}.file(t, all), whole, "snap length of 256"},
-		{format{link: layers.LinkTypeEthernet, snap: 64}.file(t, all), "0 batches, 0 records", "snap length of 64"},
-		{ethernet.file(t, secured.segments), "0 batches, 0 records", "use TLS"},
-		{format{link: layers.LinkTypeFDDI}.file(t, all), "0 batches, 0 records", "link type that is not supported"},
 	} {
 		_, counts, notes := read(t, c.file, 20_000)
 		k.Equal(t, c.note, counts, c.counts)
 		k.Contains(t, notes, c.note)
 	}
-	for text, want := range map[string]string{"": "empty", "12:00:01 IP localhost.9092": "not a pcap"} {
-		_, err := capture.Read(strings.NewReader(text), 0)
+}
+
+func TestCaptureOfWhichNothingCanBeReadIsAFailure(t *testing.T) {
+	all, secured := conversation().segments, newWire(50001)
+	secured.write(true, []byte("\x16\x03\x01\x02\x00\x01 and so on"))
+	file := ethernet.file(t, all)
+	for want, file := range map[string][]byte{
+		"empty":                           nil,
+		"not a pcap":                      []byte("12:00:01 IP localhost.9092"),
+		"in 0 packets":                    file[:24],
+		"cut off after 0 packets":         file[:24+16],
+		"a packet claims 4294967295":      append(slices.Clone(file[:24]), bytes.Repeat([]byte{0xff}, 100)...),
+		"snap length of 64":               format{link: layers.LinkTypeEthernet, snap: 64}.file(t, all),
+		"use TLS":                         ethernet.file(t, secured.segments),
+		"link type that is not supported": format{link: layers.LinkTypeFDDI}.file(t, all),
+	} {
+		_, err := capture.Read(bytes.NewReader(file), 0)
 		k.Contains(t, fmt.Sprint(err), want)
 	}
+}
+
+func TestPacketsWithMoreCapturedThanTheirOriginalLengthAreRead(t *testing.T) {
+	for _, next := range []bool{false, true} {
+		_, counts, notes := read(t, format{link: layers.LinkTypeEthernet, next: next, understated: 14}.file(t, conversation().segments), 20_000)
+		k.Equal(t, fmt.Sprint("pcapng ", next), counts+notes, whole)
+	}
+}
+
+func TestPcapIsReadInEitherByteOrderAndResolution(t *testing.T) {
+	for _, order := range []binary.AppendByteOrder{binary.BigEndian, binary.LittleEndian} {
+		for magic, halfSecond := range map[uint32]uint32{0xa1b2c3d4: 500_000, 0xa1b23c4d: 500_000_000} {
+			file := order.AppendUint16(order.AppendUint16(order.AppendUint32(nil, magic), 2), 4)
+			put := func(fields ...uint32) {
+				for _, field := range fields {
+					file = order.AppendUint32(file, field)
+				}
+			}
+			put(0, 0, 100, uint32(layers.LinkTypeEthernet)) // less of a snap length than it captures
+			for _, s := range conversation().segments {
+				data := ethernet.packet(t, s)
+				put(1_700_000_000, halfSecond, uint32(len(data)), uint32(len(data)))
+				file = append(file, data...)
+			}
+			report, counts, notes := read(t, file, 20_000)
+			k.Equal(t, fmt.Sprint(order, magic), counts+notes, whole)
+			k.Equal(t, "time", report.To.UnixMilli(), 1_700_000_000_500)
+		}
+	}
+}
+
+func TestApiVersionsWithBytesAfterItsEndIsNoGap(t *testing.T) {
+	w := newWire(50000)
+	frame := append(w.frame(new(kmsg.ApiVersionsRequest)), 0, 0, 0, 0) // as librdkafka 0.11 sends it
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	w.write(true, frame)
+	w.write(false, k.ResponseFrame(w.correlationID, new(kmsg.ApiVersionsResponse)))
+	w.produce(5, 0)
+	_, counts, notes := read(t, ethernet.file(t, w.segments), 20_000)
+	k.Equal(t, "counts and notes", counts+notes, "1 batches, 5 records, map[fit:1]")
 }
 
 func TestRequestIsFoundInTheMiddleOfASegment(t *testing.T) {

@@ -93,7 +93,12 @@ func judge(data []byte, likely bool) verdict {
 	if len(data) < 4+length {
 		return tooShort
 	}
-	if start := len(data) - len(r.Src); !r.Ok() || start > 4+length || req.ReadFrom(data[start:4+length]) != nil || len(req.AppendTo(nil)) != 4+length-start {
+	start := len(data) - len(r.Src)
+	if !r.Ok() || start > 4+length || req.ReadFrom(data[start:4+length]) != nil {
+		return no
+	}
+	// librdkafka 0.11 ends ApiVersions v0 with an empty array that the schema lacks, and brokers ignore it.
+	if extra := 4 + length - start - len(req.AppendTo(nil)); extra != 0 && (key != kmsg.ApiVersions || version != 0 || extra != 4) {
 		return no
 	}
 	return yes

@@ -76,6 +76,8 @@ type format struct {
 	link             layers.LinkType
 	vlan, ipv6, next bool // next is pcapng
 	snap             int
+	// understated is taken off each packet's original length.
+	understated int
 }
 
 func (f format) packet(t testing.TB, s segment) []byte {
@@ -110,14 +112,20 @@ func (f format) file(t testing.TB, segments []segment) []byte {
 		k.Must(t, w.WriteFileHeader(65535, f.link))
 		write = w.WritePacket
 	}
+	k.Must(t, flush())
 	for i, s := range segments {
 		data := f.packet(t, s)
 		info := gopacket.CaptureInfo{Timestamp: time.Unix(1_700_000_000, int64(i)*1000), Length: len(data), CaptureLength: len(data)}
 		if f.snap > 0 {
 			info.CaptureLength = min(len(data), f.snap)
 		}
+		start := file.Len()
 		k.Must(t, write(info, data[:info.CaptureLength]))
+		k.Must(t, flush())
+		if f.understated > 0 { // pcapgo writes no such packet
+			lengthAt := map[bool]int{false: 12, true: 24}[f.next]
+			binary.LittleEndian.PutUint32(file.Bytes()[start+lengthAt:], uint32(len(data)-f.understated))
+		}
 	}
-	k.Must(t, flush())
 	return file.Bytes()
 }
