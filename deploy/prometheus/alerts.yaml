@@ -1,24 +1,92 @@
+# A series appears with its first batch, which rate() and increase() do not see. So the rules that must not miss one batch
+# ask whether a count is above 0 and other than it was a while ago. last_over_time() keeps a failed scrape from making a
+# series look new. Batches that were over only --limit or a rule are subtracted from the count.
 groups:
   - name: batchfit
     rules:
+      - alert: BatchfitDown
+        # The job may have any name. The last line is for proxies that service discovery no longer lists.
+        expr: >-
+          (up == 0 and on (job, instance) last_over_time(batchfit_connections[1d]))
+          or up{job=~".*batchfit.*"} == 0
+          or (absent(batchfit_connections) unless on () up{job=~".*batchfit.*"} == 0
+            unless on () (up == 0 and on (job, instance) last_over_time(batchfit_connections[1d])))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ with $labels.instance }}batchfit at {{ . }} does not respond{{ else }}No batchfit responds{{ end }}'
+          description: Clients that connect through it cannot reach Kafka. If it was removed on purpose, remove these rules too.
+      - alert: BatchfitClusterDown
+        expr: batchfit_cluster_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reaches no broker"
+          description: Run "batchfit report" for the cause.
       - alert: BatchfitBatchesRefused
-        # A series starts at 1, which increase() does not see, so one that is new counts too.
+        # A batch that batchfit itself rejects counts, whichever limit it was over.
         expr: >-
           sum by (topic, client_id) (
-            increase(batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"}[10m]) > 0
-            or (batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"} unless batchfit_batches_total offset 10m)
-          ) > 0
+            (batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"} - batchfit_soft_limit_batches_total{outcome=~"flagged|unsplittable"}
+              or batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"}) > 0
+            unless
+            (batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"} - batchfit_soft_limit_batches_total{outcome=~"flagged|unsplittable"}
+              or batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"})
+              == (last_over_time(batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"}[5m] offset 10m)
+                - last_over_time(batchfit_soft_limit_batches_total{outcome=~"flagged|unsplittable"}[5m] offset 10m)
+              or last_over_time(batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"}[5m] offset 10m))
+          )
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.client_id }} sends batches that {{ $labels.topic }} cannot accept"
           description: Run "batchfit report" for the cause and the remedy.
+      - alert: BatchfitRecordsNotStored
+        # This leaves out the errors that clients retry, as after a change of leader.
+        expr: >-
+          sum by (topic, client_id, error) (
+            batchfit_records_not_stored_total{error!~"NO_RESPONSE|REQUEST_TIMED_OUT|NETWORK_EXCEPTION|.*LEADER.*|NOT_ENOUGH_REPLICAS.*|UNKNOWN_TOPIC.*|KAFKA_STORAGE_ERROR|OUT_OF_ORDER_SEQUENCE_NUMBER|UNKNOWN_PRODUCER_ID|CONCURRENT_TRANSACTIONS|.*COORDINATOR.*|THROTTLING_QUOTA_EXCEEDED"}
+            unless batchfit_records_not_stored_total == last_over_time(batchfit_records_not_stored_total[5m] offset 10m)
+          ) unless on (topic, client_id) ALERTS{alertname="BatchfitBatchesRefused"}
+        labels: {severity: critical}
+        annotations:
+          summary: "Records of {{ $labels.client_id }} were not stored in {{ $labels.topic }}: {{ $labels.error }}"
+          description: Run "batchfit report" for the cause and the remedy.
+      - alert: BatchfitWritesKeepFailing
+        expr: >-
+          sum by (topic, client_id, error) (
+            rate(batchfit_records_not_stored_total[5m]) > 0 or rate(batchfit_failed_resends_total[5m]) > 0
+          ) unless on (topic, client_id) ALERTS{alertname=~"BatchfitBatchesRefused|BatchfitRecordsNotStored"}
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Writes of {{ $labels.client_id }} to {{ $labels.topic }} keep failing: {{ $labels.error }}"
+          description: Run "batchfit report" for the cause and the remedy.
       - alert: BatchfitBatchesSplit
-        expr: sum by (topic, client_id) (rate(batchfit_batches_total{outcome=~"split|compressed"}[10m])) > 0
-        for: 1h
+        expr: >-
+          sum by (topic, client_id) (
+            (batchfit_batches_total{outcome=~"split|compressed|regrouped"} - batchfit_soft_limit_batches_total
+              or batchfit_batches_total{outcome=~"split|compressed|regrouped"}) > 0
+            unless
+            (batchfit_batches_total{outcome=~"split|compressed|regrouped"} - batchfit_soft_limit_batches_total
+              or batchfit_batches_total{outcome=~"split|compressed|regrouped"})
+              == (last_over_time(batchfit_batches_total{outcome=~"split|compressed|regrouped"}[5m] offset 1h)
+                - last_over_time(batchfit_soft_limit_batches_total[5m] offset 1h)
+              or last_over_time(batchfit_batches_total{outcome=~"split|compressed|regrouped"}[5m] offset 1h))
+          )
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.client_id }} reaches {{ $labels.topic }} only through batchfit"
           description: Run "batchfit report" for the client setting that fixes it.
+      - alert: BatchfitBatchesBridged
+        expr: >-
+          sum by (topic, client_id) (
+            batchfit_batches_total{outcome="bridged"}
+            unless batchfit_batches_total{outcome="bridged"} == last_over_time(batchfit_batches_total{outcome="bridged"}[5m] offset 1h)
+          )
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.client_id }} writes to {{ $labels.topic }} in a format that Kafka 4 takes only through batchfit"
+          description: Run "batchfit report" for the client version that fixes it.
       - alert: BatchfitConnectionsFail
         expr: sum by (fault) (rate(batchfit_connection_faults_total[5m])) > 0
         for: 10m

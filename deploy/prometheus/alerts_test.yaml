@@ -23,7 +23,6 @@ tests:
       - {series: 'batchfit_connection_faults_total{fault="broker_closed"}', values: 0 0 3+0x90}
       - {series: 'batchfit_connection_faults_total{fault="request_too_large"}', values: 0+2x90}
     alert_rule_test:
-      - {eval_time: 30m, alertname: BatchfitBatchesSplit}
       - eval_time: 70m
         alertname: BatchfitBatchesSplit
         exp_alerts:
@@ -62,3 +61,191 @@ tests:
             exp_annotations:
               summary: Connections of full keep waiting for memory
               description: Run "batchfit report" for the client that holds the most, and the cause.
+  - name: a job that is split twice an hour alerts from its first split until an hour after its last
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="fit"}', values: 0+100x200}
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="split"}', values: _x70 1x29 2x29 3x70}
+    alert_rule_test:
+      - {eval_time: 69m, alertname: BatchfitBatchesSplit}
+      - eval_time: 70m
+        alertname: BatchfitBatchesSplit
+        exp_alerts: &split
+          - exp_labels: {severity: info, topic: span, client_id: tracer}
+            exp_annotations:
+              summary: tracer reaches span only through batchfit
+              description: Run "batchfit report" for the client setting that fixes it.
+      - {eval_time: 99m, alertname: BatchfitBatchesSplit, exp_alerts: *split}
+      - {eval_time: 129m, alertname: BatchfitBatchesSplit, exp_alerts: *split}
+      - {eval_time: 159m, alertname: BatchfitBatchesSplit, exp_alerts: *split}
+      - {eval_time: 189m, alertname: BatchfitBatchesSplit, exp_alerts: *split}
+      - {eval_time: 191m, alertname: BatchfitBatchesSplit}
+  - name: the first split after a restart alerts, though the count has fallen
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="split"}', values: 7x90 stale _x8 1x10}
+    alert_rule_test:
+      - {eval_time: 90m, alertname: BatchfitBatchesSplit}
+      - {eval_time: 101m, alertname: BatchfitBatchesSplit, exp_alerts: *split}
+  - name: regrouped requests need the proxy too
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="regrouped"}', values: _x70 4x10}
+    alert_rule_test:
+      - {eval_time: 71m, alertname: BatchfitBatchesSplit, exp_alerts: *split}
+  - name: bridged traffic alerts
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="bridged"}', values: _x70 1x70}
+    alert_rule_test:
+      - {eval_time: 69m, alertname: BatchfitBatchesBridged}
+      - eval_time: 70m
+        alertname: BatchfitBatchesBridged
+        exp_alerts:
+          - exp_labels: {severity: info, topic: span, client_id: tracer}
+            exp_annotations:
+              summary: tracer writes to span in a format that Kafka 4 takes only through batchfit
+              description: Run "batchfit report" for the client version that fixes it.
+      - {eval_time: 131m, alertname: BatchfitBatchesBridged}
+  - name: a soft limit does not alert
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="flagged"}', values: _x5 1+5x90}
+      - {series: 'batchfit_soft_limit_batches_total{topic="span",client_id="tracer",outcome="flagged"}', values: _x5 1+5x90}
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="unsplittable"}', values: _x5 1+5x90}
+      - {series: 'batchfit_soft_limit_batches_total{topic="span",client_id="tracer",outcome="unsplittable"}', values: _x5 1+5x90}
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="split"}', values: _x5 1+5x90}
+      - {series: 'batchfit_soft_limit_batches_total{topic="span",client_id="tracer",outcome="split"}', values: _x5 1+5x90}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: BatchfitBatchesRefused}
+      - {eval_time: 5m, alertname: BatchfitBatchesSplit}
+      - {eval_time: 30m, alertname: BatchfitBatchesRefused}
+      - {eval_time: 30m, alertname: BatchfitBatchesSplit}
+      - {eval_time: 90m, alertname: BatchfitBatchesRefused}
+      - {eval_time: 90m, alertname: BatchfitBatchesSplit}
+  - name: one batch over the broker's limit alerts among those over a soft limit, and the alert ends
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="flagged"}', values: 5+5x19 106+5x40}
+      - {series: 'batchfit_soft_limit_batches_total{topic="span",client_id="tracer",outcome="flagged"}', values: 5+5x60}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: BatchfitBatchesRefused}
+      - eval_time: 20m
+        alertname: BatchfitBatchesRefused
+        exp_alerts: &refused
+          - exp_labels: {severity: critical, topic: span, client_id: tracer}
+            exp_annotations:
+              summary: tracer sends batches that span cannot accept
+              description: Run "batchfit report" for the cause and the remedy.
+      - {eval_time: 31m, alertname: BatchfitBatchesRefused}
+  - name: a batch that batchfit rejects for a soft limit alerts, and only once
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="rejected"}', values: _x20 1x5}
+      - {series: 'batchfit_soft_limit_batches_total{topic="span",client_id="tracer",outcome="rejected"}', values: _x20 1x5}
+      - {series: 'batchfit_records_not_stored_total{topic="span",client_id="tracer",error="MESSAGE_TOO_LARGE"}', values: _x20 9x5}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: BatchfitBatchesRefused, exp_alerts: *refused}
+      - {eval_time: 20m, alertname: BatchfitRecordsNotStored}
+  - name: a failed scrape does not bring back an old failure
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="flagged"}', values: 1x19 stale 1x30}
+      - {series: 'batchfit_records_not_stored_total{topic="span",client_id="tracer",error="INVALID_RECORD"}', values: 1x19 stale 1x30}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: BatchfitBatchesRefused}
+      - {eval_time: 30m, alertname: BatchfitRecordsNotStored}
+  - name: a final error alerts at once, and a change of leader does not
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_records_not_stored_total{topic="span",client_id="tracer",error="INVALID_RECORD"}', values: _x20 500x30}
+      - {series: 'batchfit_records_not_stored_total{topic="span",client_id="tracer",error="NOT_LEADER_FOR_PARTITION"}', values: _x18 10 20x30}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: BatchfitRecordsNotStored}
+      - eval_time: 20m
+        alertname: BatchfitRecordsNotStored
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: span, client_id: tracer, error: INVALID_RECORD}
+            exp_annotations:
+              summary: "Records of tracer were not stored in span: INVALID_RECORD"
+              description: Run "batchfit report" for the cause and the remedy.
+      - {eval_time: 31m, alertname: BatchfitRecordsNotStored}
+      - {eval_time: 31m, alertname: BatchfitWritesKeepFailing}
+  - name: resends that keep failing alert
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_records_not_stored_total{topic="span",client_id="tracer",error="NOT_ENOUGH_REPLICAS"}', values: 10x30}
+      - {series: 'batchfit_failed_resends_total{topic="span",client_id="tracer",error="NOT_ENOUGH_REPLICAS"}', values: 1+60x30}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: BatchfitWritesKeepFailing}
+      - eval_time: 12m
+        alertname: BatchfitWritesKeepFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: span, client_id: tracer, error: NOT_ENOUGH_REPLICAS}
+            exp_annotations:
+              summary: "Writes of tracer to span keep failing: NOT_ENOUGH_REPLICAS"
+              description: Run "batchfit report" for the cause and the remedy.
+  - name: a dead proxy alerts in a job of any name, and neither a restart nor another program does
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pods",instance="dead"}', values: 1x4 0x60}
+      - {series: 'batchfit_connections{job="pods",instance="dead"}', values: 3x4 stale}
+      - {series: 'up{job="pods",instance="restarted"}', values: 1x6 0 1x60}
+      - {series: 'batchfit_connections{job="pods",instance="restarted"}', values: 3x6 stale 3x60}
+      - {series: 'up{job="pods",instance="database"}', values: 0x65}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: BatchfitDown}
+      - eval_time: 7m
+        alertname: BatchfitDown
+        exp_alerts: &dead
+          - exp_labels: {severity: critical, job: pods, instance: dead}
+            exp_annotations:
+              summary: batchfit at dead does not respond
+              description: Clients that connect through it cannot reach Kafka. If it was removed on purpose, remove these rules too.
+      - {eval_time: 60m, alertname: BatchfitDown, exp_alerts: *dead}
+  - name: the only proxy alerts once
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pods",instance="dead"}', values: 1x4 0x10}
+      - {series: 'batchfit_connections{job="pods",instance="dead"}', values: 3x4 stale}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: BatchfitDown, exp_alerts: *dead}
+  - name: a proxy that never started alerts
+    interval: 1m
+    input_series:
+      - {series: 'up{job="batchfit",instance="new"}', values: 0x10}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: BatchfitDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: batchfit, instance: new}
+            exp_annotations:
+              summary: batchfit at new does not respond
+              description: Clients that connect through it cannot reach Kafka. If it was removed on purpose, remove these rules too.
+  - name: proxies that are no longer listed alert
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pods",instance="gone"}', values: 1x4 stale}
+      - {series: 'batchfit_connections{job="pods",instance="gone"}', values: 3x4 stale}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: BatchfitDown}
+      - eval_time: 8m
+        alertname: BatchfitDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No batchfit responds
+              description: Clients that connect through it cannot reach Kafka. If it was removed on purpose, remove these rules too.
+  - name: a dead cluster alerts
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_cluster_up{instance="cut-off"}', values: 1 0x5}
+      - {series: 'batchfit_cluster_up{instance="starting"}', values: _x3 0 1 1}
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: BatchfitClusterDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: cut-off}
+            exp_annotations:
+              summary: cut-off reaches no broker
+              description: Run "batchfit report" for the cause.
