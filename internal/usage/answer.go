@@ -60,9 +60,30 @@ func (s *Summary) conclude(all []Need, shortest time.Duration) {
 	if before := withSoftLimit(s.Earlier, false); len(before) > 0 && s.Answer != No {
 		say(true, fmt.Sprintf("Before that, %s did, most recently %s ago.", clients(before), duration(s.Now.Sub(before[0].LastAt))))
 	}
+	say(true, "It has been watching since "+clock(s.WatchingSince)+gaps(s.Watched, later(s.Since, s.WatchingSince))+".")
 	say(s.Answer != No && watched-shortest >= time.Minute, "One replica has a record of its own, which covers only "+duration(shortest)+".")
 	say(len(soft) > 0, "Batches of "+clients(soft)+" were over only --limit or a rule: the broker would take them whole, so check that the consumers can too.")
 	s.Text = strings.Join(append(text, s.Caveats...), " ")
+}
+
+// gaps describes the times after from that were not watched, as the end of a sentence.
+func gaps(watched []Period, from time.Time) string {
+	var all periods
+	for _, p := range watched {
+		if p.From.Sub(from) >= time.Second {
+			all = append(all, Period{from, p.From})
+		}
+		from = p.To
+	}
+	if len(all) == 0 {
+		return ""
+	}
+	longest := slices.MaxFunc(all, byLength)
+	text := duration(longest.length()) + " from " + clock(longest.From)
+	if len(all) == 1 {
+		return ", except for " + text
+	}
+	return fmt.Sprintf(", except for %d gaps of %s in all; the longest is %s", len(all), duration(all.total()), text)
 }
 
 func withSoftLimit(needs []Need, softLimit bool) []Need {

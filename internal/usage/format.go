@@ -10,7 +10,7 @@ import (
 	"github.com/batchfit/batchfit/internal/observe"
 )
 
-// This file holds a stored format, which docs/removing.md describes. Every later release must read each version of it.
+// This file holds a stored format, which docs/journal.md describes. Every later release must read each version of it.
 
 const (
 	formatVersion = 1

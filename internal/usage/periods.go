@@ -29,12 +29,14 @@ func (ps periods) with(more ...Period) periods {
 		}
 	}
 	if excess := len(union) - maxPeriods; excess > 0 {
-		slices.SortFunc(union[:len(union)-1], func(a, b Period) int { return cmp.Compare(a.length(), b.length()) })
+		slices.SortFunc(union[:len(union)-1], byLength)
 		union = slices.Clone(union[excess:])
 		slices.SortFunc(union, byStart)
 	}
 	return union
 }
+
+func byLength(a, b Period) int { return cmp.Compare(a.length(), b.length()) }
 
 func byStart(a, b Period) int { return a.From.Compare(b.From) }
 
