@@ -14,8 +14,10 @@ import (
 
 const (
 	formatVersion = 1
-	// MaxPartBytes bounds a part in a log, and MaxBytes a whole record.
-	MaxPartBytes, MaxBytes = 32 << 10, 2 << 20
+	// MaxPartBytes bounds a part in a log.
+	MaxPartBytes = 32 << 10
+	// MaxBytes bounds a whole record.
+	MaxBytes = 2 << 20
 )
 
 var reasons = []observe.Outcome{observe.Split, observe.Compressed, observe.Regrouped, observe.Bridged}
