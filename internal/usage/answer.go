@@ -50,6 +50,9 @@ func (s *Summary) conclude(all []Need, shortest time.Duration) {
 	case s.LastBatchAt.Before(later(s.Since, s.Now.Add(-Retention)).Truncate(time.Second)):
 		s.Answer = Unknown
 		say(true, "Too early to tell: no batch was stored through it in "+span+".")
+	case shortest == 0 && watched >= time.Minute:
+		s.Answer = Unknown
+		say(true, "It cannot tell: no client needed it in "+span+", but one replica has watched nothing.")
 	case shortest.Round(time.Minute) < leastWatched:
 		s.Answer = Unknown
 		say(true, "Too early to tell: no client needed it in "+span+", but an answer takes at least an hour, and better a week.")
@@ -61,7 +64,7 @@ func (s *Summary) conclude(all []Need, shortest time.Duration) {
 		say(true, fmt.Sprintf("Before that, %s did, most recently %s ago.", clients(before), duration(s.Now.Sub(before[0].LastAt))))
 	}
 	say(true, "It has been watching since "+clock(s.WatchingSince)+gaps(s.Watched, later(s.Since, s.WatchingSince))+".")
-	say(s.Answer != No && watched-shortest >= time.Minute, "One replica has a record of its own, which covers only "+duration(shortest)+".")
+	say(s.Answer != No && shortest > 0 && watched-shortest >= time.Minute, "One replica has a record of its own, which covers only "+duration(shortest)+".")
 	say(len(soft) > 0, "Batches of "+clients(soft)+" were over only --limit or a rule: the broker would take them whole, so check that the consumers can too.")
 	s.Text = strings.Join(append(text, s.Caveats...), " ")
 }

@@ -324,6 +324,10 @@ func TestReplicaWithAShortRecordKeepsTheMergedAnswerOpen(t *testing.T) {
 		merged := usage.Merge(old.summary(), young.summary())
 		k.Equal(t, "answer", merged.Answer, usage.Unknown)
 		k.Contains(t, merged.Text, "covers only 1 minute")
+
+		alone := old.summary()
+		k.Equal(t, "answer", alone.Answer, usage.Yes)
+		k.Contains(t, alone.Without("b:19090").Text, "It cannot tell", "b:19090 is of a release that keeps no record")
 	})
 }
 
