@@ -13,7 +13,8 @@ import (
 	"github.com/batchfit/batchfit/internal/journal"
 )
 
-// openJournal gives the ledger the journal that the settings name, or else the default one if that can be had.
+// openJournal gives the ledger the journal that the settings name, or else the default one if that can be had. The usage
+// record is kept beside it.
 func (p *Proxy) openJournal(dialer *broker.Dialer, from Options, registry prometheus.Registerer) (err error) {
 	cfg, ledger, defaultFolder := &p.config, p.shared.Produce.Ledger, from.DefaultState
 	without := func(cause error) {
@@ -56,5 +57,6 @@ func (p *Proxy) openJournal(dialer *broker.Dialer, from Options, registry promet
 		p.journal.Release()
 		return fmt.Errorf("registering the metrics: %w", err)
 	}
+	p.journal.KeepUsage(p.shared.Monitor.Usage)
 	return nil
 }

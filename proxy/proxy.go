@@ -35,6 +35,7 @@ import (
 	"github.com/batchfit/batchfit/internal/produce"
 	"github.com/batchfit/batchfit/internal/route"
 	"github.com/batchfit/batchfit/internal/socket"
+	"github.com/batchfit/batchfit/internal/usage"
 	"github.com/batchfit/batchfit/metrics"
 )
 
@@ -126,10 +127,11 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 		return nil, fmt.Errorf("registering the metrics: %w", err)
 	}
 	series.MemoryBound(footprint.Bound(&cfg))
-	m := monitor.New(p.log, series, diagnosis.NewWithin(statistics-statistics/7))
+	m := monitor.New(p.log, series, diagnosis.NewWithin(statistics-statistics/7), usage.New(&cfg, p.startedAt))
 	p.shared.Monitor, p.cluster = m, route.NewCluster(cfg.Seeds(), dialer, p.log)
 	m.Diagnosis.Settings(&p.config, p.startedAt)
 	p.cluster.OnAnotherCluster = m.Diagnosis.AnotherCluster
+	series.ReadAtScrape(metrics.Sources{ClusterUp: func() bool { return p.cluster.Failure() == nil }, RejectedByKafka4: m.RejectedByKafka4})
 	p.ports = route.NewPorts(p.cluster, portOf(p.listeners[0]), cfg.BrokerPorts)
 	if err := p.openJournal(dialer, options, registry); err != nil { // after the ports, whose error says more of a second start
 		closeAll(append(p.listeners, p.adminListener))
@@ -204,7 +206,9 @@ func (p *Proxy) Serve(ctx context.Context) error {
 	helpers.Go(func() { p.shared.Monitor.Events.Run(background) })
 	helpers.Go(func() { p.watch(background) })
 	if p.journal != nil {
-		helpers.Go(func() { p.journal.Run(background) })
+		helpers.Go(func() { p.journal.Run(background) }) // and the usage record, which it keeps
+	} else {
+		helpers.Go(func() { p.shared.Monitor.Usage.Run(background, p.log) })
 	}
 	adminFailed := make(chan error, 1)
 	helpers.Go(func() { adminFailed <- p.admin.Serve(p.adminListener) })

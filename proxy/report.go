@@ -48,6 +48,7 @@ func (p *Proxy) report(since time.Time) diagnosis.Report {
 	own := diagnosis.Proxy{Admin: p.AdminAddr(), Bootstrap: p.Addr(), Mode: string(settings.Mode), Rules: len(settings.Rules), StartedAt: p.startedAt}
 	own.Status, own.StatusSince = p.updateStatus()
 	r := p.shared.Monitor.Diagnosis.ReportSince(since, time.Now())
-	r.Proxies = append(r.Proxies, own)
+	removal := p.shared.Monitor.Usage.Summary(r.Now, since)
+	r.Proxies, r.Removal = append(r.Proxies, own), &removal
 	return r
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/usage"
 )
 
 // Replica is the report of the proxy at an admin address.
@@ -34,7 +35,7 @@ func Merge(replicas []Replica) Report {
 	if replicas = distinct(replicas); len(replicas) == 1 {
 		return replicas[0].Report
 	}
-	r := Report{Since: replicas[0].Since, Proxies: []Proxy{}, Findings: []Finding{}, Notes: []string{}}
+	r := Report{Since: replicas[0].Since, Proxies: []Proxy{}, Removal: mergeRemovals(replicas), Findings: []Finding{}, Notes: []string{}}
 	findings, topics, clients, rates := map[string]Finding{}, map[string]Topic{}, map[clientKey]Client{}, map[int64]Rate{}
 	for _, replica := range replicas {
 		r.Now, r.From, r.To = later(r.Now, replica.Now), earlier(r.From, replica.From), later(r.To, replica.To)
@@ -75,6 +76,25 @@ func Merge(replicas []Replica) Report {
 	found.into(&r)
 	r.sort()
 	return r
+}
+
+// mergeRemovals returns nil if every replica is of a release without the usage record.
+func mergeRemovals(replicas []Replica) *usage.Summary {
+	var summaries []usage.Summary
+	for _, replica := range replicas {
+		if replica.Removal != nil {
+			summaries = append(summaries, *replica.Removal)
+		}
+	}
+	if len(summaries) == 0 {
+		return nil
+	}
+	for _, replica := range replicas {
+		if replica.Removal == nil {
+			summaries = append(summaries, summaries[0].Missing(replica.Admin))
+		}
+	}
+	return new(usage.Merge(summaries...))
 }
 
 // distinct keeps one of the reports that a proxy gave under several addresses.

@@ -45,7 +45,10 @@ func (r *Report) WriteText(out io.Writer) error {
 	for _, note := range r.Notes {
 		fmt.Fprintf(w, "\nNote:\n%s", wrap(note))
 	}
-	return w.Flush()
+	if err := w.Flush(); err != nil || r.Removal == nil {
+		return err
+	}
+	return r.Removal.WriteText(out)
 }
 
 func (r *Report) headline() string {

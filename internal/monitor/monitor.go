@@ -1,4 +1,4 @@
-// Package monitor hands what the proxy observes to the metrics, the log, the diagnosis and the tails.
+// Package monitor hands what the proxy observes to the metrics, the log, the diagnosis, the usage record and the tails.
 package monitor
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/tail"
+	"github.com/batchfit/batchfit/internal/usage"
 	"github.com/batchfit/batchfit/metrics"
 )
 
@@ -26,6 +27,7 @@ type Monitor struct {
 	Events    *eventlog.Log
 	Metrics   *metrics.Metrics
 	Diagnosis *diagnosis.Engine
+	Usage     *usage.Record
 	Tail      tail.Hub
 	Closings  observe.Closings
 
@@ -39,8 +41,8 @@ type Monitor struct {
 }
 
 // New returns a Monitor. Events.Run must run for the log to get its summaries.
-func New(log zerolog.Logger, m *metrics.Metrics, engine *diagnosis.Engine) *Monitor {
-	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: engine, warned: map[string]bool{}}
+func New(log zerolog.Logger, m *metrics.Metrics, engine *diagnosis.Engine, record *usage.Record) *Monitor {
+	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: engine, Usage: record, warned: map[string]bool{}}
 }
 
 // Recorder reports the batches of one connection. It looks their statistics up once for a run of the same topic. It is
@@ -60,6 +62,7 @@ func (m *Monitor) Recorder() Recorder {
 func (r *Recorder) Batches(batches []observe.Batch) {
 	r.diagnosis.Batches(batches) // first, as it recognises the records that have failed before
 	r.metrics.Batches(batches)
+	r.monitor.Usage.Batches(batches)
 	for i := range batches {
 		r.monitor.tell(&batches[i])
 	}
@@ -85,6 +88,14 @@ func (m *Monitor) Fault(fault observe.Fault, peer, clientID string, err error) {
 		host, _, _ := net.SplitHostPort(peer)
 		m.Diagnosis.RequestTooLong(observe.Client{ID: clientID, Host: host}, long.Length, long.Limit, time.Now())
 	}
+}
+
+// RejectedByKafka4 gives the metrics the clients that now use a version which Kafka 4 rejects.
+func (m *Monitor) RejectedByKafka4() (old []metrics.OldAPI) {
+	for _, use := range m.Diagnosis.RejectedByKafka4(time.Now()) {
+		old = append(old, metrics.OldAPI{ClientID: use.ClientID, API: use.API})
+	}
+	return old
 }
 
 // Memory reports the state of the memory pools.

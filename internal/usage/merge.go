@@ -49,10 +49,10 @@ func Merge(summaries ...Summary) Summary {
 	return all
 }
 
-// Without returns the answer for the summary's proxies together with one that keeps no record. That is never a yes.
-func (s *Summary) Without(admin string) Summary {
+// Missing returns a summary for the same window that stands for a proxy without a record. A Merge with it is never a yes.
+func (s *Summary) Missing(admin string) Summary {
 	caveat := "The proxy at " + admin + " is of a release that keeps no record, so its clients are missing."
-	return Merge(*s, Summary{Now: s.Now, Since: s.Since, WatchingSince: s.WatchingSince, Caveats: []string{caveat}})
+	return Summary{Now: s.Now, Since: s.Since, WatchingSince: s.WatchingSince, Caveats: []string{caveat}}
 }
 
 func combine(into map[key]Need, n Need, batches func(a, b int) int) {

@@ -327,7 +327,7 @@ func TestReplicaWithAShortRecordKeepsTheMergedAnswerOpen(t *testing.T) {
 
 		alone := old.summary()
 		k.Equal(t, "answer", alone.Answer, usage.Yes)
-		k.Contains(t, alone.Without("b:19090").Text, "It cannot tell", "b:19090 is of a release that keeps no record")
+		k.Contains(t, usage.Merge(alone, alone.Missing("b:19090")).Text, "It cannot tell", "b:19090 is of a release that keeps no record")
 	})
 }
 
