@@ -121,6 +121,7 @@ func (s *stream) conclude(r *request, resp *kmsg.ProduceResponse) {
 		} else if b.UnfitRecord <= limit.Bytes {
 			b.UnfitRecord = 0
 		}
+		s.talk.sentOversizedAcks0 = s.talk.sentOversizedAcks0 || b.ClosesConnection()
 		s.engine.Batch(&b.Batch)
 	}
 }

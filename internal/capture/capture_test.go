@@ -201,6 +201,26 @@ func TestBrokerThatClosesOnLargeRequestsIsFound(t *testing.T) {
 	k.Equal(t, "kind", report.Findings[0].Kind, "request_too_large")
 }
 
+func TestClosingsAfterOversizedAcks0BatchesAreNotBlamedOnTheSizeOfRequests(t *testing.T) {
+	for limit, records := range map[int]int{0: 1100, 50_000: 100} {
+		var segments []segment
+		for port := range layers.TCPPort(3) {
+			w, req := newWire(50000+port), k.Produce("span", k.Uncompressed(k.Noise(uint64(port), records, 1000)))
+			req.Acks = 0
+			w.write(true, w.frame(req))
+			w.write(true, w.frame(req)[:30_000])
+			w.add(false, layers.TCP{RST: true}, nil)
+			segments = append(segments, w.segments...)
+		}
+		report, _, _ := read(t, ethernet.file(t, segments), limit)
+		var kinds []string
+		for _, f := range report.Findings {
+			kinds = append(kinds, f.Kind)
+		}
+		k.Equal(t, fmt.Sprint("findings with the limit ", limit), strings.Join(kinds, " "), "oversized_batches unseen_loss")
+	}
+}
+
 func TestClosingsOnRequestsSmallerThanOneThatWasAcceptedAreNotBlamedOnSize(t *testing.T) {
 	var segments []segment
 	for port, records := range []int{500, 1, 1} {

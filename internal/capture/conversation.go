@@ -23,6 +23,8 @@ type conversation struct {
 	// broker follows from its versions and cluster id, as far as the connection has shown them.
 	broker   limits.Broker
 	versions kmsg.ApiVersionsResponse
+	// sentOversizedAcks0 is true once the broker has a reason of its own to close the connection.
+	sentOversizedAcks0 bool
 }
 
 type request struct {
@@ -155,7 +157,7 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 // brokerClosed looks for the reason, if the broker closed the connection on a Produce request.
 func (s *stream) brokerClosed() {
 	c, from := &s.talk, s.client
-	closing := observe.Closing{RejectsOldProduce: c.broker.RejectsOldProduce, OpenedAt: s.openedAt, ClosedAt: s.now}
+	closing := observe.Closing{RejectsOldProduce: c.broker.RejectsOldProduce, AfterOversizedAcks0: c.sentOversizedAcks0, OpenedAt: s.openedAt, ClosedAt: s.now}
 	switch {
 	case len(c.awaited) > 0 && c.awaited[0].key == kmsg.Produce:
 		closing.Version, closing.Bytes = c.awaited[0].version, c.awaited[0].bytes

@@ -285,10 +285,10 @@ func (d *driver) respond(event func(*produce.Pipeline)) {
 
 // explainClosing reports why the broker closed the connection on a request, if there is a likely reason.
 func (d *driver) explainClosing(lost broker.Request) bool {
-	if lost.Key != kmsg.Produce || d.writer.sentOversizedAcks0.Load() {
+	if lost.Key != kmsg.Produce {
 		return false
 	}
-	closing := observe.Closing{Version: lost.Version, Bytes: lost.Bytes, OpenedAt: d.openedAt, ClosedAt: time.Now()}
+	closing := observe.Closing{Version: lost.Version, Bytes: lost.Bytes, AfterOversizedAcks0: d.writer.sentOversizedAcks0.Load(), OpenedAt: d.openedAt, ClosedAt: time.Now()}
 	d.locked(func(p *produce.Pipeline) { closing.RejectsOldProduce = p.RejectsOldProduce() })
 	return d.shared.Monitor.ExplainClosing(closing, d.peer, d.identity())
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/buffer"
-	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/monitor"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
@@ -47,16 +46,12 @@ func (w *writer) observe(r *produce.Request, now time.Time) {
 		for i := range batches {
 			b := &batches[i]
 			r.Observe(from+i, b, &w.budget, now)
-			if b.Client, b.Host = w.peer, w.host; b.Acks == 0 && wentOverTopicLimit(b) {
+			if b.Client, b.Host = w.peer, w.host; b.ClosesConnection() {
 				w.sentOversizedAcks0.Store(true)
 			}
 		}
 		w.recorder.Batches(batches)
 	}
-}
-
-func wentOverTopicLimit(b *observe.Batch) bool {
-	return b.Outcome == observe.Flagged && b.LimitSource != limits.SourceOperator && b.LimitSource != limits.SourceRequest
 }
 
 // write observes first, so that a client which has its response finds its batch in the metrics. A failed write does

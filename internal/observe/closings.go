@@ -18,8 +18,16 @@ type Closing struct {
 	Version int16
 	Bytes   int
 	// RejectsOldProduce is true if the broker is known to have dropped Produce v0 to v2.
-	RejectsOldProduce  bool
-	OpenedAt, ClosedAt time.Time
+	RejectsOldProduce bool
+	// AfterOversizedAcks0 is true if the connection has carried a batch that ClosesConnection.
+	AfterOversizedAcks0 bool
+	OpenedAt, ClosedAt  time.Time
+}
+
+// ClosesConnection reports whether the batch went to the broker with acks=0 and over its topic's limit. With no response to put
+// the error in, the broker closes the connection.
+func (b *Batch) ClosesConnection() bool {
+	return b.Acks == 0 && b.Outcome == Flagged && !b.OverOperatorLimitOnly && !b.OverRequestLimit()
 }
 
 // Closings works out why brokers close connections, since they give no error. It is safe for concurrent use, and the
@@ -46,7 +54,7 @@ func (s *Closings) Explain(c Closing) Fault {
 	switch {
 	case c.Version < firstOnKafka4 && c.RejectsOldProduce:
 		return LegacyProduce
-	case c.Bytes < smallestSuspectRequest:
+	case c.AfterOversizedAcks0, c.Bytes < smallestSuspectRequest:
 		return BrokerClosed
 	}
 	s.mu.Lock()
