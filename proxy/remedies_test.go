@@ -199,6 +199,9 @@ func (r *remedyTrial) follow(f diagnosis.Finding, option diagnosis.Option) {
 	for _, change := range changes {
 		r.apply(change)
 	}
+	if strings.Contains(option.Note, "for up to a minute") {
+		time.Sleep(time.Minute)
+	}
 	// Ending a recompression does not promise to make batches fit.
 	mustStore := f.Kind != "recompression" || wasStored
 	for _, pause := range []time.Duration{0, 31 * time.Second, 5 * time.Minute} {

@@ -289,7 +289,10 @@ func (d *driver) explainClosing(lost broker.Request) bool {
 		return false
 	}
 	closing := observe.Closing{Version: lost.Version, Bytes: lost.Bytes, AfterOversizedAcks0: d.writer.sentOversizedAcks0.Load(), OpenedAt: d.openedAt, ClosedAt: time.Now()}
-	d.locked(func(p *produce.Pipeline) { closing.RejectsOldProduce = p.RejectsOldProduce() })
+	d.locked(func(p *produce.Pipeline) {
+		closing.RejectsOldProduce = p.RejectsOldProduce()
+		closing.AfterOversizedAcks0 = closing.AfterOversizedAcks0 || p.HoldsOversizedAcks0()
+	})
 	return d.shared.Monitor.ExplainClosing(closing, d.peer, d.identity())
 }
 

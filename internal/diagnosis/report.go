@@ -116,7 +116,12 @@ func (e *Engine) ReportSince(since, now time.Time) Report {
 	}
 	for key, f := range s.flows {
 		if len(f.troubles) > 0 {
-			found.add(s.situation(w, key, views[key.client].who, siblings[anyHost(key)]).findings())
+			v := views[key.client]
+			findings := s.situation(w, key, v.who, siblings[anyHost(key)]).findings()
+			if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Kind == "unseen_loss" && f.State == Active }); i >= 0 {
+				v.againstLoss = findings[i].Options
+			}
+			found.add(findings)
 		}
 	}
 	for key, v := range views {

@@ -197,6 +197,9 @@ func (s *situation) higherLimit(t *trouble) (o Option) {
 			o.Note = "Leave it if it is higher already."
 		}
 	}
+	if len(o.Changes) > 0 && configs == nil && s.policy.Mode == config.Reject {
+		o = o.noting("batchfit cannot read it, and goes on rejecting for up to a minute.")
+	}
 	if len(o.Changes) > 0 && bytes > limits.Default {
 		o = o.noting("Consumers from before Kafka 0.10.1 need a fetch size at least as large.")
 	}

@@ -55,6 +55,18 @@ func (r *Request) Observe(batch int, o *observe.Batch, budget protocol.Room, now
 	o.OverDecompressionLimit = b.openErr != nil && errors.Is(b.openErr, protocol.ErrNoRoom)
 }
 
+// HoldsOversizedAcks0 reports whether a batch that is yet to be observed has acks=0 and is over its topic's limit.
+func (p *Pipeline) HoldsOversizedAcks0() bool {
+	for _, r := range p.requests {
+		for i := 0; r.produce != nil && r.produce.request.Acks == 0 && i < len(r.produce.partitions); i++ {
+			if b := &r.produce.partitions[i]; b.policy.Mode == config.Flag && b.size.Bytes >= b.limit.Rejected && b.limit.Rejected > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // noResult is that of a batch without a delivery.
 var noResult result
 
