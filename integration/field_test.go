@@ -210,7 +210,7 @@ func TestSaramaWithRecordsThatFitOnlyOnceCompressed(t *testing.T) {
 	topic, p := c.topic(), proxytest.Start(t, c.Addr())
 	startDriver(t, goClients(t), "sarama", "produce", p.Addr(), topic, "zstd").send(values...).wantAcknowledged(len(values))
 	c.wantStored(topic, values)
-	k.Contains(t, p.Report().Findings[0].Remedy, "Leave Producer.MaxMessageBytes as it is")
+	k.Contains(t, p.Report().Findings[0].Remedy, "Leave Sarama's Producer.MaxMessageBytes as it is")
 }
 
 func TestCommittedTransactionIsSeenOnceAndAnAbortedOneNever(t *testing.T) {

@@ -107,12 +107,16 @@ func (who identity) newerVersions(old []kmsg.Key) Option {
 		return step(inBroker, "upgrade the cluster to Kafka 2.1 or later first").noting("Clients cannot use versions that their broker lacks.")
 	}
 	upgrade := func(name, version string) Option {
-		return Option{Changes: []Change{{Where: inClient, Setting: name, Value: version, Text: "upgrade to " + name + " " + version}}}
+		return Option{Changes: []Change{{Where: inClient, Setting: name, Value: version, Text: fmt.Sprintf("use %s %s or later", name, version)}}}
 	}
 	return who.inEachLibrary(func(who identity) Option {
 		switch who.software {
-		case java: // the last release that talks to brokers from before 2.1
-			return upgrade("kafka-clients", "3.9.1")
+		case java:
+			o := upgrade("kafka-clients", "3.9.1")
+			if who.broker.NewestProduce < produceOfKafka21 {
+				o.Changes[0].Text = "use kafka-clients 3.9.1, as 4.0 needs a broker of 2.1 or later"
+			}
+			return o
 		case librdkafka:
 			return upgrade("librdkafka", "2.6.1").with(setting(inClient, "", "api.version.request", "true"))
 		case sarama:

@@ -21,7 +21,7 @@ func produceSarama(j job) error {
 	if err != nil {
 		return err
 	}
-	cfg.Producer.MaxMessageBytes, cfg.Producer.Flush.Frequency = 20<<20, 500*time.Millisecond
+	cfg.Producer.MaxMessageBytes, cfg.Producer.Flush.Frequency = j.number("MaxMessageBytes", 20<<20), 500*time.Millisecond
 	cfg.Producer.Return.Successes = true
 	if err := cfg.Producer.Compression.UnmarshalText([]byte(j.codec)); err != nil {
 		return err
