@@ -46,6 +46,7 @@ var failures = []failure{
 	{name: "a large record that compresses", records: slices.Concat(filled(2, 500, 400), filled(1, 21_000, 1000))},
 	{name: "a large record among many", records: slices.Concat(filled(40, 500, 400), filled(1, 15_000, 15_000))},
 	{name: "a large record that compresses among many", records: slices.Concat(filled(40, 500, 400), filled(1, 21_000, 1000))},
+	{name: "a large record after many", records: slices.Concat(filled(40, 500, 400), filled(1, 15_000, 15_000)), arrange: func(r *remedyTrial) { r.producer.mostRecords = 40 }},
 	{name: "close to the limit", records: filled(19, 490, 490)},
 	{name: "acks=0", records: filled(50, 500, 400), arrange: func(r *remedyTrial) { r.producer.acks = 0 }},
 	{name: "configs are denied", records: filled(50, 500, 400), arrange: func(r *remedyTrial) { denyConfigs(r.cluster.Broker) }},

@@ -111,8 +111,8 @@ type clientView struct {
 	who    identity
 	host   string
 	flows  []*flow
-	// againstLoss holds the options of a finding about its oversized batches with acks=0, if one is active.
-	againstLoss []Option
+	// unseenLoss is the latest finding about its oversized batches with acks=0, if there is one.
+	unseenLoss Finding
 }
 
 // outline returns what every finding about the client as a whole has.
@@ -226,8 +226,9 @@ func (v *clientView) acks0InDoubt(t *connectionTrouble) Finding {
 		v.who, count(sum.inDoubt, "record", "records"))
 	f.Options = []Option{step(inClient, "set "+v.who.acks+", so that the producer sees its errors, and then fix those").
 		noting(`If a batch was rejected, the broker's log has the cause, under "Closing connection due to error during produce request".`)}
-	if len(v.againstLoss) > 0 {
-		f.Evidence, f.Options = f.Evidence+" Its oversized batches are the likely cause.", v.againstLoss
+	if cause := v.unseenLoss; f.LastSeen.Sub(cause.LastSeen).Abs() < closedWithin && f.State != Ended {
+		f.Evidence += " Its oversized batches are the likely cause."
+		f.State, f.EndedAt, f.Options = cause.State, cause.EndedAt, cause.Options
 	}
 	return f.complete("")
 }

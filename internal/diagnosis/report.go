@@ -118,8 +118,8 @@ func (e *Engine) ReportSince(since, now time.Time) Report {
 		if len(f.troubles) > 0 {
 			v := views[key.client]
 			findings := s.situation(w, key, v.who, siblings[anyHost(key)]).findings()
-			if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Kind == "unseen_loss" && f.State == Active }); i >= 0 {
-				v.againstLoss = findings[i].Options
+			if i := slices.IndexFunc(findings, func(f Finding) bool { return f.Kind == "unseen_loss" && f.LastSeen.After(v.unseenLoss.LastSeen) }); i >= 0 {
+				v.unseenLoss = findings[i]
 			}
 			found.add(findings)
 		}

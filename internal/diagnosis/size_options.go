@@ -88,7 +88,9 @@ func (s *situation) optionsForRecord(t *trouble) []Option {
 	smaller := Option{Changes: []Change{{
 		Where: inApplication, Value: strconv.Itoa(bytes), Text: fmt.Sprintf("keep each record, with its key and headers, to %d bytes", bytes),
 	}}}
-	if t.records > 1 && !s.splits() {
+	if others := s.find(oversized); s.isCurrent(others) && !s.splits() {
+		smaller = smaller.with(s.smallerBatches(others, bytes))
+	} else if t.records > 1 && !s.splits() {
 		smaller = smaller.with(s.smallerBatches(t, bytes))
 	}
 	return offered(s.higherLimit(t), asSent, byClient, byProxy, smaller)
