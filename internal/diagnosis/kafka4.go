@@ -68,7 +68,7 @@ func (v *clientView) rejectedByKafka4() Finding {
 	}
 	var formats, now string
 	if old[0] == kmsg.Produce {
-		formats = "It also rejects the message formats of those Produce versions, magic 0 and 1."
+		formats = "It also rejects the message formats of those Produce versions, v0 and v1."
 	}
 	lost, onlyProduces := new(losses), slices.Equal(old, []kmsg.Key{kmsg.Produce})
 	if v.engine.rejectsProduceOf(v.client) {
