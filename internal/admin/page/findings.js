@@ -1,0 +1,96 @@
+// Draws the findings, each with its ways to fix it.
+
+import { html } from './dom.js'
+import { capitalized, count, number, size } from './format.js'
+import { ago, at, code, empty, facts, joined, legend, nameLink, section, wrappable } from './parts.js'
+import { firstOf, linkedId } from './view.js'
+
+const idOf = (f) => `finding-${f.id}`
+export const toneOf = (f) => (f.state === 'contained' || f.state === 'ended' ? f.state : f.severity)
+
+const badges = { error: 'Active error', warning: 'Active warning', contained: 'Contained', ended: 'Ended' }
+const meanings = { error: 'Error: records fail', warning: 'Warning: at risk', contained: 'Contained: batchfit saves the records', ended: 'Ended' }
+const places = { client: 'Client', application: 'Application', topic: 'Topic', broker: 'Broker', batchfit: 'batchfit' }
+
+function losses(f) {
+  const errors = Object.entries(f.errors ?? {})
+  const totals = [
+    f.records_not_stored > 0 && `${count(f.records_not_stored, 'record')} not stored`,
+    f.records_in_doubt > 0 && `${count(f.records_in_doubt, 'record')} in doubt`,
+  ].filter(Boolean)
+  return totals.length > 0 && html('p', 'losses', html('strong', '', totals.join(', ')), ' ',
+    joined(errors.map(([name, n]) => [code(name), errors.length > 1 && ` (${number(n)})`]), ' '))
+}
+
+const record = (r) => html('details', 'record', html('summary', '', 'Find the latest such record'),
+  facts('place', [
+    ['Partition', String(r.partition)],
+    ['Timestamp', r.timestamp ? [code(r.timestamp), ' ', code(String(Date.parse(r.timestamp)))] : 'none in this message format'],
+    ['SHA-256 of the key starts with', r.key_sha256_prefix && code(r.key_sha256_prefix)],
+    ['Key', r.key_sha256_prefix ? size(r.key_bytes) : 'null'],
+    ['Headers', size(r.header_bytes)],
+    ['Value', size(r.value_bytes)],
+  ]))
+
+function change(c, i, changes) {
+  const startsAlternatives = c.library && !changes[i - 1]?.library
+  const setting = c.setting && html('p', 'setting', code(c.setting), c.value && [' = ', code(c.value)])
+  return [
+    startsAlternatives ? html('p', 'joint soft', i > 0 ? 'And the one' : 'The one', ' for the client’s library:') : i > 0 && !c.library && html('p', 'joint soft', 'And:'),
+    html('div', 'change', html('span', 'where', c.library || places[c.where] || c.where),
+      html('div', '', setting, html('p', setting ? 'text soft' : 'text', wrappable(capitalized(c.text)), '.'))),
+  ]
+}
+
+function remedy(f) {
+  const options = f.options ?? []
+  if (options.length === 0) return f.state !== 'ended' && f.remedy && html('div', 'remedy', html('h4', '', 'Fix'), html('p', '', wrappable(f.remedy)))
+  return html('div', 'remedy', html('h4', '', options.length > 1 ? 'Fix: any one of these is enough' : 'Fix'),
+    html('ul', 'options', options.map((o) => html('li', '', o.changes.map(change), o.note && html('p', 'note soft', wrappable(o.note))))))
+}
+
+function finding(f) {
+  const id = idOf(f), tone = toneOf(f)
+  return html('article', { id, class: `finding card ${tone}${id === linkedId() ? ' linked' : ''}`, tabindex: -1 },
+    html('div', 'heading',
+      html('h3', '', html('span', `badge ${tone}`, badges[tone]), ' ', html('a', { href: `#${id}`, title: 'Link to this finding' }, f.title)),
+      html('p', 'times soft', 'first seen ', at(f.first_seen), ' · ', f.ended_at ? ['ended ', at(f.ended_at)] : ['last seen ', ago(f.last_seen)])),
+    html('div', 'columns',
+      html('div', 'account',
+        facts('subject', [
+          ['Topic', f.topic && nameLink('topic', f.topic)],
+          ['Group', f.group && nameLink('group', f.group)],
+          ['Client', (f.client_id || f.address) && nameLink('client', f.client_id)],
+          ['Host', f.address && nameLink('host', f.address)],
+          ['SASL user', f.sasl_user && nameLink('user', f.sasl_user)],
+          ['Software', f.software && wrappable(f.software)],
+        ]),
+        losses(f), html('p', 'evidence', wrappable(f.evidence)), f.record && record(f.record)),
+      remedy(f)))
+}
+
+function firstStep(bootstrap) {
+  const [, anyHostPort] = bootstrap.match(/^(?:0\.0\.0\.0|\[::\])?:(\d+)$/) ?? []
+  return ['No batches yet. Point a producer’s ', code('bootstrap.servers'), ' at ',
+    anyHostPort ? ['port ', code(anyHostPort), ' of the proxy’s host'] : code(bootstrap), '.']
+}
+
+// verdict says what it means that no current finding is listed.
+function verdict(report, state) {
+  const current = report.findings.filter((f) => f.state !== 'ended').length
+  if (current > 0) return empty(`The filter hides ${count(current, 'current finding')}.`)
+  if (state.tone !== 'good') return empty(`${state.text}, so the lack of a current finding proves nothing.`)
+  if (report.batches === 0) return empty(firstStep(report.proxies[0].bootstrap))
+  return empty(report.findings.length > 0 ? 'Nothing is wrong now.' : 'Nothing is wrong.')
+}
+
+export function findingsSection(report, selected, state) {
+  const wanted = new Set(selected)
+  const listed = report.findings.filter((f) => wanted.has(f) || idOf(f) === linkedId())
+  const isGone = linkedId().startsWith('finding-') && !listed.some((f) => idOf(f) === linkedId())
+  const { shown, more } = firstOf('finding', listed, idOf)
+  return section('findings', 'Findings', shown.length > 0 && legend(meanings),
+    isGone && html('p', { id: linkedId(), class: 'empty card', tabindex: -1 }, 'The linked finding is not in the report. The proxy may have restarted since.'),
+    listed.every((f) => f.state === 'ended') && verdict(report, state),
+    shown.map(finding), more)
+}
