@@ -22,6 +22,9 @@ import (
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
+// The widths of windows, in pixels.
+const desktop, phone, smallPhone = 1240, 375, 320
+
 var screenshots = flag.String("screenshots", "", "a directory in which to keep the screenshots of the live page")
 
 // chromium is one headless browser for all tests. It can reach no host but 127.0.0.1.
@@ -195,6 +198,14 @@ func (b tab) click(selector string) {
 	b.press(selector)()
 }
 
+func (b tab) selectText(selector, text string) {
+	b.t.Helper()
+	b.value(fmt.Sprintf(`((e, text) => {
+		const node = [...e.childNodes].find((n) => n.data?.includes(text)), at = node.data.indexOf(text)
+		getSelection().setBaseAndExtent(node, at, node, at + text.length)
+	})(%s, %q)`, element(selector), text))
+}
+
 func (b tab) typeKeys(keys string) {
 	b.t.Helper()
 	b.do(chromedp.KeyEvent(keys))
@@ -213,4 +224,51 @@ func (b tab) screenshot(name string) {
 	var file bytes.Buffer
 	k.Must(b.t, (&png.Encoder{CompressionLevel: png.BestCompression}).Encode(&file, picture))
 	k.Must(b.t, os.WriteFile(filepath.Join(*screenshots, name+".png"), file.Bytes(), 0o644))
+}
+
+// brokenWords lists the runs of letters and digits that lie on more than one line.
+const brokenWords = `(() => {
+	const broken = [], range = new Range(), walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT)
+	while (walker.nextNode()) {
+		for (const { 0: word, index } of walker.currentNode.data.matchAll(/[a-z0-9]+/gi)) {
+			range.setStart(walker.currentNode, index)
+			range.setEnd(walker.currentNode, index + word.length)
+			if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) broken.push(word)
+		}
+	}
+	return broken
+})()`
+
+// faintText lists the text whose contrast is below 4.5, which is WCAG's level AA.
+const faintText = `(() => {
+	const canvas = new OffscreenCanvas(1, 1).getContext('2d', { willReadFrequently: true })
+	const luminance = (colour) => {
+		canvas.fillStyle = colour
+		canvas.fillRect(0, 0, 1, 1)
+		const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((c) => (c <= 10 ? c / 3294 : ((c / 255 + 0.055) / 1.055) ** 2.4))
+		return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05
+	}
+	const behind = (e, colour = getComputedStyle(e).backgroundColor) => (colour === 'rgba(0, 0, 0, 0)' ? behind(e.parentElement) : colour)
+	return [...document.querySelectorAll('body *')].filter((e) => [...e.childNodes].some((n) => n.data?.trim())).filter((e) => {
+		const ratio = luminance(getComputedStyle(e).color) / luminance(behind(e))
+		return Math.max(ratio, 1 / ratio) < 4.5
+	}).map((e) => e.textContent)
+})()`
+
+// wantToFit checks the whole page, with every details element open, at each width and in both colour schemes.
+func (b tab) wantToFit(name string) {
+	b.t.Helper()
+	b.value("document.querySelectorAll('details').forEach((e) => (e.open = true))")
+	for _, width := range []int64{desktop, phone, smallPhone} {
+		b.resize(width, 800)
+		k.Equal(b.t, fmt.Sprint("words broken at ", width), b.value(brokenWords), "")
+		k.Equal(b.t, fmt.Sprint("sideways scroll at ", width), b.value("document.documentElement.scrollWidth - document.documentElement.clientWidth"), "0")
+		k.Equal(b.t, "links land below the status bar", b.value("parseInt(getComputedStyle(document.documentElement).scrollPaddingTop) >= "+element("header")+".offsetHeight"), "true")
+		b.resize(width, int64(evaluate[[]float64](b, "[document.body.scrollHeight]")[0]))
+		for _, scheme := range []string{"light", "dark"} {
+			b.prefer(scheme)
+			k.Equal(b.t, "faint text in "+scheme, b.value(faintText), "")
+			b.screenshot(fmt.Sprint(name, "-", width, "-", scheme))
+		}
+	}
 }

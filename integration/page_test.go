@@ -28,9 +28,8 @@ import (
 )
 
 const (
-	desktop, phone, smallPhone = 1240, 375, 320
-	pageLimit                  = 10_000
-	allIsUp                    = "Proxy and cluster are up"
+	pageLimit = 10_000
+	allIsUp   = "Proxy and cluster are up"
 )
 
 var (
@@ -74,15 +73,7 @@ func (b tab) acrossRefresh(change func()) {
 	k.Eventually(b.t, "the page is refreshed", func() bool { return b.text(".totals") != before })
 }
 
-func (b tab) selectText(selector, text string) {
-	b.t.Helper()
-	b.value(fmt.Sprintf(`((e, text) => {
-		const node = [...e.childNodes].find((n) => n.data?.includes(text)), at = node.data.indexOf(text)
-		getSelection().setBaseAndExtent(node, at, node, at + text.length)
-	})(%s, %q)`, element(selector), text))
-}
-
-func TestEmptyPageGivesTheModeAndTheBootstrapAddress(t *testing.T) {
+func TestPageWithoutTrafficGivesTheModeAndTheBootstrapAddress(t *testing.T) {
 	t.Parallel()
 	p := proxytest.Start(t, k.NewBroker(t, pageLimit).Addr(), proxytest.Mode(config.Flag))
 	b := openTab(t, "http://"+p.AdminAddr(), desktop)
@@ -153,7 +144,7 @@ func TestPageRefreshesAroundSelectedText(t *testing.T) {
 	k.Equal(t, "the selection", b.value("getSelection()"), "forwarded unchanged")
 }
 
-func TestRefreshKeepsFocusScrollAndOpenDetails(t *testing.T) {
+func TestPageKeepsFocusScrollAndOpenDetailsAcrossARefresh(t *testing.T) {
 	t.Parallel()
 	p := watchProxy(t, config.Flag)
 	p.crowd(3, smallBatch)
@@ -176,7 +167,7 @@ func TestRefreshKeepsFocusScrollAndOpenDetails(t *testing.T) {
 	k.Contains(t, b.text("#clients details[open]"), "Message format v2 (Kafka 0.11 and later)")
 }
 
-func TestClickThatSpansARefreshCounts(t *testing.T) {
+func TestPageTakesAClickThatSpansARefresh(t *testing.T) {
 	t.Parallel()
 	p := watchProxy(t, config.Flag)
 	p.crowd(12, smallBatch)
@@ -188,7 +179,7 @@ func TestClickThatSpansARefreshCounts(t *testing.T) {
 	k.Equal(t, "the focus goes to the first further topic", b.count(".topic:nth-child(10):focus"), 1)
 }
 
-func TestOneFilterFindsATopicWithItsClientsAndFindings(t *testing.T) {
+func TestPageFilterFindsATopicWithItsClientsAndFindings(t *testing.T) {
 	t.Parallel()
 	p := watchProxy(t, config.Flag)
 	p.crowd(200, oversizedBatch)
@@ -225,7 +216,7 @@ func TestOneFilterFindsATopicWithItsClientsAndFindings(t *testing.T) {
 	wantShown("service-123", "orders-123", "orders-123", "service-123")
 }
 
-func TestLinkToAFindingWorksBehindShowMore(t *testing.T) {
+func TestPageLinksToAFindingBehindShowMore(t *testing.T) {
 	t.Parallel()
 	p := watchProxy(t, config.Flag)
 	p.crowd(40, oversizedBatch)
@@ -242,7 +233,7 @@ func TestLinkToAFindingWorksBehindShowMore(t *testing.T) {
 	k.Contains(t, b.text("#findings"), "The linked finding is not in the report")
 }
 
-func TestBatchesJustOverTheLimitAreDrawnInTheLegendsColours(t *testing.T) {
+func TestPageDrawsBatchesJustOverTheLimitInTheLegendsColours(t *testing.T) {
 	t.Parallel()
 	justOver := k.Uncompressed(k.Noise(1, 10, 986))
 	k.Equal(t, "the batch is within 1% over the limit", (len(justOver.Encode())-1)/100, pageLimit/100)
@@ -260,7 +251,7 @@ func TestBatchesJustOverTheLimitAreDrawnInTheLegendsColours(t *testing.T) {
 	}
 }
 
-func TestFindingShowsItsClientTopicAndSettingApartFromItsProse(t *testing.T) {
+func TestPageShowsClientTopicAndSettingApartFromTheProse(t *testing.T) {
 	t.Parallel()
 	p := watchProxy(t, config.Flag)
 	p.produce("uploader", "uploads", k.Uncompressed(k.Noise(1, 1, 2*pageLimit)))
@@ -279,7 +270,7 @@ func TestFindingShowsItsClientTopicAndSettingApartFromItsProse(t *testing.T) {
 	b.wantNoText("body", "1 batches", "1 records", "flagged", "unsplittable", "magic", "undefined", "NaN")
 }
 
-func TestMarkupInNamesStaysText(t *testing.T) {
+func TestPageKeepsMarkupInNamesAsText(t *testing.T) {
 	t.Parallel()
 	const client, topic = `<img src=x onerror="document.title='run'"><script>document.title='run'</script>&q=#%`, "<b>markup</b>"
 	p := watchProxy(t, config.Flag)
@@ -314,6 +305,7 @@ type stage struct {
 	mu     sync.Mutex // guards the rest
 	report diagnosis.Report
 	status int
+	served int
 }
 
 func newStage(t *testing.T) *stage {
@@ -323,6 +315,7 @@ func newStage(t *testing.T) *stage {
 	mux.HandleFunc("/api/v1/report", func(w http.ResponseWriter, _ *http.Request) {
 		s.change(func() {
 			s.report.Now = time.Now()
+			s.served++
 			w.WriteHeader(s.status)
 			_ = json.NewEncoder(w).Encode(s.report)
 		})
@@ -337,6 +330,20 @@ func (s *stage) change(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
+}
+
+// addFinding puts a finding above the others, and returns once the page has fetched it.
+func (s *stage) addFinding(t *testing.T, id string) {
+	t.Helper()
+	s.change(func() {
+		f := s.report.Findings[0]
+		f.ID = id
+		s.report.Findings, s.served = slices.Insert(s.report.Findings, 0, f), 0
+	})
+	k.Eventually(t, "the page fetches the report", func() (fetched bool) {
+		s.change(func() { fetched = s.served > 0 })
+		return fetched
+	})
 }
 
 func stagedReport(now time.Time) diagnosis.Report {
@@ -389,7 +396,7 @@ func stagedReport(now time.Time) diagnosis.Report {
 	return r
 }
 
-func TestFindingsAreColouredByStateBeforeSeverity(t *testing.T) {
+func TestPageColoursFindingsByStateBeforeSeverity(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	b := openTab(t, s.url, desktop)
@@ -404,7 +411,7 @@ func TestFindingsAreColouredByStateBeforeSeverity(t *testing.T) {
 	k.Contains(t, b.text("header"), "2 active findings", "1 contained finding", "split mode, 1 rule")
 }
 
-func TestFindingThatMovesKeepsItsFocusAndSelection(t *testing.T) {
+func TestPageKeepsFocusAndSelectionInAFindingThatMoves(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	b := openTab(t, s.url, desktop)
@@ -424,7 +431,39 @@ func TestFindingThatMovesKeepsItsFocusAndSelection(t *testing.T) {
 	k.Equal(t, "the focus is kept", b.count("#finding-c a:focus"), 1)
 }
 
-func TestNothingIsWrongOnlyWhileTheProxyIsReadyAndNoFindingIsCurrent(t *testing.T) {
+func TestPageDoesNotMoveWhatIsBeingClickedOrRead(t *testing.T) {
+	t.Parallel()
+	s := newStage(t)
+	b := openTab(t, s.url, desktop)
+	release := b.press("#finding-b h3 a")
+	s.addFinding(t, "e")
+	time.Sleep(200 * time.Millisecond) // in which the page would draw it
+	release()
+	b.await(element("#finding-e"))
+	k.Equal(t, "the link that was followed", b.value("location.hash"), "#finding-b")
+
+	b.resize(desktop, 400)
+	b.click(`nav a[href="#clients"]`)
+	top := "Math.round(" + element("#clients") + ".getBoundingClientRect().top / 4)"
+	before := b.value(top)
+	s.addFinding(t, "f")
+	b.await(element("#finding-f"))
+	k.Equal(t, "the place of the clients in the window", b.value(top), before)
+}
+
+func TestPageNumbersOptionsWithEachSettingAndValueAsCode(t *testing.T) {
+	t.Parallel()
+	b := openTab(t, newStage(t).url, desktop)
+	k.Equal(t, "the numbers", b.text("#finding-a .options .number"), "1. | 2.")
+	k.Equal(t, "the places", b.text("#finding-a .where"), "Topic | Java | Sarama | Application")
+	k.Equal(t, "the code", b.text("#finding-a .setting code"), "max.message.bytes | 1600000 | batch.size | 900000 | Config.Producer.Flush.MaxMessages | 90")
+	k.Contains(t, b.text("#finding-a .remedy"), "any one of these is enough", "And the one for the client’s library", "Consumers must be able")
+	k.Contains(t, b.text("#finding-a .losses"), "1,200 records not stored", "MESSAGE_TOO_LARGE (1,199)")
+	k.Contains(t, b.text("#finding-a .times"), "first seen", "last seen")
+	k.Contains(t, b.text("#finding-d .times"), "first seen", "ended")
+}
+
+func TestPageSaysNothingIsWrongOnlyWhileTheProxyIsReadyAndNoFindingIsCurrent(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	s.change(func() { s.report.Findings = s.report.Findings[2:] })
@@ -444,12 +483,12 @@ func TestNothingIsWrongOnlyWhileTheProxyIsReadyAndNoFindingIsCurrent(t *testing.
 	b.wantNoText("main", "Nothing is wrong")
 }
 
-func TestFilterTakesEveryKindOfName(t *testing.T) {
+func TestPageFilterTakesEveryKindOfName(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	b := openTab(t, s.url, desktop)
 	for query, client := range map[string]string{
-		"alice": "ledger", "user:alice": "ledger", "billing": "reader", "stuck_consumer": "reader", "mailer-library": "mailer", "spans": "tracer",
+		"alice": "ledger", "user:alice": "ledger", "billing": "reader", "stuck_consumer": "reader", "not_enough_replicas": "ledger", "mailer-library": "mailer", "spans": "tracer",
 		"10.0.0.7": "ledger | reader | tracer | mailer", "topic:span": "", "nobody": "",
 	} {
 		b.click("#filter")
@@ -476,51 +515,4 @@ func TestPageSaysWhetherTheProxyCanBeRemoved(t *testing.T) {
 func TestPageIsLegibleAtEveryWidthInLightAndDark(t *testing.T) {
 	t.Parallel()
 	openTab(t, newStage(t).url, desktop).wantToFit("staged")
-}
-
-// brokenWords lists the runs of letters and digits that lie on more than one line.
-const brokenWords = `(() => {
-	const broken = [], range = new Range(), walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT)
-	while (walker.nextNode()) {
-		for (const { 0: word, index } of walker.currentNode.data.matchAll(/[a-z0-9]+/gi)) {
-			range.setStart(walker.currentNode, index)
-			range.setEnd(walker.currentNode, index + word.length)
-			if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) broken.push(word)
-		}
-	}
-	return broken
-})()`
-
-// faintText lists the text whose contrast is below 4.5, which is WCAG's level AA.
-const faintText = `(() => {
-	const canvas = new OffscreenCanvas(1, 1).getContext('2d', { willReadFrequently: true })
-	const luminance = (colour) => {
-		canvas.fillStyle = colour
-		canvas.fillRect(0, 0, 1, 1)
-		const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((c) => (c <= 10 ? c / 3294 : ((c / 255 + 0.055) / 1.055) ** 2.4))
-		return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05
-	}
-	const behind = (e, colour = getComputedStyle(e).backgroundColor) => (colour === 'rgba(0, 0, 0, 0)' ? behind(e.parentElement) : colour)
-	return [...document.querySelectorAll('body *')].filter((e) => [...e.childNodes].some((n) => n.data?.trim())).filter((e) => {
-		const ratio = luminance(getComputedStyle(e).color) / luminance(behind(e))
-		return Math.max(ratio, 1 / ratio) < 4.5
-	}).map((e) => e.textContent)
-})()`
-
-// wantToFit checks the whole page, with every details element open, at each width and in both colour schemes.
-func (b tab) wantToFit(name string) {
-	b.t.Helper()
-	b.value("document.querySelectorAll('details').forEach((e) => (e.open = true))")
-	for _, width := range []int64{desktop, phone, smallPhone} {
-		b.resize(width, 800)
-		k.Equal(b.t, fmt.Sprint("words broken at ", width), b.value(brokenWords), "")
-		k.Equal(b.t, fmt.Sprint("sideways scroll at ", width), b.value("document.documentElement.scrollWidth - document.documentElement.clientWidth"), "0")
-		k.Equal(b.t, "links land below the status bar", b.value("parseInt(getComputedStyle(document.documentElement).scrollPaddingTop) >= "+element("header")+".offsetHeight"), "true")
-		b.resize(width, int64(evaluate[[]float64](b, "[document.body.scrollHeight]")[0]))
-		for _, scheme := range []string{"light", "dark"} {
-			b.prefer(scheme)
-			k.Equal(b.t, "faint text in "+scheme, b.value(faintText), "")
-			b.screenshot(fmt.Sprint(name, "-", width, "-", scheme))
-		}
-	}
 }

@@ -16,6 +16,7 @@ function matcher(query) {
 const namesOf = (item) => ({
   client: item.address ? item.client_id : undefined, host: item.address, user: item.sasl_user, software: item.software,
   topic: item.topic, group: item.group, kind: item.kind ?? item.reason, title: item.title,
+  errors: Object.keys(item.errors ?? {}).join(' '),
 })
 
 export function select(report, query) {

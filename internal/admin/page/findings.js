@@ -36,17 +36,21 @@ function change(c, i, changes) {
   const startsAlternatives = c.library && !changes[i - 1]?.library
   const setting = c.setting && html('p', 'setting', code(c.setting), c.value && [' = ', code(c.value)])
   return [
-    startsAlternatives ? html('p', 'joint soft', i > 0 ? 'And the one' : 'The one', ' for the client’s library:') : i > 0 && !c.library && html('p', 'joint soft', 'And:'),
+    startsAlternatives && html('p', 'joint soft', i > 0 ? 'And the one' : 'The one', ' for the client’s library:'),
+    i > 0 && !c.library && html('p', 'joint soft', 'And:'),
     html('div', 'change', html('span', 'where', c.library || places[c.where] || c.where),
       html('div', '', setting, html('p', setting ? 'text soft' : 'text', wrappable(capitalized(c.text)), '.'))),
   ]
 }
 
+const option = (o, i) => html('li', '', html('span', 'number', `${i + 1}.`),
+  html('div', '', o.changes.map(change), o.note && html('p', 'note soft', wrappable(o.note))))
+
 function remedy(f) {
   const options = f.options ?? []
   if (options.length === 0) return f.state !== 'ended' && f.remedy && html('div', 'remedy', html('h4', '', 'Fix'), html('p', '', wrappable(f.remedy)))
   return html('div', 'remedy', html('h4', '', options.length > 1 ? 'Fix: any one of these is enough' : 'Fix'),
-    html('ul', 'options', options.map((o) => html('li', '', o.changes.map(change), o.note && html('p', 'note soft', wrappable(o.note))))))
+    html('ol', 'options', options.map(option)))
 }
 
 function finding(f) {

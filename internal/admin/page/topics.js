@@ -20,6 +20,7 @@ const outcomes = {
   regrouped: 'sent in a smaller request',
   bridged: 'converted from an old message format',
 }
+const order = Object.keys(outcomes)
 
 function limitSource({ limit_source: source, limit_bytes: bytes }) {
   const value = code(String(bytes))
@@ -44,7 +45,7 @@ function topic(t, clientIds) {
       ['p99', size(t.p99_bytes)],
       ['Largest', size(t.max_bytes) + (t.limit_bytes > 0 ? ` (${share(t.max_bytes, t.limit_bytes)} of limit)` : '')],
     ]),
-    html('ul', 'outcomes', Object.entries(t.outcomes ?? {}).map(([outcome, n]) =>
+    html('ul', 'outcomes', Object.entries(t.outcomes ?? {}).sort(([a], [b]) => order.indexOf(a) - order.indexOf(b)).map(([outcome, n]) =>
       html('li', { 'data-key': outcome }, `${batches(n)} ${outcomes[outcome] ?? outcome}`))),
     t.records_not_stored > 0 && html('p', 'lost', `${count(t.records_not_stored, 'record')} not stored`),
     clientIds.length > 0 && html('p', 'related', html('span', 'soft', clientIds.length > 1 ? 'Clients ' : 'Client '), nameLinks('client', clientIds, 'topic', t.name)))
