@@ -18,6 +18,7 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
@@ -206,9 +207,19 @@ func (b tab) selectText(selector, text string) {
 	})(%s, %q)`, element(selector), text))
 }
 
+// typeKeys sends each character with its keydown event, as a keyboard does. chromedp.KeyEvent sends it apart, so that
+// preventDefault does not hold it back.
 func (b tab) typeKeys(keys string) {
 	b.t.Helper()
-	b.do(chromedp.KeyEvent(keys))
+	for _, key := range keys {
+		events := kb.Encode(key)
+		down, up := *events[0], *events[len(events)-1]
+		down.Text = events[1].Text
+		for _, event := range []input.DispatchKeyEventParams{down, up} {
+			_, err := chromedp.Call(b.ctx, input.DispatchKeyEvent, event)
+			k.Must(b.t, err)
+		}
+	}
 }
 
 // screenshot keeps a picture of the window, if -screenshots names a directory.
@@ -224,6 +235,16 @@ func (b tab) screenshot(name string) {
 	var file bytes.Buffer
 	k.Must(b.t, (&png.Encoder{CompressionLevel: png.BestCompression}).Encode(&file, picture))
 	k.Must(b.t, os.WriteFile(filepath.Join(*screenshots, name+".png"), file.Bytes(), 0o644))
+}
+
+// fullScreenshot is screenshot in a window that is as tall as the page.
+func (b tab) fullScreenshot(name string, width int64) {
+	b.t.Helper()
+	if *screenshots != "" {
+		b.resize(width, 800)
+		b.resize(width, int64(evaluate[[]float64](b, "[document.body.scrollHeight]")[0]))
+		b.screenshot(name)
+	}
 }
 
 // brokenWords lists the runs of letters and digits that lie on more than one line.
@@ -264,11 +285,11 @@ func (b tab) wantToFit(name string) {
 		k.Equal(b.t, fmt.Sprint("words broken at ", width), b.value(brokenWords), "")
 		k.Equal(b.t, fmt.Sprint("sideways scroll at ", width), b.value("document.documentElement.scrollWidth - document.documentElement.clientWidth"), "0")
 		k.Equal(b.t, "links land below the status bar", b.value("parseInt(getComputedStyle(document.documentElement).scrollPaddingTop) >= "+element("header")+".offsetHeight"), "true")
-		b.resize(width, int64(evaluate[[]float64](b, "[document.body.scrollHeight]")[0]))
-		for _, scheme := range []string{"light", "dark"} {
-			b.prefer(scheme)
-			k.Equal(b.t, "faint text in "+scheme, b.value(faintText), "")
-			b.screenshot(fmt.Sprint(name, "-", width, "-", scheme))
-		}
+		b.fullScreenshot(fmt.Sprint(name, "-", width), width)
 	}
+	for _, scheme := range []string{"light", "dark"} {
+		b.prefer(scheme)
+		k.Equal(b.t, "faint text in "+scheme, b.value(faintText), "")
+	}
+	b.fullScreenshot(name+"-dark", desktop)
 }

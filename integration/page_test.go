@@ -82,6 +82,17 @@ func TestPageWithoutTrafficGivesTheModeAndTheBootstrapAddress(t *testing.T) {
 	b.screenshot("empty")
 }
 
+func TestPageGivesTheBootstrapAddressBesideAFindingAboutTheProxy(t *testing.T) {
+	t.Parallel()
+	broker := k.NewBroker(t, pageLimit)
+	p := proxytest.Start(t, broker.Addr())
+	broker.Close()
+	b := openTab(t, "http://"+p.AdminAddr(), smallPhone)
+	b.awaitText(".finding", "Active error")
+	k.Contains(t, b.text("main"), "bootstrap.servers at "+p.Addr())
+	b.wantToFit("empty-no-broker")
+}
+
 func TestPageSaysSinceWhenNoBrokerResponds(t *testing.T) {
 	t.Parallel()
 	p := watchProxy(t, config.Split)
@@ -192,7 +203,7 @@ func TestPageFilterFindsATopicWithItsClientsAndFindings(t *testing.T) {
 		b.await(fmt.Sprintf("%s.value === %q", element("#filter"), want[0]))
 		k.Equal(t, "findings, topics and clients", strings.Join([]string{b.text(findings), b.text(topics), b.text(clients)}, "; "), strings.Join(want[1:], "; "))
 	}
-	b.wantNoText("main", "orders-177")
+	b.wantNoText("#findings, #topics", "orders-177")
 	b.screenshot("crowded")
 
 	b.typeKeys("/ORDERS-177")
@@ -261,13 +272,25 @@ func TestPageShowsClientTopicAndSettingApartFromTheProse(t *testing.T) {
 	k.Contains(t, b.text(".setting code"), "max.message.bytes")
 	for _, option := range p.Report().Findings[0].Options {
 		for _, change := range option.Changes {
-			k.Contains(t, b.text(".setting code"), change.Setting, change.Value)
+			k.Contains(t, b.text(".options"), change.Setting, change.Value)
 		}
 	}
+	k.Contains(t, b.text(".figures"), "Limit 10 kB", "Largest record 20 kB (201% of limit)")
+	k.Contains(t, b.text(".evidence"), "limit is 10 kB")
+	k.Equal(t, "the exact limit", b.value(element(".evidence abbr")+".title"), "10,000 bytes")
 	b.click(".record summary")
 	b.click("#clients summary")
 	k.Contains(t, b.text(".record"), "Partition 0", "Value 20 kB")
 	b.wantNoText("body", "1 batches", "1 records", "flagged", "unsplittable", "magic", "undefined", "NaN")
+}
+
+func TestPageGivesALegacyClientASettingForEachLikelyLibrary(t *testing.T) {
+	t.Parallel()
+	p := watchProxy(t, config.Flag)
+	p.produce("settlement_reconciliation-7f9c8d6b54-x2k8p-producer-1", "com.example.payments.settlement.reconciliation.events.v2", oversizedBatch)
+	b := openTab(t, p.url, desktop)
+	k.Contains(t, b.text(".remedy"), "By the client’s library", "Java batch.size =", "Sarama")
+	b.wantToFit("legacy")
 }
 
 func TestPageKeepsMarkupInNamesAsText(t *testing.T) {
@@ -375,7 +398,7 @@ func stagedReport(now time.Time) diagnosis.Report {
 		Proxies:  []diagnosis.Proxy{{Bootstrap: "0.0.0.0:19092", Mode: "split", Rules: 1, Status: "ready", StatusSince: earlier}},
 		Findings: []diagnosis.Finding{active, stuck, contained, ended},
 		Removal: &usage.Summary{
-			Answer: "no", Text: "1 client needed the proxy.", WatchingSince: earlier, WatchedSeconds: 49 * 3600,
+			Answer: "no", Text: "No: 1 client needed it.", WatchingSince: earlier, WatchedSeconds: 49 * 3600,
 			Needs: []usage.Need{{ClientID: "tracer", Address: "10.0.0.7", Topic: "spans", Reason: "split", SoftLimit: true, Batches: 3, FirstAt: earlier, LastAt: now}},
 		},
 	}
@@ -457,7 +480,8 @@ func TestPageNumbersOptionsWithEachSettingAndValueAsCode(t *testing.T) {
 	k.Equal(t, "the numbers", b.text("#finding-a .options .number"), "1. | 2.")
 	k.Equal(t, "the places", b.text("#finding-a .where"), "Topic | Java | Sarama | Application")
 	k.Equal(t, "the code", b.text("#finding-a .setting code"), "max.message.bytes | 1600000 | batch.size | 900000 | Config.Producer.Flush.MaxMessages | 90")
-	k.Contains(t, b.text("#finding-a .remedy"), "any one of these is enough", "And the one for the client’s library", "Consumers must be able")
+	k.Contains(t, b.text("#finding-a .remedy"), "any one of these is enough", "And, by the client’s library", "Consumers must be able")
+	k.Equal(t, "the texts that say more than a setting", b.text("#finding-a .text"), "Make the record smaller.")
 	k.Contains(t, b.text("#finding-a .losses"), "1,200 records not stored", "MESSAGE_TOO_LARGE (1,199)")
 	k.Contains(t, b.text("#finding-a .times"), "first seen", "last seen")
 	k.Contains(t, b.text("#finding-d .times"), "first seen", "ended")
@@ -506,7 +530,8 @@ func TestPageSaysWhetherTheProxyCanBeRemoved(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	b := openTab(t, s.url+"#removal", desktop)
-	k.Contains(t, b.text("#removal"), "Can I remove the proxy?", "Watched for 2 days", "No 1 client needed", "tracer 10.0.0.7 spans Batches were split", "batchfit’s own limit")
+	k.Contains(t, b.text("#removal"), "Can I remove the proxy?", "Watched for 2 days", "tracer 10.0.0.7 spans Batches were split", "batchfit’s own limit")
+	k.Equal(t, "the answer", b.text(".answer .badge, .answer p"), "No 1 client needed it. | No")
 	k.Equal(t, "the section is in view", b.isInView("#removal"), true)
 	s.change(func() { s.report.Removal = nil })
 	b.await("!" + element("#removal"))

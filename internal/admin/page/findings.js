@@ -1,8 +1,8 @@
 // Draws the findings, each with its ways to fix it.
 
 import { html } from './dom.js'
-import { capitalized, count, number, size } from './format.js'
-import { ago, at, code, empty, facts, joined, legend, nameLink, section, wrappable } from './parts.js'
+import { capitalized, count, number, size, sizeAgainst } from './format.js'
+import { ago, at, code, empty, facts, joined, legend, nameLink, prose, section, wrappable } from './parts.js'
 import { firstOf, linkedId } from './view.js'
 
 const idOf = (f) => `finding-${f.id}`
@@ -22,6 +22,16 @@ function losses(f) {
     joined(errors.map(([name, n]) => [code(name), errors.length > 1 && ` (${number(n)})`]), ' '))
 }
 
+const figures = (f) => f.limit_bytes > 0 && facts('figures', [
+  ['Limit', size(f.limit_bytes)],
+  ['Largest batch', f.largest_batch_bytes > 0 && sizeAgainst(f.largest_batch_bytes, f.limit_bytes)],
+  ['Largest record', f.largest_record_bytes > 0 && sizeAgainst(f.largest_record_bytes, f.limit_bytes)],
+])
+
+// evidence gives exact sizes in the units of all the others. The exact one is the tooltip.
+const evidence = (text) => html('p', 'evidence', text.split(/(?<=\s)(\d{4,}) bytes\b/).map((part, i) =>
+  (i % 2 ? html('abbr', { title: count(Number(part), 'byte') }, size(Number(part))) : prose(part))))
+
 const record = (r) => html('details', 'record', html('summary', '', 'Find the latest such record'),
   facts('place', [
     ['Partition', String(r.partition)],
@@ -32,23 +42,26 @@ const record = (r) => html('details', 'record', html('summary', '', 'Find the la
     ['Value', size(r.value_bytes)],
   ]))
 
+// saysMore is false for a text such as "set the topic's max.message.bytes to 2000000".
+const saysMore = (c) => c.text.replace(/^set (the (producer|topic|broker)'s |batchfit's )?/, '') !== `${c.setting} to ${c.value}`
+
 function change(c, i, changes) {
-  const startsAlternatives = c.library && !changes[i - 1]?.library
+  const before = changes[i - 1]?.library
   const setting = c.setting && html('p', 'setting', code(c.setting), c.value && [' = ', code(c.value)])
   return [
-    startsAlternatives && html('p', 'joint soft', i > 0 ? 'And the one' : 'The one', ' for the client’s library:'),
+    c.library && !before && html('p', 'joint soft', i > 0 ? 'And, by' : 'By', ' the client’s library:'),
     i > 0 && !c.library && html('p', 'joint soft', 'And:'),
-    html('div', 'change', html('span', 'where', c.library || places[c.where] || c.where),
-      html('div', '', setting, html('p', setting ? 'text soft' : 'text', wrappable(capitalized(c.text)), '.'))),
+    html('div', 'change', html('span', 'where', c.library && c.library === before ? 'and' : c.library || places[c.where] || c.where),
+      html('div', '', setting, saysMore(c) && html('p', setting ? 'text soft' : 'text', prose(capitalized(c.text)), '.'))),
   ]
 }
 
 const option = (o, i) => html('li', '', html('span', 'number', `${i + 1}.`),
-  html('div', '', o.changes.map(change), o.note && html('p', 'note soft', wrappable(o.note))))
+  html('div', '', o.changes.map(change), o.note && html('p', 'note soft', prose(o.note))))
 
 function remedy(f) {
   const options = f.options ?? []
-  if (options.length === 0) return f.state !== 'ended' && f.remedy && html('div', 'remedy', html('h4', '', 'Fix'), html('p', '', wrappable(f.remedy)))
+  if (options.length === 0) return f.state !== 'ended' && f.remedy && html('div', 'remedy', html('h4', '', 'Fix'), html('p', '', prose(f.remedy)))
   return html('div', 'remedy', html('h4', '', options.length > 1 ? 'Fix: any one of these is enough' : 'Fix'),
     html('ol', 'options', options.map(option)))
 }
@@ -69,14 +82,16 @@ function finding(f) {
           ['SASL user', f.sasl_user && nameLink('user', f.sasl_user)],
           ['Software', f.software && wrappable(f.software)],
         ]),
-        losses(f), html('p', 'evidence', wrappable(f.evidence)), f.record && record(f.record)),
+        figures(f), losses(f), evidence(f.evidence), f.record && record(f.record)),
       remedy(f)))
 }
 
-function firstStep(bootstrap) {
+// firstStep is shown whatever the findings are: a proxy that has had no traffic may have some about itself.
+export function firstStep({ batches, proxies: [{ bootstrap }] }) {
+  if (batches > 0) return null
   const [, anyHostPort] = bootstrap.match(/^(?:0\.0\.0\.0|\[::\])?:(\d+)$/) ?? []
-  return ['No batches yet. Point a producer’s ', code('bootstrap.servers'), ' at ',
-    anyHostPort ? ['port ', code(anyHostPort), ' of the proxy’s host'] : code(bootstrap), '.']
+  return html('p', 'first-step empty card', 'No batches yet. Point a producer’s ', code('bootstrap.servers'), ' at ',
+    anyHostPort ? ['port ', code(anyHostPort), ' of the proxy’s host'] : code(bootstrap), '.')
 }
 
 // verdict says what it means that no current finding is listed.
@@ -84,7 +99,7 @@ function verdict(report, state) {
   const current = report.findings.filter((f) => f.state !== 'ended').length
   if (current > 0) return empty(`The filter hides ${count(current, 'current finding')}.`)
   if (state.tone !== 'good') return empty(`${state.text}, so the lack of a current finding proves nothing.`)
-  if (report.batches === 0) return empty(firstStep(report.proxies[0].bootstrap))
+  if (report.batches === 0) return empty(report.findings.length > 0 ? 'No current finding.' : 'No findings yet.')
   return empty(report.findings.length > 0 ? 'Nothing is wrong now.' : 'Nothing is wrong.')
 }
 

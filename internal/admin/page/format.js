@@ -17,10 +17,12 @@ export function size(bytes) {
 }
 
 // share rounds away from 100%, so that a batch one byte over the limit does not look as if it fits.
-export function share(bytes, limit) {
+function share(bytes, limit) {
   const percent = (bytes > limit ? Math.ceil : Math.floor)((100 * bytes) / limit)
   return percent < 1 ? 'under 1%' : `${number(percent)}%`
 }
+
+export const sizeAgainst = (bytes, limit) => size(bytes) + (limit > 0 ? ` (${share(bytes, limit)} of limit)` : '')
 
 export function duration(seconds) {
   if (seconds < 60) return `${Math.max(Math.floor(seconds), 0)}\u00a0s`

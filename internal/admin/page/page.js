@@ -4,7 +4,7 @@ import { clientsSection } from './clients.js'
 import { html, patch } from './dom.js'
 import { fetchReport } from './fetch.js'
 import { select } from './filter.js'
-import { findingsSection } from './findings.js'
+import { findingsSection, firstStep } from './findings.js'
 import { batches, count, now, number, setClock, size, timeZone } from './format.js'
 import { at, joined } from './parts.js'
 import { ratesSection } from './rates.js'
@@ -52,6 +52,7 @@ function drawReport() {
   patch(byId('sections'), sectionLinks(selected))
   patch(byId('report'), [
     totals(),
+    firstStep(report),
     findingsSection(report, selected.findings, stateOf(report, failure)),
     topicsSection(report, selected.topics),
     clientsSection(selected.clients),

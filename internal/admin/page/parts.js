@@ -9,6 +9,10 @@ export const wrappable = (text) =>
   text.split(/(\S{24,})/).map((part, i) => (i % 2 ? part.split(/(?<=[._/=:,(])/).map((piece) => [piece, html('wbr', '')]) : part))
 
 export const code = (text) => html('code', '', wrappable(text))
+
+// prose sets flags as code, which also keeps a line from breaking after their dashes.
+export const prose = (text) => text.split(/(?<=^|[\s(])(--[a-z][a-z-]*)/).map((part, i) => (i % 2 ? code(part) : wrappable(part)))
+
 export const empty = (...children) => html('p', 'empty card', children)
 export const joined = (items, separator) => items.filter(Boolean).map((item, i) => [i > 0 && separator, item])
 

@@ -1,13 +1,13 @@
 // Draws which clients have needed the proxy.
 
 import { html } from './dom.js'
-import { duration, number } from './format.js'
-import { ago, at, clientCell, empty, nameLink, row, section, table, wrappable } from './parts.js'
+import { capitalized, duration, number } from './format.js'
+import { ago, at, clientCell, empty, nameLink, prose, row, section, table } from './parts.js'
 import { firstOf } from './view.js'
 
 const idOf = (n) => `need-${JSON.stringify([n.client_id, n.address, n.sasl_user, n.topic, n.reason, n.soft_limit])}`
 
-const answers = { yes: ['good', 'Yes'], no: ['contained', 'No'], unknown: ['ended', 'Too early to tell'] }
+const tones = { yes: 'good', no: 'contained', unknown: 'ended' }
 
 const reasons = {
   split: 'Batches were split',
@@ -26,14 +26,21 @@ const need = (n) => row(idOf(n), [
   ago(n.last_needed),
 ])
 
+// answer takes the text apart: the words before its first colon, the grounds, and the caveats with which it ends.
+function answer({ answer, text, caveats = [] }) {
+  const [, lead, grounds] = text.replace(caveats.join(' '), '').match(/^(?:([^:.]*): )?(.*)$/s)
+  return html('div', 'answer card',
+    html('p', '', lead && html('span', `badge ${tones[answer]}`, lead), ' ', prose(capitalized(grounds))),
+    caveats.map((caveat) => html('p', 'soft', prose(caveat))))
+}
+
 export function removalSection({ removal }, selected) {
   if (!removal) return null
-  const [tone, answer] = answers[removal.answer] ?? answers.unknown
   const { shown, more } = firstOf('need', selected, idOf, 'row')
   const headings = ['Client id', 'Host', 'Topic', 'Why it needed the proxy', 'Batches', 'First', 'Last']
   return section('removal', 'Can I remove the proxy?',
     html('p', 'soft', `Watched for ${duration(removal.watched_seconds)}, since `, at(removal.watching_since)),
-    html('p', 'answer card', html('span', `badge ${tone}`, answer), ' ', wrappable(removal.text.replace(/^(Yes|No)\. /, ''))),
+    answer(removal),
     shown.length > 0 ? table('Clients that needed the proxy', headings, shown.map(need)) : removal.needs.length > 0 && empty('None of those clients matches the filter.'),
     more)
 }

@@ -2,7 +2,7 @@
 
 import { batchColours, sizeChart } from './charts.js'
 import { html } from './dom.js'
-import { batches, count, share, size } from './format.js'
+import { batches, count, size, sizeAgainst } from './format.js'
 import { code, empty, facts, legend, nameLink, nameLinks, section } from './parts.js'
 import { firstOf, query } from './view.js'
 
@@ -43,7 +43,7 @@ function topic(t, clientIds) {
     facts('sizes', [
       ['Median', size(t.p50_bytes)],
       ['p99', size(t.p99_bytes)],
-      ['Largest', size(t.max_bytes) + (t.limit_bytes > 0 ? ` (${share(t.max_bytes, t.limit_bytes)} of limit)` : '')],
+      ['Largest', sizeAgainst(t.max_bytes, t.limit_bytes)],
     ]),
     html('ul', 'outcomes', Object.entries(t.outcomes ?? {}).sort(([a], [b]) => order.indexOf(a) - order.indexOf(b)).map(([outcome, n]) =>
       html('li', { 'data-key': outcome }, `${batches(n)} ${outcomes[outcome] ?? outcome}`))),
