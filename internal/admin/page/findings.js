@@ -43,7 +43,7 @@ const record = (r) => html('details', 'record', html('summary', '', 'Find the la
   ]))
 
 // saysMore is false for a text such as "set the topic's max.message.bytes to 2000000".
-const saysMore = (c) => c.text.replace(/^set (the (producer|topic|broker)'s |batchfit's )?/, '') !== `${c.setting} to ${c.value}`
+const saysMore = (c) => c.text.replace(/^set (the (producer|consumer|topic|broker)'s |batchfit's )?/, '') !== `${c.setting} to ${c.value}`
 
 function change(c, i, changes) {
   const before = changes[i - 1]?.library
