@@ -313,6 +313,8 @@ func TestPageOfTheDemo(t *testing.T) {
 	startProcess(t, address, batchfit(t)[0], "demo", "--keep", "--listen", realkafka.FreeAddress(97), "--admin", address)
 	b := openTab(t, "http://"+address, desktop)
 	b.awaitText("#findings", "A single record is too large", "tracer", "Contained")
+	b.awaitText("#removal", "tracer", "Batches were split")
+	k.Equal(t, "the answer", b.text(".answer .badge"), "No")
 	if *screenshots != "" {
 		time.Sleep(20 * time.Second) // for the charts to fill
 	}
@@ -398,7 +400,8 @@ func stagedReport(now time.Time) diagnosis.Report {
 		Proxies:  []diagnosis.Proxy{{Bootstrap: "0.0.0.0:19092", Mode: "split", Rules: 1, Status: "ready", StatusSince: earlier}},
 		Findings: []diagnosis.Finding{active, stuck, contained, ended},
 		Removal: &usage.Summary{
-			Answer: "no", Text: "No: 1 client needed it.", WatchingSince: earlier, WatchedSeconds: 49 * 3600,
+			Answer: "no", Text: "No: 1 client needed it. It also ends TLS.", Caveats: []string{"It also ends TLS."},
+			WatchingSince: earlier, WatchedSeconds: 49 * 3600,
 			Needs: []usage.Need{{ClientID: "tracer", Address: "10.0.0.7", Topic: "spans", Reason: "split", SoftLimit: true, Batches: 3, FirstAt: earlier, LastAt: now}},
 		},
 	}
@@ -531,7 +534,7 @@ func TestPageSaysWhetherTheProxyCanBeRemoved(t *testing.T) {
 	s := newStage(t)
 	b := openTab(t, s.url+"#removal", desktop)
 	k.Contains(t, b.text("#removal"), "Can I remove the proxy?", "Watched for 2 days", "tracer 10.0.0.7 spans Batches were split", "batchfit’s own limit")
-	k.Equal(t, "the answer", b.text(".answer .badge, .answer p"), "No 1 client needed it. | No")
+	k.Equal(t, "the answer", b.text(".answer .badge, .answer p"), "No 1 client needed it. | No | It also ends TLS.")
 	k.Equal(t, "the section is in view", b.isInView("#removal"), true)
 	s.change(func() { s.report.Removal = nil })
 	b.await("!" + element("#removal"))

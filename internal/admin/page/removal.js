@@ -27,7 +27,7 @@ const need = (n) => row(idOf(n), [
 ])
 
 // answer takes the text apart: the words before its first colon, the grounds, and the caveats with which it ends.
-function answer({ answer, text, caveats = [] }) {
+function answer({ answer, text, caveats }) {
   const [, lead, grounds] = text.replace(caveats.join(' '), '').match(/^(?:([^:.]*): )?(.*)$/s)
   return html('div', 'answer card',
     html('p', '', lead && html('span', `badge ${tones[answer]}`, lead), ' ', prose(capitalized(grounds))),
