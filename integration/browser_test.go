@@ -222,6 +222,12 @@ func (b tab) typeKeys(keys string) {
 	}
 }
 
+func (b tab) paste(text string) {
+	b.t.Helper()
+	_, err := chromedp.Call(b.ctx, input.InsertText, input.InsertTextParams{Text: text})
+	k.Must(b.t, err)
+}
+
 // screenshot keeps a picture of the window, if -screenshots names a directory.
 func (b tab) screenshot(name string) {
 	b.t.Helper()

@@ -206,7 +206,8 @@ func TestPageFilterFindsATopicWithItsClientsAndFindings(t *testing.T) {
 	b.wantNoText("#findings, #topics", "orders-177")
 	b.screenshot("crowded")
 
-	b.typeKeys("/ORDERS-177")
+	b.typeKeys("/O")
+	b.paste("RDERS-177")
 	b.acrossRefresh(func() { p.produce("auditor", "orders-177", smallBatch) })
 	wantShown("ORDERS-177", "orders-177", "orders-177", "auditor | service-177")
 	k.Equal(t, "the URL", b.value("location.search"), "?q=ORDERS-177")
@@ -514,13 +515,13 @@ func TestPageFilterTakesEveryKindOfName(t *testing.T) {
 	t.Parallel()
 	s := newStage(t)
 	b := openTab(t, s.url, desktop)
+	b.click("#filter")
 	for query, client := range map[string]string{
 		"alice": "ledger", "user:alice": "ledger", "billing": "reader", "stuck_consumer": "reader", "not_enough_replicas": "ledger", "mailer-library": "mailer", "spans": "tracer",
 		"10.0.0.7": "ledger | reader | tracer | mailer", "topic:span": "", "nobody": "",
 	} {
-		b.click("#filter")
 		b.value(element("#filter") + ".select()")
-		b.typeKeys(query)
+		b.paste(query)
 		k.Equal(t, query+": findings", b.text(".finding [data-key=Client] dd"), client)
 		k.Equal(t, query+": clients", b.text("#clients td:first-child > a"), client)
 		k.Equal(t, query+": topics", b.count(".topic"), b.count(".finding"))
