@@ -281,7 +281,7 @@ func TestPageShowsClientTopicAndSettingApartFromTheProse(t *testing.T) {
 	k.Equal(t, "the exact limit", b.value(element(".evidence abbr")+".title"), "10,000 bytes")
 	b.click(".record summary")
 	b.click("#clients summary")
-	k.Contains(t, b.text(".record"), "Partition 0", "Value 20 kB")
+	k.Contains(t, b.text(".record"), "Partition 0", "Value 20,000 bytes")
 	b.wantNoText("body", "1 batches", "1 records", "flagged", "unsplittable", "magic", "undefined", "NaN")
 }
 

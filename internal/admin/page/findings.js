@@ -37,9 +37,9 @@ const record = (r) => html('details', 'record', html('summary', '', 'Find the la
     ['Partition', String(r.partition)],
     ['Timestamp', r.timestamp ? [code(r.timestamp), ' ', code(String(Date.parse(r.timestamp)))] : 'none in this message format'],
     ['SHA-256 of the key starts with', r.key_sha256_prefix && code(r.key_sha256_prefix)],
-    ['Key', r.key_sha256_prefix ? size(r.key_bytes) : 'null'],
-    ['Headers', size(r.header_bytes)],
-    ['Value', size(r.value_bytes)],
+    ['Key', r.key_sha256_prefix ? count(r.key_bytes, 'byte') : 'null'],
+    ['Headers', count(r.header_bytes, 'byte')],
+    ['Value', count(r.value_bytes, 'byte')],
   ]))
 
 // saysMore is false for a text such as "set the topic's max.message.bytes to 2000000".
