@@ -60,8 +60,8 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		interleaved:  counter("batchfit_interleaved_batches_total", "Split batches whose clients were told inexact offsets: other records lie between their pieces, or a retry had its offset derived from a later piece.", "topic"),
 		recovered:    counter("batchfit_recovered_batches_total", "Retried batches whose records, or the first of them, were found to be stored already and were not stored again.", "topic"),
 		failed:       counter("batchfit_failed_batches_total", "Batches that ended in an error, by the error that the client was given.", "topic", "error"),
-		notStored:    counter("batchfit_records_not_stored_total", "Records that were not stored, or are not known to be, by the error. A batch that keeps failing counts once.", "topic", "client_id", "error"),
-		failedAgain:  counter("batchfit_failed_resends_total", "Batches that had failed before, and failed again.", "topic", "client_id", "error"),
+		notStored:    counter("batchfit_records_not_stored_total", "Records that were not stored, or are not known to be, by the error. A batch that keeps failing with one error counts once.", "topic", "client_id", "error"),
+		failedAgain:  counter("batchfit_failed_resends_total", "Batches that failed again with the same error.", "topic", "client_id", "error"),
 		brokerErrors: counter("batchfit_broker_errors_total", "Errors that brokers gave for batches and pieces, including those that the client never saw.", "topic", "error"),
 		faults:       counter("batchfit_connection_faults_total", "Connections that ended in a fault.", "fault"),
 		limit: prometheus.NewGaugeVec(prometheus.GaugeOpts{

@@ -61,7 +61,7 @@ func (s *Summary) conclude(all []Need, shortest time.Duration) {
 		say(true, "Yes, as far as it has seen: no client needed it in "+span+". A job that runs "+rarerThan(shortest)+" may not have run in that time.")
 	}
 	if before := withSoftLimit(s.Earlier, false); len(before) > 0 && s.Answer != No {
-		say(true, fmt.Sprintf("Before that, %s did, most recently %s ago.", clients(before), duration(s.Now.Sub(before[0].LastAt))))
+		say(true, fmt.Sprintf("Before that, %s needed it, most recently %s ago.", clients(before), duration(s.Now.Sub(before[0].LastAt))))
 	}
 	say(true, "It has been watching since "+clock(s.WatchingSince)+gaps(s.Watched, later(s.Since, s.WatchingSince))+".")
 	say(s.Answer != No && shortest > 0 && watched-shortest >= time.Minute, "One replica has a record of its own, which covers only "+duration(shortest)+".")

@@ -162,7 +162,7 @@ func TestYesTakesTrafficAndAnHourWithoutANeed(t *testing.T) {
 		p.see("tracer", observe.Fit)
 		want(fixedAt, usage.Unknown, "at least an hour")
 		time.Sleep(3 * time.Hour)
-		want(fixedAt, usage.Yes, "Before that, 1 client did, most recently 3 hours 1 minute ago")
+		want(fixedAt, usage.Yes, "Before that, 1 client needed it, most recently 3 hours 1 minute ago")
 		want(time.Time{}, usage.No, "--since")
 	})
 }
