@@ -46,14 +46,14 @@ var (
 		compression: "Producer.Compression", codecs: []string{"CompressionNone", "CompressionGZIP", "CompressionSnappy", "CompressionLZ4", "CompressionZSTD"},
 	}
 	libraries = []library{
-		javaLibrary, javaLibrary.as("billing", "", ""), javaLibrary.as("billing", "apache-kafka-java", "7.6.0-ccs"),
-		oldLibrdkafka, oldLibrdkafka.as("billing", "", ""), oldLibrdkafka.as("billing", "librdkafka", "1.4.4"),
+		javaLibrary, javaLibrary.renamed("", ""), javaLibrary.renamed("apache-kafka-java", "7.6.0-ccs"),
+		oldLibrdkafka, oldLibrdkafka.renamed("", ""), oldLibrdkafka.renamed("librdkafka", "1.4.4"),
 		{
 			name: "librdkafka", clientID: "billing", software: "confluent-kafka-python", version: "2.6.0-rdkafka-2.6.0",
 			batchCaps: []string{"batch.size", "message.max.bytes"}, recordCaps: []string{"message.max.bytes"},
 			least: oldLibrdkafka.least, compression: "compression.codec", codecs: k.Codecs,
 		},
-		saramaLibrary, saramaLibrary.as("billing", "", ""),
+		saramaLibrary, saramaLibrary.renamed("", ""),
 		{
 			name: "franz-go", clientID: "billing", software: "kgo", version: "v1.20.6",
 			batchCaps: []string{"ProducerBatchMaxBytes", "BrokerMaxWriteBytes"}, recordCaps: []string{"ProducerBatchMaxBytes"},
@@ -72,8 +72,9 @@ var (
 	}
 )
 
-func (l library) as(clientID, software, version string) library {
-	l.clientID, l.software, l.version = clientID, software, version
+// renamed gives it a client id of the application's own.
+func (l library) renamed(software, version string) library {
+	l.clientID, l.software, l.version = "billing", software, version
 	return l
 }
 

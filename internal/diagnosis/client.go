@@ -53,8 +53,8 @@ func (e *Engine) Request(who observe.Client, key kmsg.Key, version int16, at tim
 	})
 }
 
-func (c *client) note(b *observe.Batch, counts tally, failure observe.Failure) {
-	c.add(counts)
+func (c *client) note(b *observe.Batch, failure observe.Failure) {
+	c.count(b)
 	c.seenAt = b.Time
 	c.magics |= 1 << uint8(b.Magic)
 	c.codecs |= 1 << uint8(b.Codec)

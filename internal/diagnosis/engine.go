@@ -83,62 +83,6 @@ func (e *Engine) Broker(broker limits.Broker) {
 	e.broker = broker
 }
 
-// Recorder takes the observations of one connection. It keeps the flow of the last, as the next is mostly for the same
-// topic. It is not safe for concurrent use.
-type Recorder struct {
-	engine *Engine
-	key    flowKey
-	flow   *flow
-}
-
-// Recorder returns a Recorder for a new connection.
-func (e *Engine) Recorder() Recorder { return Recorder{engine: e} }
-
-// Batch takes an observation. It keeps nothing that b points to, but the topic's configs.
-func (e *Engine) Batch(b *observe.Batch) {
-	r := e.Recorder()
-	r.Batches([]observe.Batch{*b})
-}
-
-// Batches is Engine.Batch for each. It sets their FailedBefore.
-func (r *Recorder) Batches(batches []observe.Batch) {
-	r.engine.mu.Lock()
-	defer r.engine.mu.Unlock()
-	for i := range batches {
-		r.note(&batches[i])
-	}
-}
-
-func (r *Recorder) note(b *observe.Batch) {
-	e, counts, failure := r.engine, tallyOf(b), b.Failure()
-	switch {
-	case !b.NoResponse:
-		if b.SentBytes > e.largestSent && b.Acks != 0 && (b.Outcome == observe.Fit || b.Outcome == observe.Flagged) {
-			e.largestSent = b.SentBytes
-		}
-	case e.settings == nil: // a capture can lack any response
-		failure = observe.Failure{}
-	case b.Magic < 2 && e.broker.RejectsOldProduce && !e.settings.Bridge:
-		failure.InDoubt = false
-	}
-	e.total.add(b.Time, counts, totalSpans)
-	e.rates.add(b, failure.Records > 0)
-	if r.flow == nil || r.flow.isDropped() || r.key.topic != b.Topic || r.key.client.id != b.ClientID || r.key.client.host != b.Host {
-		r.key = flowKey{clientKey{b.ClientID, b.Host}, b.Topic}
-		r.flow = e.flow(r.key, b.Time)
-	}
-	f := r.flow
-	if f == nil {
-		e.untracked++
-		e.total.amend(b.Time, (&failedBatch{inDoubt: failure.InDoubt}).asTally(failure.Records))
-		return
-	}
-	f.seenAt = b.Time
-	f.topic.note(b, counts, failure)
-	f.client.note(b, counts, failure)
-	e.noteInFlow(f, b, failure)
-}
-
 func (e *Engine) flow(key flowKey, now time.Time) *flow {
 	key.client.id = key.client.id[:min(len(key.client.id), observe.MaxText)]
 	if f := e.flows[key]; f != nil {

@@ -91,9 +91,17 @@ func isNear(b *observe.Batch) bool {
 	return float64(b.Bytes) > nearShare*float64(b.Limit) && b.Bytes <= b.Limit
 }
 
+// mayBeTrouble reports whether a batch that fits is worth a warning.
+func mayBeTrouble(b *observe.Batch) bool {
+	return isNear(b) || b.StoredCodec != b.Codec && b.Codec != protocol.None
+}
+
+// isTroubled reports whether even a healthy batch changes what is known of the flow's troubles.
+func (f *flow) isTroubled() bool { return len(f.failures) > 0 || f.awaitsHealthy }
+
 func (e *Engine) noteInFlow(f *flow, b *observe.Batch, failure observe.Failure) {
 	f.compresses = f.compresses || b.Codec != protocol.None
-	if len(f.failures) > 0 || f.awaitsHealthy || failure.Records > 0 || b.Outcome.Oversized() || isNear(b) || b.StoredCodec != b.Codec && b.Codec != protocol.None {
+	if f.isTroubled() || failure.Records > 0 || b.Outcome.Oversized() || mayBeTrouble(b) {
 		e.noteTroubles(f, b, failure)
 	}
 }

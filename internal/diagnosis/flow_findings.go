@@ -251,7 +251,7 @@ func (s *situation) follow(f *Finding, cause *trouble) Finding {
 func (s *situation) unseenLoss(f *Finding, t *trouble, lost *losses) {
 	f.Kind, f.Title = "unseen_loss", "Records are silently lost"
 	f.State, f.EndedAt = Active, time.Time{}
-	if at := t.spell.endedAt(s.now); !at.IsZero() {
+	if at := t.endedAt(s.now); !at.IsZero() {
 		f.State, f.EndedAt = Ended, at
 	}
 	s.follow(f, s.cause(unfit, oversized))

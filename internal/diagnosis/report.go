@@ -49,7 +49,12 @@ type Proxy struct {
 }
 
 // The values of a proxy's Status.
-const Starting, Ready, NoBroker, Stopping = "starting", "ready", "no_broker", "stopping"
+const (
+	Starting = "starting"
+	Ready    = "ready"
+	NoBroker = "no_broker"
+	Stopping = "stopping"
+)
 
 // Topic sums the batches of a topic. Its percentiles are at most a sixteenth too high.
 type Topic struct {

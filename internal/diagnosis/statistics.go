@@ -121,12 +121,17 @@ type rates [rateSteps]struct {
 
 func stepOf(t time.Time) int64 { return max(t.Unix(), 0) / int64(rateStep/time.Second) }
 
-func (r *rates) add(b *observe.Batch, failed bool) {
-	step := stepOf(b.Time)
+func (r *rates) at(t time.Time) *Rate {
+	step := stepOf(t)
 	slot := &r[step%rateSteps]
 	if slot.step != step {
 		slot.step, slot.Rate = step, Rate{}
 	}
+	return &slot.Rate
+}
+
+func (r *rates) add(b *observe.Batch, failed bool) {
+	slot := r.at(b.Time)
 	slot.Batches, slot.Records, slot.Bytes = slot.Batches+1, slot.Records+b.Records, slot.Bytes+b.Bytes
 	if failed {
 		slot.Failed++

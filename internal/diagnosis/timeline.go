@@ -15,6 +15,11 @@ type tally struct {
 
 func tallyOf(b *observe.Batch) tally { return tally{batches: 1, records: b.Records, bytes: b.Bytes} }
 
+// count is add(tallyOf(b)) without the copies, for the path of every batch.
+func (t *tally) count(b *observe.Batch) {
+	t.batches, t.records, t.bytes = t.batches+1, t.records+b.Records, t.bytes+b.Bytes
+}
+
 func (t *tally) add(other tally) {
 	t.batches, t.records, t.bytes = t.batches+other.batches, t.records+other.records, t.bytes+other.bytes
 	t.notStored, t.inDoubt = t.notStored+other.notStored, t.inDoubt+other.inDoubt
@@ -38,7 +43,10 @@ type timeline []span
 // How many spans the totals have, and how many a finding.
 const totalSpans, findingSpans = 128, 12
 
-func (l *timeline) add(at time.Time, counts tally, most int) {
+func (l *timeline) add(at time.Time, counts tally, most int) { l.spanAt(at, most).add(counts) }
+
+// spanAt returns the latest span, once it reaches to that time.
+func (l *timeline) spanAt(at time.Time, most int) *span {
 	const shortestSpan = 1000
 	now := at.UnixMilli()
 	if n := len(*l); n == 0 || now-(*l)[n-1].from >= shortestSpan {
@@ -49,7 +57,7 @@ func (l *timeline) add(at time.Time, counts tally, most int) {
 	}
 	latest := &(*l)[len(*l)-1]
 	latest.to = max(latest.to, now)
-	latest.add(counts)
+	return latest
 }
 
 // thin joins the two neighbours that together are shortest for their age.

@@ -25,8 +25,8 @@ type topic struct {
 	changedAt time.Time
 }
 
-func (t *topic) note(b *observe.Batch, counts tally, failure observe.Failure) {
-	t.add(counts)
+func (t *topic) note(b *observe.Batch, failure observe.Failure) {
+	t.count(b)
 	if t.sizes.add(b.Bytes); failure.Records > 0 || b.Outcome.Oversized() {
 		t.sizes.mark(b.Bytes, failure.Records > 0)
 	}

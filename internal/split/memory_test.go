@@ -81,9 +81,9 @@ func TestBatchWithARecordTooLargeToCompressAgainIsNotOpened(t *testing.T) {
 
 func TestExaminingFailsRatherThanEncodeWithoutMemory(t *testing.T) {
 	limit, data := limits.NewTable().Topic("events").Limit(time.UnixMilli(0)), k.Uncompressed(zeros(2, 2<<20)).Encode()
-	e, err := Examine(data, limit, new(peakRoom), time.Now())
+	e, err := Examine(data, limit, new(peakRoom), time.Time{})
 	k.Must(t, err)
 	k.Equal(t, "with memory, the record is found", e.UnfitBytes > 2<<20, true)
-	_, err = Examine(data, limit, &peakRoom{most: 1 << 20}, time.Now())
+	_, err = Examine(data, limit, &peakRoom{most: 1 << 20}, time.Time{})
 	k.Equal(t, "without, it fails", err != nil, true)
 }
