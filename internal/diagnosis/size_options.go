@@ -15,6 +15,8 @@ const (
 	recordOverhead = 200
 	// leastSegment is the lowest segment.bytes that Kafka 4 takes.
 	leastSegment = 1 << 20
+	// unevenGrowth allows for small batches that grow more in the topic's codec than the large ones did.
+	unevenGrowth = 1.25
 
 	rejectsLargerRecords = " will then reject a record that is larger than that before compression."
 )
@@ -113,11 +115,19 @@ func (s *situation) smallerBatches(t *trouble, largestRecord int) Option {
 	limit, loose := s.safeLimit(t)
 	o := s.who.inEachLibrary(func(who identity) Option {
 		bytes := safeCap(limit)
-		if who.software == java && t.codec != protocol.None && t.growth > 1 { // it alone counts them compressed
-			bytes = safeCap(int(float64(limit) / t.growth))
+		countsCompressed := who.software == java && t.codec != protocol.None
+		if countsCompressed && t.growth > 1 {
+			bytes = safeCap(int(float64(limit) / t.growth / unevenGrowth))
 		}
-		if who.batchCap != "" {
+		switch {
+		case countsCompressed && loose:
+			producersCodec := keepCodec()
+			producersCodec.Changes[0].Text = "check that the topic's compression.type is producer, its default"
+			return who.capping(bytes, largestRecord, s.compresses).with(producersCodec)
+		case who.batchCap != "":
 			return who.capping(bytes, largestRecord, s.compresses)
+		case largestRecord > 2*t.meanRecord:
+			return step(inApplication, fmt.Sprintf("pass at most %d bytes for a partition in each send() or sendBatch()", bytes))
 		}
 		records := max((bytes-protocol.BatchOverhead)/max(t.meanRecord, 1), 1)
 		return Option{Changes: []Change{{Where: inApplication, Setting: "messages", Value: strconv.Itoa(roundDown(records)), Text: fmt.Sprintf(
@@ -133,8 +143,11 @@ func (s *situation) smallerBatches(t *trouble, largestRecord int) Option {
 func withoutValues(o Option) Option {
 	const share = "90% of the topic's max.message.bytes"
 	for i, c := range o.Changes {
-		if o.Changes[i].Value, o.Changes[i].Text = "", strings.TrimSuffix(c.Text, c.Value)+share; c.Where == inApplication {
-			o.Changes[i].Setting, o.Changes[i].Text = "", "pass at most "+share+" for a partition in each send() or sendBatch()"
+		switch c.Where {
+		case inClient:
+			o.Changes[i].Value, o.Changes[i].Text = "", strings.TrimSuffix(c.Text, c.Value)+share
+		case inApplication:
+			o.Changes[i] = Change{Where: c.Where, Library: c.Library, Text: "pass at most " + share + " for a partition in each send() or sendBatch()"}
 		}
 	}
 	return o
