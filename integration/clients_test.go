@@ -100,7 +100,7 @@ func kafkaJS(t *testing.T) []string { return node(t, "kafkajs.js") }
 func node(t *testing.T, script string) []string {
 	t.Helper()
 	dir := buildOnce(t, "node", func(dir string) ([]string, error) {
-		for _, name := range []string{"package.json", "kafkajs.js", "with_kafka_node.js"} {
+		for _, name := range []string{"package.json", "kafkajs.js", "with_kafka_node.js", "with_no_kafka.js"} {
 			text, err := os.ReadFile(filepath.Join("clients/node", name))
 			if err == nil {
 				err = os.WriteFile(filepath.Join(dir, name), text, 0o644)

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -25,7 +24,7 @@ type api struct {
 	request func(*reader, *produce.Request, protocol.RequestHeader) error
 	// response returns what the client gets in place of the broker's response, or nil for that.
 	response func(*Conn, *produce.Request, time.Time) (kmsg.Response, error)
-	// edit changes the broker's response without decoding all of it. An API has at most one of edit and response.
+	// edit reads or changes the broker's response without decoding all of it. An API has at most one of edit and response.
 	edit func(*Conn, *produce.Request) error
 	// stream does what edit does to a large response as it arrives.
 	stream func(*Conn, *produce.Request, *frame.Relay) error
@@ -52,7 +51,7 @@ func init() {
 		kmsg.EndTxn:           {request: decodeEndTxn},
 		kmsg.ApiVersions:      {beforeAuthentication: true, request: noteSoftware, response: lowerVersions},
 		kmsg.SASLHandshake:    {beforeAuthentication: true, request: beginSASL},
-		kmsg.SASLAuthenticate: {beforeAuthentication: true},
+		kmsg.SASLAuthenticate: {beforeAuthentication: true, request: readSASLRequest, edit: readSASLResponse},
 	}
 	for key := range apis { // FindCoordinator and the rest, which hold little but addresses
 		if apis[key].response == nil && apis[key].edit == nil && protocol.CarriesAddresses(kmsg.Key(key), math.MaxInt16) {
@@ -113,18 +112,4 @@ func lowerVersions(c *Conn, r *produce.Request, _ time.Time) (kmsg.Response, err
 		return versions, nil
 	}
 	return nil, nil
-}
-
-// beginSASL takes a SaslHandshake. After v0, tokens have no Kafka header, and only the mechanism tells how many come.
-func beginSASL(r *reader, request *produce.Request, header protocol.RequestHeader) error {
-	if r.shared.Config.Mechanism() != "" {
-		return errors.New("the client tries to authenticate with SASL, but the proxy does that for it; turn SASL off in the client, or drop --sasl-mechanism")
-	}
-	if header.Version == 0 {
-		mechanism := protocol.SASLMechanism(request.Frame.B, header)
-		if r.bareTokens = map[string]int{"PLAIN": 1, "OAUTHBEARER": 1, "SCRAM-SHA-256": 2, "SCRAM-SHA-512": 2}[mechanism]; r.bareTokens == 0 {
-			return fmt.Errorf("the SASL mechanism %q cannot pass with SaslHandshake v0", observe.Text(mechanism))
-		}
-	}
-	return nil
 }

@@ -58,6 +58,7 @@ type Conn struct {
 	cancel context.CancelFunc
 	// clientID is that of the latest request.
 	clientID atomic.Pointer[string]
+	sasl     authentication
 	// versions is the broker's response to the client's ApiVersions, until the broker is identified.
 	versions atomic.Pointer[kmsg.ApiVersionsResponse]
 	// stopped is true once no more requests are read, and gone once the client has closed its side.
@@ -195,7 +196,9 @@ func (c *Conn) Holding() (who observe.Client, bytes int) { return c.identity(), 
 // HasSlowBroker reports whether Watch has lately found a quota throttle or a slow broker. It is for the same goroutine.
 func (c *Conn) HasSlowBroker() bool { return c.memory.slow }
 
-func (c *Conn) identity() observe.Client { return observe.Client{ID: *c.clientID.Load(), Host: c.host} }
+func (c *Conn) identity() observe.Client {
+	return observe.Client{ID: *c.clientID.Load(), Host: c.host, User: c.sasl.user()}
+}
 
 // Stop ends the connection once the requests already read are finished.
 func (c *Conn) Stop() {

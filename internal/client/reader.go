@@ -27,9 +27,10 @@ type reader struct {
 	bareTokens int // how many SASL tokens without a Kafka header come next
 
 	who observe.Client
-	// told holds, for each API, one more than the version that the diagnosis was last told of, and 0 for none.
-	told   [kmsg.MaxKey + 1]uint8
-	toldAt time.Time
+	// told holds, for each API, one more than the version that the diagnosis was last told of, and 0 for none. It was
+	// last cleared at toldSince.
+	told      [kmsg.MaxKey + 1]uint8
+	toldSince time.Time
 }
 
 func newReader(c *Conn, d *driver) *reader {
@@ -130,6 +131,7 @@ func (r *reader) reserveBacklog() error {
 func (r *reader) handle(request *produce.Request) error {
 	if r.bareTokens > 0 {
 		r.bareTokens, request.Key, request.Version, request.BeforeAuthentication = r.bareTokens-1, kmsg.SASLAuthenticate, broker.BareToken, true
+		r.sasl.request(request.Frame.B[4:])
 		return nil
 	}
 	header, err := protocol.ParseRequestHeader(request.Frame.B)
@@ -152,14 +154,17 @@ func (r *reader) handle(request *produce.Request) error {
 	return err
 }
 
-// tellDiagnosis notes each API version that the client uses, once.
+// tellDiagnosis notes each API version that the client uses, about once a minute.
 func (r *reader) tellDiagnosis(request *produce.Request) {
-	const repeatAfter = 5 * time.Minute // the diagnosis may have forgotten a client that was idle
-	if request.Key == kmsg.Produce && request.ReadAt.Sub(r.toldAt) > repeatAfter {
-		r.told = [len(r.told)]uint8{}
+	now := request.ReadAt
+	if now.IsZero() {
+		now = time.Now()
+	}
+	if user := r.sasl.user(); user != r.who.User || now.Sub(r.toldSince) >= time.Minute {
+		r.who.User, r.told, r.toldSince = user, [len(r.told)]uint8{}, now
 	}
 	if request.Key <= kmsg.MaxKey && r.told[request.Key] != uint8(request.Version+1) {
-		r.told[request.Key], r.toldAt = uint8(request.Version+1), time.Now()
-		r.shared.Monitor.Diagnosis.Request(r.who, request.Key, request.Version, r.toldAt)
+		r.told[request.Key] = uint8(request.Version + 1)
+		r.shared.Monitor.Diagnosis.Request(r.who, request.Key, request.Version, now)
 	}
 }

@@ -46,7 +46,7 @@ func (w *writer) observe(r *produce.Request, now time.Time) {
 		for i := range batches {
 			b := &batches[i]
 			r.Observe(from+i, b, &w.budget, now)
-			if b.Client, b.Host = w.peer, w.host; b.ClosesConnection() {
+			if b.Client, b.Host, b.User = w.peer, w.host, w.sasl.user(); b.ClosesConnection() {
 				w.sentOversizedAcks0.Store(true)
 			}
 		}

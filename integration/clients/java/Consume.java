@@ -5,7 +5,7 @@ import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 
-/** Prints a number of records, read in a group. Compiles against every kafka-clients from 0.10 on. */
+/** Prints records read in a group: BOOTSTRAP TOPIC COUNT [NAME=VALUE ...]. Compiles against every kafka-clients from 0.10 on. */
 public class Consume {
     public static void main(String[] args) throws Exception {
         Properties settings = new Properties();
@@ -14,6 +14,10 @@ public class Consume {
         settings.put("auto.offset.reset", "earliest");
         settings.put("key.deserializer", "org.apache.kafka.common.serialization.StringDeserializer");
         settings.put("value.deserializer", "org.apache.kafka.common.serialization.StringDeserializer");
+        for (int i = 3; i < args.length; i++) {
+            String[] setting = args[i].split("=", 2);
+            settings.put(setting[0], setting[1]);
+        }
         KafkaConsumer<String, String> consumer = new KafkaConsumer<>(settings);
         consumer.subscribe(List.of(args[1]));
         for (int left = Integer.parseInt(args[2]); left > 0; ) {

@@ -1,4 +1,4 @@
-"""Drives librdkafka: produce BOOTSTRAP TOPIC CODEC [NAME=VALUE ...], or consume BOOTSTRAP TOPIC COUNT."""
+"""Drives librdkafka: produce BOOTSTRAP TOPIC CODEC [NAME=VALUE ...], or consume BOOTSTRAP TOPIC COUNT [NAME=VALUE ...]."""
 
 import sys
 
@@ -22,11 +22,14 @@ def produce(bootstrap, topic, codec, *settings):
     producer.flush()
 
 
-def consume(bootstrap, topic, count):
-    consumer = Consumer({"bootstrap.servers": bootstrap, "group.id": topic, "auto.offset.reset": "earliest"})
+def consume(bootstrap, topic, count, *settings):
+    config = dict(setting.split("=", 1) for setting in settings)
+    consumer = Consumer({"bootstrap.servers": bootstrap, "group.id": topic, "auto.offset.reset": "earliest", **config})
     consumer.subscribe([topic])
     for _ in range(int(count)):
-        print("record", consumer.poll().value().decode())
+        while (message := consumer.poll()).error():
+            print("error", message.error(), flush=True)
+        print("record", message.value().decode(), flush=True)
     consumer.close()
 
 
