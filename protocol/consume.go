@@ -185,12 +185,34 @@ type Fetched struct {
 	// Bytes is the length of the records. FirstBatch is that of their first batch or message, of which the response may
 	// hold only a part. It is 0 if even its length is not there.
 	Bytes, FirstBatch int
+	// FirstOffsets is how many offsets that batch spans, and NextOffset the one after them. Both are 0 unless it has message
+	// format 2.
+	FirstOffsets int
+	NextOffset   int64
+}
+
+// firstBatch reads the start of the records, and returns how many of their bytes are left.
+func (c *Cursor) firstBatch(p *Fetched) (rest int) {
+	const offsetAndLength, epoch, crcAndAttributes, upToLastOffsetDelta = 8 + 4, 4, 4 + 2, 27
+	if p.FirstBatch, p.FirstOffsets, p.NextOffset = 0, 0, 0; p.Bytes < offsetAndLength {
+		return p.Bytes
+	}
+	base := c.int(8)
+	if p.FirstBatch = offsetAndLength + max(int(c.int(4)), 0); p.Bytes < upToLastOffsetDelta {
+		return p.Bytes - offsetAndLength
+	}
+	c.pass(epoch)
+	magic := c.byte()
+	c.pass(crcAndAttributes)
+	if lastDelta := c.int(4); magic == 2 {
+		p.FirstOffsets, p.NextOffset = int(lastDelta)+1, base+lastDelta+1
+	}
+	return p.Bytes - upToLastOffsetDelta
 }
 
 // WalkFetchResponse passes a response up to its final tagged fields. Visit gets each partition before its records are
 // passed, valid only during the call.
 func WalkFetchResponse(c *Cursor, version int16, visit func(*Fetched)) {
-	const offsetAndLength = 8 + 4
 	c.responseHeader(version >= firstFlexibleFetch)
 	c.passIf(version >= 1, 4)   // throttle
 	c.passIf(version >= 7, 2+4) // error and session id
@@ -208,12 +230,8 @@ func WalkFetchResponse(c *Cursor, version int16, visit func(*Fetched)) {
 				}
 			}
 			c.passIf(version >= 11, 4) // preferred replica
-			p.Bytes, p.FirstBatch = c.length(4), 0
-			rest := p.Bytes
-			if rest >= offsetAndLength {
-				c.pass(8)
-				p.FirstBatch, rest = offsetAndLength+max(int(c.int(4)), 0), rest-offsetAndLength
-			}
+			p.Bytes = c.length(4)
+			rest := c.firstBatch(&p)
 			if c.Ok() {
 				visit(&p)
 			}

@@ -43,13 +43,14 @@ func TestFetchResponseIsWalkedAsKmsgReadsItAtEveryVersion(t *testing.T) {
 		fill(reflect.ValueOf(resp))
 		resp.Version = version
 		last := &resp.Topics[1].Partitions[1]
-		last.Partition, last.ErrorCode, last.HighWatermark, last.RecordBatches = 3, -1, 1<<40, []byte{10: 1, 11: 0, 29: 0}
+		last.Partition, last.ErrorCode, last.HighWatermark, last.RecordBatches = 3, -1, 1<<40, []byte{7: 50, 10: 1, 16: 2, 26: 9, 29: 0}
 		var seen []protocol.Fetched
 		c := protocol.CursorIn(k.ResponseFrame(1, resp))
 		protocol.WalkFetchResponse(&c, version, func(p *protocol.Fetched) { seen = append(seen, *p) })
 		k.Equal(t, fmt.Sprint("partitions in v", version), len(seen), 4)
 		p := seen[3]
 		k.Equal(t, "the last", fmt.Sprint(c.Ok(), p.Partition, p.Error, p.HighWatermark, p.Bytes, p.FirstBatch), fmt.Sprint(true, 3, -1, 1<<40, 30, 12+256))
+		k.Equal(t, "its first batch's offsets", fmt.Sprint(p.FirstOffsets, p.NextOffset), "10 60")
 		k.Equal(t, "a batch without its length", seen[0].FirstBatch, 0)
 	}
 }

@@ -3,9 +3,11 @@ package capture
 import (
 	"encoding/binary"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/consume"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/protocol"
@@ -25,6 +27,13 @@ type conversation struct {
 	versions kmsg.ApiVersionsResponse
 	// sentOversizedAcks0 is true once the broker has a reason of its own to close the connection.
 	sentOversizedAcks0 bool
+
+	consumer consume.Watcher
+
+	sasl      protocol.SASLExchange
+	mechanism string
+	// These count the SASL messages without a Kafka header that each side has yet to send, after SaslHandshake v0.
+	bareRequests, bareResponses int
 }
 
 type request struct {
@@ -51,26 +60,55 @@ func (c *conversation) find(correlationID int32) int {
 
 func (c *conversation) awaits(correlationID int32) bool { return c.find(correlationID) >= 0 }
 
-// needs reports, from its first eight bytes, whether all of a frame has to be kept.
-func (c *conversation) needs(fromClient bool, head []byte) bool {
-	if fromClient {
-		return kmsg.Key(binary.BigEndian.Uint16(head[4:])) == kmsg.Produce
+// needs returns, from its first eight bytes, how much of a frame has to be kept.
+func (c *conversation) needs(fromClient bool, head []byte, length int) int {
+	const start = 64 << 10 // has a token, or a Fetch's partitions up to its first records
+	key, version := keyOf(head), int16(binary.BigEndian.Uint16(head[6:]))
+	switch i := c.find(int32(binary.BigEndian.Uint32(head[4:]))); {
+	case fromClient && c.bareRequests > 0:
+		return start
+	case fromClient:
+	case i < 0:
+		return headBytes
+	default:
+		key, version = c.awaited[i].key, c.awaited[i].version
 	}
-	i := c.find(int32(binary.BigEndian.Uint32(head[4:])))
-	return i >= 0 && slices.Contains([]kmsg.Key{kmsg.Produce, kmsg.Metadata, kmsg.DescribeConfigs, kmsg.ApiVersions}, c.awaited[i].key)
+	switch {
+	case key == kmsg.Produce:
+		return length
+	case !fromClient && (key == kmsg.Metadata || key == kmsg.DescribeConfigs || key == kmsg.ApiVersions || key == kmsg.OffsetCommit || key == kmsg.TxnOffsetCommit):
+		return length
+	case key == kmsg.Fetch && !fromClient && version < protocol.FirstWholeFetch:
+		return length
+	case key == kmsg.Fetch, key == kmsg.SASLAuthenticate:
+		return start
+	}
+	return headBytes
 }
+
+func keyOf(request []byte) kmsg.Key { return kmsg.Key(binary.BigEndian.Uint16(request[4:])) }
 
 func (s *stream) frameEnded(from *side) {
 	frame := from.frame.B
+	if from == s.client && s.talk.bareRequests > 0 {
+		s.talk.bareRequests, s.talk.bareResponses = s.talk.bareRequests-1, s.talk.bareResponses+1
+		s.talk.sasl.Request(intact(from, frame[4:]))
+		return
+	}
 	if from == s.client {
 		s.request(from)
+		return
+	}
+	if s.talk.bareResponses > 0 {
+		s.talk.bareResponses--
+		s.talk.authenticated(frame[4:], !from.damaged)
 		return
 	}
 	id := int32(binary.BigEndian.Uint32(frame[4:]))
 	if from.damaged {
 		return
 	}
-	if !s.response(id, frame) && len(frame) == from.length && len(s.talk.early) < maxAwaited && s.buffered < maxBuffered {
+	if !s.response(id, frame, from.length) && len(frame) == from.length && len(s.talk.early) < maxAwaited && s.buffered < maxBuffered {
 		if s.talk.early == nil {
 			s.talk.early = map[int32][]byte{}
 		}
@@ -79,15 +117,38 @@ func (s *stream) frameEnded(from *side) {
 	}
 }
 
+// intact returns nil for a message with a gap: the zeros in its place could make a password look like a user.
+func intact(from *side, message []byte) []byte {
+	if from.damaged {
+		return nil
+	}
+	return message
+}
+
+func (c *conversation) authenticated(message []byte, ok bool) {
+	if user := c.sasl.Response(message, ok); user != "" {
+		c.who.User = observe.Text(user)
+	}
+}
+
 func (s *stream) request(from *side) {
 	c, frame := &s.talk, from.frame.B
 	h, err := protocol.ParseRequestHeader(frame)
-	if err != nil || h.Version > 100 || h.Key > kmsg.MaxKey && h.Key < 10_000 { // such as a bare SASL token
+	if err != nil || h.Version > 100 || h.Key > kmsg.MaxKey && h.Key < 10_000 { // such as a bare SASL token whose handshake was not captured
 		return
 	}
 	c.who.ID, c.who.Host = observe.Text(string(h.ClientID[:min(len(h.ClientID), observe.MaxText)])), from.host
-	if h.Key == kmsg.ApiVersions {
+	switch h.Key {
+	case kmsg.ApiVersions:
 		c.who.Software, c.who.SoftwareVersion = protocol.ClientSoftware(frame, h)
+	case kmsg.SASLHandshake:
+		c.mechanism = strings.Clone(observe.Text(protocol.SASLMechanism(frame, h)))
+		c.sasl.Handshake(c.mechanism)
+	case kmsg.SASLAuthenticate:
+		c.sasl.Request(intact(from, protocol.SASLRequestMessage(frame, h)))
+	}
+	if !from.damaged {
+		c.consumer.Request(c.who, frame, h, s.now)
 	}
 	s.engine.Request(c.who, h.Key, h.Version, s.now)
 	r := &request{key: h.Key, version: h.Version, correlationID: h.CorrelationID, bytes: from.length}
@@ -106,12 +167,12 @@ func (s *stream) request(from *side) {
 	if response, ok := c.early[h.CorrelationID]; ok {
 		delete(c.early, h.CorrelationID)
 		s.buffered -= len(response)
-		s.response(h.CorrelationID, response)
+		s.response(h.CorrelationID, response, len(response))
 	}
 }
 
-// response takes a frame from the broker, and reports whether a request awaited it.
-func (s *stream) response(correlationID int32, frame []byte) bool {
+// response takes a frame from the broker, or the start of one of that length, and reports whether a request awaited it.
+func (s *stream) response(correlationID int32, frame []byte, length int) bool {
 	c := &s.talk
 	i := c.find(correlationID)
 	if i < 0 {
@@ -121,6 +182,7 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 		s.conclude(s.takeOldest(), nil)
 	}
 	r := s.takeOldest()
+	s.watch(frame, length)
 	resp := r.key.Response()
 	if resp != nil {
 		resp.SetVersion(r.version)
@@ -133,6 +195,12 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 			resp = nil
 		}
 		s.conclude(r, resp)
+	case *kmsg.SASLHandshakeResponse:
+		if r.version == 0 && decodes() && resp.ErrorCode == 0 {
+			c.bareRequests = protocol.SASLRoundTrips(c.mechanism)
+		}
+	case *kmsg.SASLAuthenticateResponse:
+		c.authenticated(protocol.SASLResponseMessage(frame, r.version))
 	case *kmsg.MetadataResponse:
 		if decodes() {
 			s.topics.NameAll(resp)
@@ -141,6 +209,7 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 	case *kmsg.ApiVersionsResponse:
 		if decodes() && resp.ErrorCode == 0 {
 			c.versions.ApiKeys, c.broker = resp.ApiKeys, limits.BrokerOf(resp, nil)
+			c.consumer.Broker(resp)
 		}
 	case *kmsg.DescribeConfigsResponse:
 		if s.limit == 0 && decodes() {
@@ -152,6 +221,20 @@ func (s *stream) response(correlationID int32, frame []byte) bool {
 		}
 	}
 	return true
+}
+
+func (s *stream) watch(frame []byte, length int) {
+	if r, wanted := s.talk.consumer.Response(int32(binary.BigEndian.Uint32(frame[4:])), length); wanted {
+		s.talk.consumer.Read(r, new(protocol.CursorIn(frame)), s.now)
+	}
+}
+
+// clientClosed shows the consumer's watcher as much as has come of a response that the client did not wait for.
+func (s *stream) clientClosed(broker *side) {
+	if broker.length > 0 && !broker.damaged && len(broker.frame.B) >= 8 {
+		s.watch(broker.frame.B, broker.length)
+	}
+	s.talk.consumer.Closed(s.now)
 }
 
 // brokerClosed looks for the reason, if the broker closed the connection on a Produce request.
@@ -174,7 +257,9 @@ func (s *stream) brokerClosed() {
 }
 
 // inProduce reports whether the client is in the middle of a Produce request.
-func (s *stream) inProduce() bool { return s.client.length > 0 && s.talk.needs(true, s.client.frame.B) }
+func (s *stream) inProduce() bool {
+	return s.client.length > 0 && s.talk.bareRequests == 0 && keyOf(s.client.frame.B) == kmsg.Produce
+}
 
 // end accounts for what the connection left unfinished.
 func (s *stream) end() {

@@ -52,7 +52,9 @@ type side struct {
 // New is called by the assembler for each connection.
 func (r *reader) New(network, _ gopacket.Flow, _ *layers.TCP, _ reassembly.AssemblerContext) reassembly.Stream {
 	r.open++
-	return &stream{reader: r, openedAt: r.now, sides: [2]side{{host: network.Src().String()}, {host: network.Dst().String()}}}
+	s := &stream{reader: r, openedAt: r.now, sides: [2]side{{host: network.Src().String()}, {host: network.Dst().String()}}}
+	s.talk.consumer.Consumers, s.talk.consumer.Topics = &r.engine.Consumers, r.topics
+	return s
 }
 
 func (s *stream) side(direction reassembly.TCPFlowDirection) *side {
@@ -69,6 +71,8 @@ func (s *stream) Accept(tcp *layers.TCP, info gopacket.CaptureInfo, direction re
 	if (tcp.FIN || tcp.RST) && !s.closed {
 		if s.closed = true; s.client != nil && s.client != s.side(direction) {
 			s.brokerClosed()
+		} else if s.client != nil {
+			s.clientClosed(s.side(direction.Reverse()))
 		}
 	}
 	return true
@@ -188,11 +192,11 @@ func (s *stream) store(from *side, step []byte) {
 func (s *stream) measure(from *side) {
 	length := 4 + int(binary.BigEndian.Uint32(from.frame.B))
 	switch {
-	case length < 8 || length > maxFrameBytes: // also a bare SASL token, after which the next request is sought
+	case length == 4 && from != s.client && s.talk.bareResponses > 0: // how PLAIN and OAUTHBEARER accept a bare token
+		from.length = length
+	case length < 8 || length > maxFrameBytes: // also another bare SASL token, after which the next request is sought
 		s.drop(from)
 	case from.got >= 8:
-		if from.length, from.keep = length, headBytes; s.talk.needs(from == s.client, from.frame.B) {
-			from.keep = length
-		}
+		from.length, from.keep = length, s.talk.needs(from == s.client, from.frame.B, length)
 	}
 }

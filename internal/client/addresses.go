@@ -83,11 +83,15 @@ var (
 )
 
 func (t tailed) stream(c *Conn, r *produce.Request, relay *frame.Relay) error {
-	const maxTail = 1 << 20 // far more than the addresses of every broker take
 	if !protocol.CarriesAddresses(r.Key, r.Version) {
 		return nil
 	}
 	t.passBody(relay, r.Version)
+	return t.streamTail(c, r, relay)
+}
+
+func (t tailed) streamTail(c *Conn, r *produce.Request, relay *frame.Relay) error {
+	const maxTail = 1 << 20 // far more than the addresses of every broker take
 	switch tail := relay.Left(); {
 	case !relay.Ok() || tail == t.emptyTail:
 	case tail > maxTail:

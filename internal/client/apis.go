@@ -43,11 +43,18 @@ func apiOf(key kmsg.Key) *api {
 }
 
 func init() {
+	watched := api{request: watchRequest, edit: watchHeld, stream: watchStreamed}
 	apis = [len(apis)]api{
 		kmsg.Produce:          {request: decodeProduce, response: produceResponse},
-		kmsg.Fetch:            {edit: fetch.edit, stream: fetch.stream},
+		kmsg.Fetch:            {request: watchRequest, edit: editFetch, stream: streamFetch},
 		kmsg.ShareFetch:       {edit: shareFetch.edit, stream: shareFetch.stream},
 		kmsg.Metadata:         {edit: editMetadata, stream: streamMetadata},
+		kmsg.OffsetCommit:     watched,
+		kmsg.TxnOffsetCommit:  watched,
+		kmsg.JoinGroup:        watched,
+		kmsg.SyncGroup:        watched,
+		kmsg.OffsetFetch:      {request: watchRequest},
+		kmsg.Heartbeat:        {request: watchRequest},
 		kmsg.EndTxn:           {request: decodeEndTxn},
 		kmsg.ApiVersions:      {beforeAuthentication: true, request: noteSoftware, response: lowerVersions},
 		kmsg.SASLHandshake:    {beforeAuthentication: true, request: beginSASL},
@@ -72,7 +79,7 @@ func decodeProduce(r *reader, request *produce.Request, header protocol.RequestH
 		request.Memory.Take(entries * bytesPerEntry)
 		return nil
 	}
-	return r.shared.Produce.DecodeProduce(request, header, &r.budget, admit, time.Now())
+	return r.shared.Produce.DecodeProduce(request, header, &r.budget, admit, r.now)
 }
 
 func produceResponse(c *Conn, r *produce.Request, now time.Time) (kmsg.Response, error) {
@@ -83,12 +90,13 @@ func produceResponse(c *Conn, r *produce.Request, now time.Time) (kmsg.Response,
 }
 
 func decodeEndTxn(r *reader, request *produce.Request, header protocol.RequestHeader) error {
-	r.shared.Produce.DecodeEndTxn(request, header, time.Now())
+	r.shared.Produce.DecodeEndTxn(request, header, r.now)
 	return nil
 }
 
 // noteSoftware also responds, as a broker would, to a version that is too new for the proxy to read.
 func noteSoftware(r *reader, request *produce.Request, header protocol.RequestHeader) error {
+	r.consumer.Request(r.who, request.Frame.B, header, r.now)
 	if header.Version >= 3 {
 		name, version := protocol.ClientSoftware(request.Frame.B, header)
 		r.who.Software, r.who.SoftwareVersion = strings.Clone(observe.Text(name)), strings.Clone(observe.Text(version))

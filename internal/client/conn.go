@@ -19,6 +19,7 @@ import (
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/certs"
+	"github.com/batchfit/batchfit/internal/consume"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/monitor"
 	"github.com/batchfit/batchfit/internal/observe"
@@ -59,6 +60,7 @@ type Conn struct {
 	// clientID is that of the latest request.
 	clientID atomic.Pointer[string]
 	sasl     authentication
+	consumer consume.Watcher
 	// versions is the broker's response to the client's ApiVersions, until the broker is identified.
 	versions atomic.Pointer[kmsg.ApiVersionsResponse]
 	// stopped is true once no more requests are read, and gone once the client has closed its side.
@@ -79,6 +81,7 @@ func New(shared *Shared, client net.Conn, route route.Route) *Conn {
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.memory = shared.Memory.open(c.ctx)
 	c.clientID.Store(new(""))
+	c.consumer.Consumers, c.consumer.Topics = &shared.Monitor.Diagnosis.Consumers, shared.Produce.Topics
 	return c
 }
 
@@ -107,6 +110,9 @@ func (c *Conn) Serve() {
 	c.Close()
 	receiver.Wait()
 	c.guard(d.close)
+	if c.gone.Load() {
+		c.consumer.Closed(time.Now())
+	}
 	c.reportUnconfirmed(link) // those that were sent after the receiver had ended
 }
 

@@ -130,7 +130,9 @@ func (d *driver) identify() {
 	}
 	switch {
 	case err == nil:
-		d.locked(func(p *produce.Pipeline) { p.Identified(limits.BrokerOf(versions, metadata.ClusterID)) })
+		identified := limits.BrokerOf(versions, metadata.ClusterID)
+		d.consumer.Broker(versions)
+		d.locked(func(p *produce.Pipeline) { p.Identified(identified) })
 	case errors.Is(err, route.ErrWrongBroker):
 		d.shared.Monitor.Log.Debug().Str("client", d.peer).Err(err).Msg("closing a connection")
 		d.Close()

@@ -27,6 +27,7 @@ type reader struct {
 	bareTokens int // how many SASL tokens without a Kafka header come next
 
 	who observe.Client
+	now time.Time // when the latest request was read
 	// told holds, for each API, one more than the version that the diagnosis was last told of, and 0 for none. It was
 	// last cleared at toldSince.
 	told      [kmsg.MaxKey + 1]uint8
@@ -146,6 +147,10 @@ func (r *reader) handle(request *produce.Request) error {
 	if newest := protocol.MaxVersion(header.Key); header.Version > newest && header.Key != kmsg.ApiVersions {
 		return fmt.Errorf("the client sent %s v%d without negotiating it; batchfit reads up to v%d", header.Key.Name(), header.Version, newest)
 	}
+	if user := r.sasl.user(); user != r.who.User {
+		r.who.User, r.told = user, [len(r.told)]uint8{}
+	}
+	r.now = time.Now()
 	api := apiOf(header.Key)
 	if request.BeforeAuthentication = api.beforeAuthentication; api.request != nil {
 		err = api.request(r, request, header)
@@ -156,15 +161,11 @@ func (r *reader) handle(request *produce.Request) error {
 
 // tellDiagnosis notes each API version that the client uses, about once a minute.
 func (r *reader) tellDiagnosis(request *produce.Request) {
-	now := request.ReadAt
-	if now.IsZero() {
-		now = time.Now()
-	}
-	if user := r.sasl.user(); user != r.who.User || now.Sub(r.toldSince) >= time.Minute {
-		r.who.User, r.told, r.toldSince = user, [len(r.told)]uint8{}, now
+	if r.now.Sub(r.toldSince) >= time.Minute {
+		r.told, r.toldSince = [len(r.told)]uint8{}, r.now
 	}
 	if request.Key <= kmsg.MaxKey && r.told[request.Key] != uint8(request.Version+1) {
 		r.told[request.Key] = uint8(request.Version + 1)
-		r.shared.Monitor.Diagnosis.Request(r.who, request.Key, request.Version, now)
+		r.shared.Monitor.Diagnosis.Request(r.who, request.Key, request.Version, r.now)
 	}
 }
