@@ -125,4 +125,5 @@ func (client matrixClient) roundTrip(t *testing.T, c cluster, codec string) {
 		consumed = append(consumed, []byte(value))
 	}
 	k.SameValues(t, consumed, values)
+	k.Equal(t, "findings about the consumer", stalls(p.Report()), "")
 }

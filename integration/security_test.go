@@ -23,6 +23,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/diagnosis"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 	"github.com/batchfit/batchfit/internal/testkit/realkafka"
@@ -127,6 +128,16 @@ func (s secure) produceFor(duration time.Duration, p *proxytest.Proxy, options .
 	k.Equal(s.t, "a secret is in the log", strings.Contains(p.Log(), password), false)
 }
 
+// wantUser checks that the clients which have produced are named by their user, and that no secret is in the report.
+func wantUser(t *testing.T, report diagnosis.Report) {
+	t.Helper()
+	for _, client := range report.Clients {
+		k.Equal(t, "the user of "+client.ID+" is known", client.User == "app" || client.Batches == 0, true)
+	}
+	text := fmt.Sprintf("%+v", report)
+	k.Equal(t, "a secret is in the report", strings.Contains(text, password) || strings.Contains(text, token()[:20]), false)
+}
+
 func TestClientsOwnAuthenticationPassesThrough(t *testing.T) {
 	t.Parallel()
 	for name, mechanism := range map[string]sasl.Mechanism{
@@ -137,6 +148,7 @@ func TestClientsOwnAuthenticationPassesThrough(t *testing.T) {
 			s := secureKafka(t)
 			p := proxytest.Start(t, s.seed("SASL_SSL"), func(c *config.Config) { c.BrokerTLSCA = s.ca.CertFile })
 			s.produceFor(0, p, kgo.SASL(mechanism))
+			wantUser(t, p.Report())
 		})
 	}
 }
@@ -152,6 +164,7 @@ func TestBareTokensOfHandshakeV0PassThrough(t *testing.T) {
 				"security_protocol='SASL_PLAINTEXT'", "sasl_mechanism='"+mechanism+"'", "sasl_plain_username='app'", "sasl_plain_password='"+password+"'",
 				"sasl_oauth_token_provider='"+token()+"'").send(values...).wantAcknowledged(len(values))
 			s.waitStored(topic, values)
+			wantUser(t, p.Report())
 		})
 	}
 }

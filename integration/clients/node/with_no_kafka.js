@@ -10,4 +10,4 @@ function print(messages) {
   for (const { message } of messages) console.log(`record ${message.value}`)
   if ((left -= messages.length) <= 0) setTimeout(() => consumer.end(), 0)
 }
-consumer.init().then(() => consumer.subscribe(topic, 0, { offset: 0 }, print))
+consumer.init().then(() => consumer.subscribe(topic, 0, { offset: options.offset ?? 0 }, print))
