@@ -50,6 +50,7 @@ type reader struct {
 	// largestResponded is the largest Produce request that got a response. Unlike a proxy, a capture is too short to
 	// see a broker's limit lowered.
 	largestResponded int
+	cluster          cluster
 	unread
 }
 

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 	"strings"
@@ -205,11 +206,13 @@ func (s *stream) response(correlationID int32, frame []byte, length int) bool {
 		if decodes() {
 			s.topics.NameAll(resp)
 			c.broker = limits.BrokerOf(&c.versions, resp.ClusterID)
+			s.noteCluster(nil, resp.ClusterID)
 		}
 	case *kmsg.ApiVersionsResponse:
 		if decodes() && resp.ErrorCode == 0 {
 			c.versions.ApiKeys, c.broker = resp.ApiKeys, limits.BrokerOf(resp, nil)
 			c.consumer.Broker(resp)
+			s.noteCluster(resp, nil)
 		}
 	case *kmsg.DescribeConfigsResponse:
 		if s.limit == 0 && decodes() {
@@ -221,6 +224,19 @@ func (s *stream) response(correlationID int32, frame []byte, length int) bool {
 		}
 	}
 	return true
+}
+
+// cluster is the latest that any connection has shown of the brokers. Many show only one of the two.
+type cluster struct {
+	versions *kmsg.ApiVersionsResponse
+	id       *string
+}
+
+// noteCluster tells the diagnosis of the broker, once its versions are known. Either argument may be nil.
+func (r *reader) noteCluster(versions *kmsg.ApiVersionsResponse, id *string) {
+	if r.cluster = (cluster{cmp.Or(versions, r.cluster.versions), cmp.Or(id, r.cluster.id)}); r.cluster.versions != nil {
+		r.engine.Broker(limits.BrokerOf(r.cluster.versions, r.cluster.id))
+	}
 }
 
 func (s *stream) watch(frame []byte, length int) {

@@ -131,6 +131,7 @@ func (d *driver) identify() {
 	switch {
 	case err == nil:
 		identified := limits.BrokerOf(versions, metadata.ClusterID)
+		d.shared.Monitor.Diagnosis.Broker(identified)
 		d.consumer.Broker(versions)
 		d.locked(func(p *produce.Pipeline) { p.Identified(identified) })
 	case errors.Is(err, route.ErrWrongBroker):

@@ -114,14 +114,7 @@ func (s *stall) raise(settings []consumerSetting, who identity, bytes int) (o Op
 }
 
 // withHeadroom returns a number of two significant digits that is at least a quarter more.
-func withHeadroom(bytes int) int {
-	bytes += bytes / 4
-	unit := 1
-	for bytes/unit >= 100 {
-		unit *= 10
-	}
-	return (bytes + unit - 1) / unit * unit
-}
+func withHeadroom(bytes int) int { return roundUp(bytes + bytes/4) }
 
 func (s *stall) place() string {
 	place := fmt.Sprintf("partition %d of %s", s.Partition, observe.Printable(observe.Text(s.Topic)))
@@ -180,8 +173,8 @@ func (s *stall) describeOldMember(f *Finding, who identity) {
 	f.Evidence = fmt.Sprintf("%s has partitions in the group %s, and has sent no Fetch. Its requests are those of Java 0.10.2, whose newest Fetch is v3, and the broker's oldest is v%d. "+
 		"Nobody reads those partitions while it is in the group.", who, observe.Printable(f.Group), s.Allowed)
 	f.Options = []Option{{
-		Changes: []Change{{Where: inClient, Setting: "kafka-clients", Value: "2.1.0", Text: "upgrade the consumer's kafka-clients to 2.1.0 or later"}},
-		Note:    "That is the oldest which Kafka 4 supports; --bridge helps only producers.",
+		Changes: []Change{{Where: inClient, Setting: "kafka-clients", Value: "3.9.1", Text: "upgrade to kafka-clients 3.9.1"}},
+		Note:    "Kafka 4 supports any release from 2.1.0 on. --bridge carries producers only.",
 	}}
 }
 
@@ -196,9 +189,8 @@ func (s *stall) describeWrite(f *Finding, who identity) {
 		f.Evidence = fmt.Sprintf("The group %s cannot finish a rebalance, so it reads nothing. Its leader, %s, sends an assignment that with the members' subscriptions makes a record of about %d bytes in __consumer_offsets.",
 			group, who, s.Bytes)
 	}
-	f.Evidence += fmt.Sprintf(" The coordinator has responded with %s to %d in a row.", name, s.attempts)
-	value := strconv.Itoa(withHeadroom(s.Bytes))
-	o := Option{Changes: []Change{{Where: inTopic, Setting: "max.message.bytes", Value: value, Text: "set max.message.bytes of the topic __consumer_offsets to " + value}}}
+	f.Evidence += fmt.Sprintf(" The coordinator has responded with %s to %s.", name, count(s.attempts, "attempt", "attempts in a row"))
+	o := setting(inTopic, "the __consumer_offsets topic's ", "max.message.bytes", strconv.Itoa(withHeadroom(s.Bytes)))
 	if s.Error == kerr.UnknownServerError.Code {
 		f.Evidence += " Kafka gives that error for a write over the topic's limit, but also for other faults."
 		o.Note = "If it is already as high, leave it: the cause is then another, which the coordinator's log names."
