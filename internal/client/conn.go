@@ -170,6 +170,9 @@ func (c *Conn) brokerEnded(err error, d *driver) {
 	defer c.Close()
 	d.responding.Lock() // another goroutine may be writing the broker's last response
 	defer d.responding.Unlock()
+	if c.ctx.Err() == nil && !c.gone.Load() && !c.streaming.Running() {
+		c.consumer.BrokerClosed()
+	}
 	lost, inFlight := d.link.Oldest()
 	unconfirmed, latest := c.reportUnconfirmed(d.link)
 	if unconfirmed > 0 {

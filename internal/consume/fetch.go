@@ -105,7 +105,14 @@ func (w *Watcher) describe(s *diagnosis.Stall, p *protocol.Fetched) {
 	s.Topic, s.Partition, s.BatchOffsets, s.NextOffset = w.topicName(&p.Topic), p.Partition, p.FirstOffsets, p.NextOffset
 }
 
-// Closed notes the end of the connection, unless the broker or the proxy is known to have caused it.
+// BrokerClosed notes that the connection is about to end through no act of the client.
+func (w *Watcher) BrokerClosed() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.unread = nil
+}
+
+// Closed notes that the client's side of the connection has ended.
 func (w *Watcher) Closed(now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
