@@ -48,12 +48,12 @@ func stalls(report diagnosis.Report) string {
 	return strings.Join(kinds, " ")
 }
 
-// writeBatch writes a batch of 300 KB to partition 0.
-func (c cluster) writeBatch(address, topic string) {
+// writeBatch writes a batch of 300 KB, in so many records, to partition 0.
+func (c cluster) writeBatch(address, topic string, records int) {
 	c.t.Helper()
 	producer := c.client(address, kgo.ManualFlushing(), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	var done kgo.FirstErrPromise
-	for _, record := range toRecords(topic, 0, lines(0, batchRecords, 1000)) {
+	for _, record := range toRecords(topic, 0, lines(0, records, 300_000/records)) {
 		producer.Produce(c.ctx(), record, done.Promise())
 	}
 	k.Must(c.t, producer.Flush(c.ctx()))
@@ -87,9 +87,9 @@ var (
 )
 
 // followsRemedy shows the consumer to be stuck, follows one option of its finding, and demands that it then reads on.
-func (s smallConsumer) followsRemedy(t *testing.T, c cluster, option int) {
+func (s smallConsumer) followsRemedy(t *testing.T, c cluster, records, option int) {
 	p, topic := proxytest.Start(t, c.Addr()), c.topic()
-	c.writeBatch(p.Addr(), topic)
+	c.writeBatch(p.Addr(), topic, records)
 	stuck := s.start(t, c, p.Addr(), topic, 0)
 	f := waitFinding(t, p, s.kind, diagnosis.Active)
 	stuck.kill()
@@ -108,23 +108,27 @@ func (s smallConsumer) followsRemedy(t *testing.T, c cluster, option int) {
 		case "batchfit":
 			limit, err := strconv.Atoi(change.Value)
 			k.Must(t, err)
-			c.writeBatch(proxytest.Start(t, c.Addr(), func(c *config.Config) { c.Limit = config.Size(limit) }).Addr(), topic)
+			c.writeBatch(proxytest.Start(t, c.Addr(), func(c *config.Config) { c.Limit = config.Size(limit) }).Addr(), topic, records)
 		}
 	}
-	s.start(t, c, p.Addr(), topic, offset, settings...).waitConsumed(batchRecords)
+	s.start(t, c, p.Addr(), topic, offset, settings...).waitConsumed(records)
 	k.Equal(t, "the id once it has ended", waitFinding(t, p, s.kind, diagnosis.Ended).ID, f.ID)
 }
 
 func TestConsumerStuckOnABatchReadsOnAfterEachRemedy(t *testing.T) {
 	t.Parallel()
+	t.Run("no-kafka/one large record", func(t *testing.T) {
+		t.Parallel()
+		smallNoKafka.followsRemedy(t, oldKafka(t), 1, 0)
+	})
 	for option, name := range []string{"a larger size", "smaller batches"} {
 		t.Run("no-kafka/"+name, func(t *testing.T) {
 			t.Parallel()
-			smallNoKafka.followsRemedy(t, oldKafka(t), option)
+			smallNoKafka.followsRemedy(t, oldKafka(t), batchRecords, option)
 		})
 		t.Run("librdkafka/"+name, func(t *testing.T) {
 			t.Parallel()
-			smallLibrdkafka.followsRemedy(t, newKafka(t), option)
+			smallLibrdkafka.followsRemedy(t, newKafka(t), batchRecords, option)
 		})
 	}
 }
@@ -137,7 +141,7 @@ func TestStuckConsumersOnKafka3AreFoundByTheProxyAndInACapture(t *testing.T) {
 	t.Cleanup(started.Close)
 	c := cluster{started, t}
 	topic := c.topic()
-	c.writeBatch(c.Addr(), topic)
+	c.writeBatch(c.Addr(), topic, batchRecords)
 	report := c.record(func() {
 		defer smallNoKafka.start(t, c, c.Addr(), topic, 0).kill()
 		stuck := smallLibrdkafka.start(t, c, c.Addr(), topic, 0, "debug=broker")
@@ -153,14 +157,14 @@ func TestStuckConsumersOnKafka3AreFoundByTheProxyAndInACapture(t *testing.T) {
 		})
 	}).inspect()
 	k.Equal(t, "findings in the capture", stalls(report), "fetch_response_too_large fetch_size_too_small")
-	smallNoKafka.followsRemedy(t, c, 0)
+	smallNoKafka.followsRemedy(t, c, batchRecords, 0)
 }
 
 func TestHealthyConsumersWithSmallFetchSizesGetNoFinding(t *testing.T) {
 	onBoth(t, func(t *testing.T, c cluster) {
 		p, topic := proxytest.Start(t, c.Addr()), c.topic()
-		c.writeBatch(c.Addr(), topic)
-		c.writeBatch(c.Addr(), topic)
+		c.writeBatch(c.Addr(), topic, batchRecords)
+		c.writeBatch(c.Addr(), topic, batchRecords)
 		all := fmt.Sprint(2 * batchRecords)
 		consumers := []*driver{
 			startDriver(t, librdkafka(t), "consume", p.Addr(), topic, all, "group.id=a"+topic, "client.id=overshot", "message.max.bytes=10000", "fetch.max.bytes=10000"),
@@ -185,7 +189,7 @@ func TestJavaThatCannotFetchFromKafka4ReadsOnceItIsUpgraded(t *testing.T) {
 	t.Parallel()
 	c := newKafka(t)
 	p, topic := proxytest.Start(t, c.Addr()), c.topic()
-	c.writeBatch(c.Addr(), topic)
+	c.writeBatch(c.Addr(), topic, batchRecords)
 	stuck := startDriver(t, java(t, "0.10.2.2", "Consume"), p.Addr(), topic, "9999", "session.timeout.ms=6000", "heartbeat.interval.ms=500")
 	f := waitFinding(t, p, diagnosis.NoFetchVersion, diagnosis.Active)
 	stuck.kill()
