@@ -40,7 +40,7 @@ func stalls(report diagnosis.Report) string {
 	var kinds []string
 	for _, f := range report.Findings {
 		switch diagnosis.StallKind(f.Kind) {
-		case diagnosis.FetchTooSmall, diagnosis.ResponseTooLarge, diagnosis.NoFetchVersion, diagnosis.CommitTooLarge, diagnosis.AssignmentTooLarge:
+		case diagnosis.FetchTooSmall, diagnosis.FetchSkips, diagnosis.ResponseTooLarge, diagnosis.NoFetchVersion, diagnosis.CommitTooLarge, diagnosis.AssignmentTooLarge:
 			kinds = append(kinds, f.Kind)
 		}
 	}
@@ -75,12 +75,20 @@ type smallConsumer struct {
 }
 
 var (
-	smallNoKafka = smallConsumer{diagnosis.FetchTooSmall, func(t *testing.T, _ cluster, address, topic string, offset int64, settings ...string) *driver {
+	smallKafkaPython = smallConsumer{diagnosis.FetchTooSmall, func(t *testing.T, _ cluster, address, topic string, offset int64, settings ...string) *driver {
+		return startDriver(t, python(t, "with_kafka_python.py", "2.0.2"), append([]string{
+			"consume", address, topic, "9999", "api_version=(0, 10, 0)", "max_partition_fetch_bytes=100000", fmt.Sprint("offset=", offset),
+		}, settings...)...)
+	}}
+	// It skips an offset whenever it gets the start of a batch, as Kafka 2.0.0 sends it.
+	smallNoKafka = smallConsumer{diagnosis.FetchSkips, func(t *testing.T, _ cluster, address, topic string, offset int64, settings ...string) *driver {
 		return startDriver(t, node(t, "with_no_kafka.js"), append([]string{"consume", address, topic, "9999", "maxBytes=100000", fmt.Sprint("offset=", offset)}, settings...)...)
 	}}
 	smallLibrdkafka = smallConsumer{diagnosis.ResponseTooLarge, func(t *testing.T, c cluster, address, topic string, offset int64, settings ...string) *driver {
 		group := fmt.Sprint("group-", topicsMade.Add(1)) // a member that was killed would hold up the next
-		k.Must(t, c.Admin.CommitAllOffsets(c.ctx(), group, kadm.Offsets{topic: {0: {Topic: topic, At: offset, LeaderEpoch: -1}}}))
+		k.Eventually(t, "the group has a coordinator", func() bool {
+			return c.Admin.CommitAllOffsets(c.ctx(), group, kadm.Offsets{topic: {0: {Topic: topic, At: offset, LeaderEpoch: -1}}}) == nil
+		})
 		return startDriver(t, librdkafka(t), append([]string{"consume", address, topic, "9999", "group.id=" + group,
 			"message.max.bytes=100000", "fetch.max.bytes=100000", "receive.message.max.bytes=100512", "reconnect.backoff.max.ms=200"}, settings...)...)
 	}}
@@ -122,9 +130,9 @@ func TestConsumerStuckOnABatchReadsOnAfterEachRemedy(t *testing.T) {
 		smallNoKafka.followsRemedy(t, oldKafka(t), 1, 0)
 	})
 	for option, name := range []string{"a larger size", "smaller batches"} {
-		t.Run("no-kafka/"+name, func(t *testing.T) {
+		t.Run("kafka-python/"+name, func(t *testing.T) {
 			t.Parallel()
-			smallNoKafka.followsRemedy(t, oldKafka(t), batchRecords, option)
+			smallKafkaPython.followsRemedy(t, oldKafka(t), batchRecords, option)
 		})
 		t.Run("librdkafka/"+name, func(t *testing.T) {
 			t.Parallel()
@@ -133,31 +141,24 @@ func TestConsumerStuckOnABatchReadsOnAfterEachRemedy(t *testing.T) {
 	}
 }
 
-// Kafka 3 sends nothing of a batch that it would have to convert, where Kafka 2.0.0 sends its start.
+// Kafka 3 sends nothing of a batch that it would have to convert, so no-kafka is stuck there.
 func TestStuckConsumersOnKafka3AreFoundByTheProxyAndInACapture(t *testing.T) {
 	t.Parallel()
 	started, err := realkafka.Start(realkafka.Options{Version: "3.9.1", Brokers: 1})
 	k.Must(t, err)
 	t.Cleanup(started.Close)
-	c := cluster{started, t}
-	topic := c.topic()
+	c, noKafka := cluster{started, t}, smallConsumer{diagnosis.FetchTooSmall, smallNoKafka.start}
+	p, topic := proxytest.Start(t, c.Addr()), c.topic()
 	c.writeBatch(c.Addr(), topic, batchRecords)
 	report := c.record(func() {
-		defer smallNoKafka.start(t, c, c.Addr(), topic, 0).kill()
-		stuck := smallLibrdkafka.start(t, c, c.Addr(), topic, 0, "debug=broker")
-		defer stuck.kill()
-		closings := map[string]bool{}
-		k.Eventually(t, "librdkafka has given up six times", func() bool {
-			for line := range strings.Lines(stuck.stderr.String()) {
-				if strings.Contains(line, "Invalid response size") && len(line) > 20 && line[0] == '%' {
-					closings[line[3:15]] = true // the time, to a tenth of a second
-				}
-			}
-			return len(closings) > 6
-		})
+		for _, s := range []smallConsumer{noKafka, smallLibrdkafka} {
+			stuck := s.start(t, c, p.Addr(), topic, 0)
+			waitFinding(t, p, s.kind, diagnosis.Active)
+			stuck.kill()
+		}
 	}).inspect()
 	k.Equal(t, "findings in the capture", stalls(report), "fetch_response_too_large fetch_size_too_small")
-	smallNoKafka.followsRemedy(t, c, batchRecords, 0)
+	noKafka.followsRemedy(t, c, 1, 0)
 }
 
 func TestHealthyConsumersWithSmallFetchSizesGetNoFinding(t *testing.T) {
@@ -214,8 +215,10 @@ func TestGroupOverTheLimitOfConsumerOffsetsRecoversAfterEachRemedy(t *testing.T)
 		k.Must(t, err)
 		k.Must(t, created.Error())
 		k.Must(t, c.client(c.Addr(), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.UnknownTopicRetries(-1)).ProduceSync(c.ctx(), records...).FirstErr())
-		_, err = c.Admin.FetchOffsets(c.ctx(), "wide") // which creates the topic
-		k.Must(t, err)
+		k.Eventually(t, "asking for offsets has created their topic", func() bool {
+			_, err := c.Admin.FetchOffsets(c.ctx(), "wide")
+			return err == nil
+		})
 		c.setLimit(offsetsTopic, 10_000) // the other tests' groups write far less
 
 		p := proxytest.Start(t, c.Addr())

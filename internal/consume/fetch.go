@@ -2,6 +2,7 @@ package consume
 
 import (
 	"hash/crc32"
+	"math"
 	"slices"
 	"time"
 
@@ -34,7 +35,11 @@ func (w *Watcher) fetchRequest(r *Request, frame []byte, h protocol.RequestHeade
 	w.unread = nil
 	if w.Consumers.Fetches(r.who, now) {
 		protocol.WalkFetchRequest(frame, h, func(p *protocol.FetchPosition) {
-			w.Consumers.FetchesAt(r.who, w.topicName(&p.Topic), p.Partition, p.Offset, now)
+			largest := math.MaxInt
+			if h.Version < protocol.FirstWholeFetch {
+				largest = p.MaxBytes
+			}
+			w.Consumers.FetchesAt(r.who, w.topicName(&p.Topic), p.Partition, p.Offset, largest, now)
 		})
 	}
 	if h.Version >= protocol.FirstWholeFetch {

@@ -112,6 +112,23 @@ func TestOldFetchThatNeverGetsAWholeBatchIsStuckUntilItMovesOn(t *testing.T) {
 	k.Equal(t, "id", s.want("once it has moved on", "fetch_size_too_small ended").ID, f.ID)
 }
 
+func TestClientThatAsksForTheNextOffsetInsteadSkipsRecords(t *testing.T) {
+	for name, fix := range map[string]func(*scene){
+		"a larger size":           func(s *scene) { s.fetch(0, 20, 26000) },
+		"five minutes of no skip": func(s *scene) { s.now = s.now.Add(5 * time.Minute) },
+	} {
+		s := newScene(t, "no-kafka-client")
+		for offset := range int64(16) {
+			s.fetch(0, 5+offset, 5000)
+		}
+		f := s.want("findings", "fetch_size_skips_records active")
+		k.Contains(t, f.Evidence, "skipped 15 offsets", "offset 5 in partition 0 of events", "the latest is 19")
+		k.Contains(t, f.Remedy, "maxBytes to 26000", "back to offset 5", "--limit 5000")
+		fix(s)
+		s.want("after "+name, "fetch_size_skips_records ended")
+	}
+}
+
 func TestUnknownLibraryGetsTheSettingOfEachThatIsLikely(t *testing.T) {
 	s := newScene(t, "billing")
 	for range 3 {
@@ -124,8 +141,9 @@ func TestUnknownLibraryGetsTheSettingOfEachThatIsLikely(t *testing.T) {
 
 func TestHealthyFetchesGiveNoFinding(t *testing.T) {
 	for name, attempt := range map[string]func(*scene, int){
-		"at the log's end":  func(s *scene, _ int) { s.fetch(0, 20, 5000) },
-		"doubling the size": func(s *scene, i int) { s.fetch(0, 0, 100<<i) },
+		"at the log's end":            func(s *scene, _ int) { s.fetch(0, 20, 5000) },
+		"doubling the size":           func(s *scene, i int) { s.fetch(0, 0, 100<<i) },
+		"doubling it for each record": func(s *scene, i int) { s.fetch(0, int64(i/2), 15000<<(i%2)) },
 		"a second batch cut off": func(s *scene, _ int) {
 			s.exchange(fetchRequest(0, 0, 30000), fetchResponse(append(batch[:len(batch):len(batch)], batch[:900]...)))
 		},

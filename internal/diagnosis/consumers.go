@@ -19,6 +19,8 @@ type StallKind string
 const (
 	// FetchTooSmall is a Fetch before v3 that allows a partition less than its next batch takes.
 	FetchTooSmall StallKind = "fetch_size_too_small"
+	// FetchSkips is such a Fetch from a client that then asks for the next offset, as no-kafka does.
+	FetchSkips StallKind = "fetch_size_skips_records"
 	// ResponseTooLarge is a client that closes its connection on a Fetch response which is larger than it asked for.
 	ResponseTooLarge StallKind = "fetch_response_too_large"
 	// NoFetchVersion is a member of a group that has partitions, and no Fetch version that the broker accepts.
@@ -56,7 +58,7 @@ func (s *Stall) attemptsNeeded() int {
 	switch {
 	case s.Kind == ResponseTooLarge: // a tool that reads one batch and exits looks the same
 		return 5
-	case s.Kind == NoFetchVersion, s.Error == kerr.InvalidCommitOffsetSize.Code, s.Error != 0 && s.Bytes > limits.DefaultBefore25:
+	case s.Kind == FetchSkips, s.Kind == NoFetchVersion, s.Error == kerr.InvalidCommitOffsetSize.Code, s.Error != 0 && s.Bytes > limits.DefaultBefore25:
 		return 1
 	}
 	return 3
@@ -71,13 +73,16 @@ const (
 	givenUpAfter = time.Hour
 )
 
-// stall is a run of attempts that failed alike. Its Stall is the latest.
+// stall is a run of attempts that failed alike. Its Stall is the latest; for FetchSkips, with the first Offset and the
+// most Bytes.
 type stall struct {
 	Stall
 	attempts                 int
 	firstAt, lastAt, endedAt time.Time
 	// smallerStored is true if a smaller commit has been stored since the latest attempt.
 	smallerStored bool
+	// askedAgain is true if the client has asked for the same offset more than once.
+	askedAgain bool
 }
 
 func (s *stall) isOpen() bool { return s.endedAt.IsZero() }
@@ -92,7 +97,7 @@ func (s *stall) isConfirmed(now time.Time) bool {
 
 // expiry returns when the run ends unless there is another attempt.
 func (s *stall) expiry() time.Time {
-	if s.smallerStored || s.attempts < s.attemptsNeeded() {
+	if s.Kind == FetchSkips || s.smallerStored || s.attempts < s.attemptsNeeded() {
 		return s.lastAt.Add(healthyFor)
 	}
 	return s.lastAt.Add(givenUpAfter)
@@ -141,9 +146,11 @@ func (c *Consumers) Stalled(attempt *Stall, now time.Time) {
 	if s.Allowed != attempt.Allowed && !s.isConfirmed(now) { // some clients double their fetch size until the batch fits
 		s.attempts = 0
 	}
-	offset, confirmed := s.Offset, s.attempts > 0 && s.attempts >= s.attemptsNeeded()
+	offset, bytes, confirmed := s.Offset, s.Bytes, s.attempts > 0 && s.attempts >= s.attemptsNeeded()
 	s.Stall, s.attempts, s.lastAt, s.smallerStored = *attempt, s.attempts+1, now, false
-	if s.Offset < 0 {
+	if s.Kind == FetchSkips {
+		s.Offset, s.Bytes = offset, max(s.Bytes, bytes)
+	} else if s.Offset < 0 {
 		s.Offset = offset
 	}
 	if confirmed {
@@ -241,17 +248,31 @@ func (c *Consumers) Fetches(who observe.Client, now time.Time) (wanted bool) {
 	return wanted
 }
 
-// FetchesAt notes the offset that a client asks for. Any other than the one that it was stuck at ends the run.
-func (c *Consumers) FetchesAt(who observe.Client, topic string, partition int32, offset int64, now time.Time) {
+// FetchesAt notes the offset that a client asks for, and the largest batch that it can get. Any other offset than the one
+// that it was stuck at ends the run.
+func (c *Consumers) FetchesAt(who observe.Client, topic string, partition int32, offset int64, largest int, now time.Time) {
+	var skipped *Stall
 	c.follow(consumerSubject(who), now, func(s *stall) {
 		switch {
 		case s.Partition != partition || s.Topic != topic:
+		case s.Kind == FetchSkips:
+			if largest >= s.Bytes {
+				s.endedAt = now
+			}
 		case s.Offset < 0 && (s.NextOffset == 0 || offset < s.NextOffset):
 			s.Offset = offset
-		case s.Offset != offset:
-			s.endedAt = now
+		case s.Offset == offset:
+			s.askedAgain = true
+		default:
+			if s.endedAt = now; s.Kind == FetchTooSmall && !s.askedAgain && offset == s.Offset+1 && largest < s.Bytes {
+				skipped = new(s.Stall)
+				skipped.Kind, skipped.NextOffset = FetchSkips, offset
+			}
 		}
 	})
+	if skipped != nil {
+		c.Stalled(skipped, now)
+	}
 }
 
 // StaysInGroup notes a heartbeat of a client that may have no Fetch version.

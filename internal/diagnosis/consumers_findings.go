@@ -54,6 +54,8 @@ func stallFinding(runs []stall, identify func(id, host string) identity) Finding
 	switch s.Kind {
 	case FetchTooSmall:
 		s.describeSmallFetch(&f, who)
+	case FetchSkips:
+		s.describeSkips(&f, who)
 	case ResponseTooLarge:
 		s.describeLargeResponse(&f, who)
 	case NoFetchVersion:
@@ -62,7 +64,7 @@ func stallFinding(runs []stall, identify func(id, host string) identity) Finding
 		s.describeWrite(&f, who)
 	}
 	if len(open) > 1 {
-		f.Evidence += fmt.Sprintf(" At least %d of its partitions are stuck.", len(open))
+		f.Evidence += fmt.Sprintf(" The same holds for at least %d of its partitions.", len(open))
 		f.Options = f.Options[:1] // skipping one batch would not be enough
 	}
 	subject := s.subject() // so a group's finding keeps its id when another member writes
@@ -124,37 +126,60 @@ func (s *stall) place() string {
 	return place
 }
 
-// splitAndSkip returns the option of having the producers' batches split, if the one in the way has several records.
-func (s *stall) splitAndSkip() []Option {
+// split returns the option of having the producers' batches split. It has no changes unless the one in the way has several
+// records.
+func (s *stall) split() Option {
 	const smallestUseful = 1 << 10
 	if s.BatchOffsets < 2 || s.Allowed < smallestUseful {
-		return nil
+		return Option{}
 	}
-	return []Option{{
-		Changes: []Change{
-			{Where: inProxy, Setting: "--limit", Value: strconv.Itoa(s.Allowed), Text: fmt.Sprintf("send the topic's producers through batchfit in split mode with --limit %d", s.Allowed)},
-			{Where: inApplication, Text: fmt.Sprintf("move the consumer to offset %d in partition %d", s.NextOffset, s.Partition)},
-		},
-		Note: fmt.Sprintf("A stored batch stays as it is, so the consumer misses up to %d records, and has to skip any other large batch that is stored by then.", s.BatchOffsets),
-	}}
+	limit := strconv.Itoa(s.Allowed)
+	return Option{Changes: []Change{{Where: inProxy, Setting: "--limit", Value: limit, Text: "send the topic's producers through batchfit in split mode with --limit " + limit}}}
 }
 
-func (s *stall) describeSmallFetch(f *Finding, who identity) {
-	f.Title, f.LargestBatch, f.Limit = "A consumer is stuck on a batch over its fetch size", s.Bytes, s.Allowed
-	cause, bytes := fmt.Sprintf("the batch there takes %d", s.Bytes), max(withHeadroom(s.Bytes), s.TopicLimit)
-	if s.Bytes == 0 {
-		cause = "gets nothing although the partition has more, so the batch there is likely larger"
+// splitAndSkip is split for a consumer that has to get past a stored batch.
+func (s *stall) splitAndSkip() Option {
+	o := s.split()
+	if len(o.Changes) == 0 {
+		return o
 	}
-	f.Evidence = fmt.Sprintf("%s is stuck at %s. It asks for %d bytes, and %s. Before Fetch v3, a broker does not go over that size to return a whole batch. It has asked %d times.",
-		who, s.place(), s.Allowed, cause, s.attempts)
+	return o.with(step(inApplication, fmt.Sprintf("move the consumer to offset %d in partition %d", s.NextOffset, s.Partition))).
+		noting(fmt.Sprintf("A stored batch stays as it is, so the consumer misses up to %d records, and has to skip any other large batch that is stored by then.", s.BatchOffsets))
+}
+
+const laterBatches = "Later batches can be as large as the topic's max.message.bytes."
+
+func (s *stall) raiseFetchSize(who identity) Option {
+	bytes := max(withHeadroom(s.Bytes), s.TopicLimit)
 	o := s.raise(partitionFetchSizes, who, bytes)
 	switch {
 	case len(o.Changes) == 0:
-		o = step(inClient, "raise the consumer's fetch size for a partition to the topic's max.message.bytes")
+		return step(inClient, "raise the consumer's fetch size for a partition to the topic's max.message.bytes")
 	case s.TopicLimit == 0 && bytes > 0:
-		o.Note = "Later batches can be as large as the topic's max.message.bytes."
+		return o.noting(laterBatches)
 	}
-	f.Options = append([]Option{o}, s.splitAndSkip()...)
+	return o
+}
+
+const beforeFetchV3 = "Before Fetch v3, a broker does not go over that size to return a whole batch."
+
+func (s *stall) describeSmallFetch(f *Finding, who identity) {
+	f.Title, f.LargestBatch, f.Limit = "A consumer is stuck on a batch over its fetch size", s.Bytes, s.Allowed
+	cause := fmt.Sprintf("the batch there takes %d", s.Bytes)
+	if s.Bytes == 0 {
+		cause = "gets nothing although the partition has more, so the batch there is likely larger"
+	}
+	f.Evidence = fmt.Sprintf("%s is stuck at %s. It asks for %d bytes, and %s. %s It has asked %d times.", who, s.place(), s.Allowed, cause, beforeFetchV3, s.attempts)
+	f.Options = offered(s.raiseFetchSize(who), s.splitAndSkip())
+}
+
+func (s *stall) describeSkips(f *Finding, who identity) {
+	f.Title, f.LargestBatch, f.Limit = "A consumer skips records in batches over its fetch size", s.Bytes, s.Allowed
+	f.Evidence = fmt.Sprintf("%s has skipped %s without reading, starting at %s; the latest is %d. It asks for %d bytes, and the batches there take up to %d. %s",
+		who, count(s.attempts, "offset", "offsets"), s.place(), s.NextOffset-1, s.Allowed, s.Bytes, beforeFetchV3)
+	f.Options = offered(
+		s.raiseFetchSize(who).noting(fmt.Sprintf("To read what it skipped, then move it back to offset %d.", s.Offset)),
+		s.split().noting("It still skips the large batches that are stored by then."))
 }
 
 func (s *stall) describeLargeResponse(f *Finding, who identity) {
@@ -162,10 +187,10 @@ func (s *stall) describeLargeResponse(f *Finding, who identity) {
 	f.Evidence = fmt.Sprintf("%s is stuck at %s. It asks for %d bytes in all, and gets a response of %d, since a broker always returns the first batch whole. "+
 		"Its connection has ended on that response %d times.", who, s.place(), s.Allowed, s.Bytes, s.attempts)
 	o := s.raise(responseLimits, who, withHeadroom(s.Bytes))
-	if o.Note = "Later batches can be as large as the topic's max.message.bytes."; len(o.Changes) == 0 {
+	if o.Note = laterBatches; len(o.Changes) == 0 {
 		o = step(inApplication, fmt.Sprintf("find in the consumer's log why it gives up, and give it the memory and the time for a response of %d bytes", s.Bytes))
 	}
-	f.Options = append([]Option{o}, s.splitAndSkip()...)
+	f.Options = offered(o, s.splitAndSkip())
 }
 
 func (s *stall) describeOldMember(f *Finding, who identity) {
