@@ -62,6 +62,19 @@ func (c cluster) writeBatch(address, topic string, records int) {
 
 const batchRecords = 300
 
+// wantNoStallAtAMarker has an old consumer wait at the end of a transaction, where the broker has nothing that it can convert.
+func (c cluster) wantNoStallAtAMarker(t *testing.T) {
+	p, topic := proxytest.Start(t, c.Addr()), c.topic()
+	producer := c.client(c.Addr(), kgo.TransactionalID(topic))
+	k.Must(t, producer.BeginTransaction())
+	k.Must(t, producer.ProduceSync(c.ctx(), toRecords(topic, 0, lines(0, 3, 100))...).FirstErr())
+	k.Must(t, producer.EndTransaction(c.ctx(), kgo.TryCommit))
+	k.Eventually(t, "the marker is stored", func() bool { return c.end(topic, 0) == 4 })
+	smallNoKafka.start(t, c, p.Addr(), topic, 0).waitConsumed(3)
+	time.Sleep(2 * time.Second) // it asks about five times a second
+	k.Equal(t, "findings at a marker", stalls(p.Report()), "")
+}
+
 func (d *driver) waitConsumed(records int) {
 	d.t.Helper()
 	k.Eventually(d.t, "the records are consumed", func() bool { return len(d.printed("record")) >= records })
@@ -159,6 +172,7 @@ func TestStuckConsumersOnKafka3AreFoundByTheProxyAndInACapture(t *testing.T) {
 	}).inspect()
 	k.Equal(t, "findings in the capture", stalls(report), "fetch_response_too_large fetch_size_too_small")
 	noKafka.followsRemedy(t, c, 1, 0)
+	c.wantNoStallAtAMarker(t)
 }
 
 func TestHealthyConsumersWithSmallFetchSizesGetNoFinding(t *testing.T) {
@@ -183,6 +197,9 @@ func TestHealthyConsumersWithSmallFetchSizesGetNoFinding(t *testing.T) {
 			consumer.waitConsumed(2 * batchRecords)
 		}
 		k.Equal(t, "findings", stalls(p.Report()), "")
+		if c.isOld() {
+			c.wantNoStallAtAMarker(t)
+		}
 	})
 }
 

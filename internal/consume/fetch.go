@@ -73,7 +73,10 @@ func (w *Watcher) readOldFetch(r *Request, response *protocol.Cursor, now time.T
 		if i < 0 || sample[i].offset >= p.HighWatermark || sample[i].maxBytes <= 0 {
 			return
 		}
-		s := diagnosis.Stall{Kind: diagnosis.FetchTooSmall, Client: who, Offset: sample[i].offset, Allowed: sample[i].maxBytes, Bytes: p.FirstBatch}
+		if p.FirstBatch > 0 && p.FirstBatch <= sample[i].maxBytes { // a broker's padding, where conversion has left nothing
+			return
+		}
+		s := diagnosis.Stall{Kind: diagnosis.FetchTooSmall, Client: who, Offset: sample[i].offset, Lag: p.HighWatermark - sample[i].offset, Allowed: sample[i].maxBytes, Bytes: p.FirstBatch}
 		w.describe(&s, p)
 		if limit := w.Topics.Topic(s.Topic).Limit(now); limit.Configs != nil {
 			s.TopicLimit = limit.Configs.Bytes

@@ -122,11 +122,21 @@ func TestClientThatAsksForTheNextOffsetInsteadSkipsRecords(t *testing.T) {
 			s.fetch(0, 5+offset, 5000)
 		}
 		f := s.want("findings", "fetch_size_skips_records active")
-		k.Contains(t, f.Evidence, "skipped 15 offsets", "offset 5 in partition 0 of events", "the latest is 19")
+		k.Contains(t, f.Evidence, "skipped offset 5 in partition 0 of events, and 14 more up to offset 19")
 		k.Contains(t, f.Remedy, "maxBytes to 26000", "back to offset 5", "--limit 5000")
 		fix(s)
 		s.want("after "+name, "fetch_size_skips_records ended")
 	}
+}
+
+func TestEmptyResponseAtTheLastOffsetCountsOnlyIfTheTopicHasHadALargerBatch(t *testing.T) {
+	s := newScene(t, "no-kafka-client")
+	for range 3 {
+		s.exchange(fetchRequest(0, 19, 5000), fetchResponse(nil))
+	}
+	s.want("while it may be a transaction's marker", "")
+	s.engine.Batch(&observe.Batch{Time: s.now, Topic: "events", Bytes: 6000, Limit: 1 << 20, Outcome: observe.Fit})
+	s.want("then", "fetch_size_too_small active")
 }
 
 func TestUnknownLibraryGetsTheSettingOfEachThatIsLikely(t *testing.T) {

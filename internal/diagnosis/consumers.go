@@ -38,6 +38,8 @@ type Stall struct {
 	Partition    int32
 	// Offset is the one that the client asked for, or -1 if that is not known.
 	Offset int64
+	// Lag is how far that is below the high watermark, for FetchTooSmall.
+	Lag int64
 	// BatchOffsets is how many offsets the batch in the way spans, and NextOffset is the one after it. Either may be 0 for
 	// unknown.
 	BatchOffsets int

@@ -14,8 +14,8 @@ import (
 	"github.com/batchfit/batchfit/internal/observe"
 )
 
-// findings returns them complete, ended ones too. Who identifies a client by its id and host.
-func (c *Consumers) findings(now time.Time, who func(id, host string) identity) []Finding {
+// findings returns them complete, ended ones too.
+func (c *Consumers) findings(now time.Time, snapshot *Engine) []Finding {
 	type key struct {
 		stallSubject
 		kind         StallKind
@@ -23,19 +23,28 @@ func (c *Consumers) findings(now time.Time, who func(id, host string) identity) 
 	}
 	alike := map[key][]stall{}
 	for _, s := range c.confirmed(now) {
+		if s.mayBeAtMarker(snapshot.topics[s.Topic]) {
+			continue
+		}
 		k := key{s.subject(), s.Kind, s.Topic, s.Group}
 		alike[k] = append(alike[k], s)
 	}
 	var found []Finding
 	for runs := range maps.Values(alike) {
-		found = append(found, stallFinding(runs, who))
+		found = append(found, stallFinding(runs, snapshot))
 	}
 	slices.SortFunc(found, func(a, b Finding) int { return cmp.Or(a.FirstSeen.Compare(b.FirstSeen), cmp.Compare(a.ID, b.ID)) })
 	return found
 }
 
+// mayBeAtMarker reports whether the consumer may have read all but a transaction's marker. Older message formats have none,
+// so a broker responds as it does for a batch that is too large. The topic is nil unless its producers were seen.
+func (s *stall) mayBeAtMarker(t *topic) bool {
+	return s.Kind == FetchTooSmall && s.Bytes == 0 && s.Lag == 1 && (t == nil || t.sizes.largest <= s.Allowed)
+}
+
 // stallFinding describes the largest of the runs that are open, or else the one that ended last.
-func stallFinding(runs []stall, identify func(id, host string) identity) Finding {
+func stallFinding(runs []stall, snapshot *Engine) Finding {
 	f := Finding{Severity: isError, State: Active, FirstSeen: runs[0].firstAt}
 	for _, s := range runs {
 		if s.lastAt.After(f.LastSeen) {
@@ -49,7 +58,7 @@ func stallFinding(runs []stall, identify func(id, host string) identity) Finding
 	} else {
 		f.State, f.EndedAt = Ended, s.endedAt
 	}
-	who := identify(s.Client.ID, s.Client.Host)
+	who := snapshot.identify(clientKey{s.Client.ID, s.Client.Host})
 	f.Kind, f.Topic, f.Group = string(s.Kind), observe.Text(s.Topic), observe.Text(s.Group)
 	switch s.Kind {
 	case FetchTooSmall:
@@ -155,7 +164,9 @@ func (s *stall) raiseFetchSize(who identity) Option {
 	switch {
 	case len(o.Changes) == 0:
 		return step(inClient, "raise the consumer's fetch size for a partition to the topic's max.message.bytes")
-	case s.TopicLimit == 0 && bytes > 0:
+	case bytes == 0:
+		return o.noting("kafka-configs.sh --describe --all shows that config.")
+	case s.TopicLimit == 0:
 		return o.noting(laterBatches)
 	}
 	return o
@@ -167,7 +178,7 @@ func (s *stall) describeSmallFetch(f *Finding, who identity) {
 	f.Title, f.LargestBatch, f.Limit = "A consumer is stuck on a batch over its fetch size", s.Bytes, s.Allowed
 	cause := fmt.Sprintf("the batch there takes %d", s.Bytes)
 	if s.Bytes == 0 {
-		cause = "gets nothing although the partition has more, so the batch there is likely larger"
+		cause = fmt.Sprintf("gets nothing although its lag is %d, so the batch there is larger, unless only transaction markers are left", s.Lag)
 	}
 	f.Evidence = fmt.Sprintf("%s is stuck at %s. It asks for %d bytes, and %s. %s It has asked %d times.", who, s.place(), s.Allowed, cause, beforeFetchV3, s.attempts)
 	f.Options = offered(s.raiseFetchSize(who), s.splitAndSkip())
@@ -175,8 +186,11 @@ func (s *stall) describeSmallFetch(f *Finding, who identity) {
 
 func (s *stall) describeSkips(f *Finding, who identity) {
 	f.Title, f.LargestBatch, f.Limit = "A consumer skips records in batches over its fetch size", s.Bytes, s.Allowed
-	f.Evidence = fmt.Sprintf("%s has skipped %s without reading, starting at %s; the latest is %d. It asks for %d bytes, and the batches there take up to %d. %s",
-		who, count(s.attempts, "offset", "offsets"), s.place(), s.NextOffset-1, s.Allowed, s.Bytes, beforeFetchV3)
+	skipped := s.place()
+	if s.attempts > 1 {
+		skipped += fmt.Sprintf(", and %d more up to offset %d", s.attempts-1, s.NextOffset-1)
+	}
+	f.Evidence = fmt.Sprintf("%s has skipped %s. It asks for %d bytes, and meets batches of up to %d. %s", who, skipped, s.Allowed, s.Bytes, beforeFetchV3)
 	f.Options = offered(
 		s.raiseFetchSize(who).noting(fmt.Sprintf("To read what it skipped, then move it back to offset %d.", s.Offset)),
 		s.split().noting("It still skips the large batches that are stored by then."))

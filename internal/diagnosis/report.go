@@ -136,7 +136,7 @@ func (e *Engine) ReportSince(since, now time.Time) Report {
 			r.Clients = append(r.Clients, c)
 		}
 	}
-	found.add(e.Consumers.findings(now, func(id, host string) identity { return s.identify(clientKey{id, host}) }))
+	found.add(e.Consumers.findings(now, s))
 	for name, t := range s.topics {
 		if !t.seenAt.Before(since) {
 			r.Topics = append(r.Topics, t.summary(name))
