@@ -31,7 +31,7 @@ func works() []work {
 	}
 	fetch := func(version int16) work {
 		return work{name: fmt.Sprint("fetch 1 MB, v", version), inFlight: 1, prepare: func() ([]*request, func()) {
-			return []*request{newRequest(&kmsg.FetchRequest{Version: version})}, nil
+			return []*request{newRequest(&kmsg.FetchRequest{Version: version, MaxBytes: 50 << 20})}, nil
 		}}
 	}
 	alsoWithTLS := []work{
