@@ -195,9 +195,10 @@ func (who identity) smallerRequests(bytes int) Option {
 	return who.inEachLibrary(func(who identity) Option {
 		const saramasMargin, franzGosLeast = 10 << 10, 1024
 		request, batch := producerSetting(who.requestCap, strconv.Itoa(bytes)), producerSetting(who.batchCap, strconv.Itoa(safeCap(bytes)))
+		if who.batchCap == "" {
+			return step(inApplication, fmt.Sprintf("pass at most %d bytes in %s", bytes, who.sendCalls()))
+		}
 		switch who.software {
-		case kafkaJS:
-			return step(inApplication, fmt.Sprintf("pass at most %d bytes in each send() or sendBatch()", bytes))
 		case kafkaGo: // which sends one batch in a request
 			return batch
 		case librdkafka: // likewise

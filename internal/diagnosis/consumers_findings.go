@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -103,11 +102,8 @@ var (
 
 // raise returns the option of giving a consumer's setting a number of bytes, or if that is 0, the topic's limit. It has no
 // changes if the client's library lacks the setting.
-func (s *stall) raise(settings []consumerSetting, who identity, bytes int) (o Option) {
+func raise(settings []consumerSetting, who identity, bytes int) (o Option) {
 	library := who.name
-	if name, isDefault := strings.CutSuffix(s.Client.ID, "-client"); library == "" && isDefault && (name == "no-kafka" || name == "kafka-node") {
-		library = name
-	}
 	for _, setting := range settings {
 		if setting.library != library && (library != "" || !setting.likely) {
 			continue
@@ -160,7 +156,7 @@ const laterBatches = "Later batches can be as large as the topic's max.message.b
 
 func (s *stall) raiseFetchSize(who identity) Option {
 	bytes := max(withHeadroom(s.Bytes), s.TopicLimit)
-	o := s.raise(partitionFetchSizes, who, bytes)
+	o := raise(partitionFetchSizes, who, bytes)
 	switch {
 	case len(o.Changes) == 0:
 		return step(inClient, "raise the consumer's fetch size for a partition to the topic's max.message.bytes")
@@ -176,7 +172,7 @@ const beforeFetchV3 = "Before Fetch v3, a broker does not go over that size to r
 
 func (s *stall) describeSmallFetch(f *Finding, who identity) {
 	f.Title, f.LargestBatch, f.Limit = "A consumer is stuck on a batch over its fetch size", s.Bytes, s.Allowed
-	cause := fmt.Sprintf("the batch there takes %d", s.Bytes)
+	cause := fmt.Sprintf("the batch there takes %d bytes", s.Bytes)
 	if s.Bytes == 0 {
 		cause = fmt.Sprintf("gets nothing although its lag is %d, so the batch there is larger, unless only transaction markers are left", s.Lag)
 	}
@@ -190,7 +186,7 @@ func (s *stall) describeSkips(f *Finding, who identity) {
 	if s.attempts > 1 {
 		skipped += fmt.Sprintf(", and %d more up to offset %d", s.attempts-1, s.NextOffset-1)
 	}
-	f.Evidence = fmt.Sprintf("%s has skipped %s. It asks for %d bytes, and meets batches of up to %d. %s", who, skipped, s.Allowed, s.Bytes, beforeFetchV3)
+	f.Evidence = fmt.Sprintf("%s has skipped %s. It asks for %d bytes, and meets batches of up to %d bytes. %s", who, skipped, s.Allowed, s.Bytes, beforeFetchV3)
 	f.Options = offered(
 		s.raiseFetchSize(who).noting(fmt.Sprintf("To read what it skipped, then move it back to offset %d.", s.Offset)),
 		s.split().noting("It still skips the large batches that are stored by then."))
@@ -198,9 +194,9 @@ func (s *stall) describeSkips(f *Finding, who identity) {
 
 func (s *stall) describeLargeResponse(f *Finding, who identity) {
 	f.Title, f.Limit = "A consumer is stuck on a response that it does not accept", s.Allowed
-	f.Evidence = fmt.Sprintf("%s is stuck at %s. It asks for %d bytes in all, and gets a response of %d, since a broker always returns the first batch whole. "+
+	f.Evidence = fmt.Sprintf("%s is stuck at %s. It asks for %d bytes in all, and gets a response of %d bytes, since a broker always returns the first batch whole. "+
 		"Its connection has ended on that response %d times.", who, s.place(), s.Allowed, s.Bytes, s.attempts)
-	o := s.raise(responseLimits, who, withHeadroom(s.Bytes))
+	o := raise(responseLimits, who, withHeadroom(s.Bytes))
 	if o.Note = laterBatches; len(o.Changes) == 0 {
 		o = step(inApplication, fmt.Sprintf("find in the consumer's log why it gives up, and give it the memory and the time for a response of %d bytes", s.Bytes))
 	}

@@ -72,7 +72,7 @@ func TestRetryStormOfOversizedBatchesIsMeasuredAndRemediedInJavasTerms(t *testin
 func TestRemedyNamesEachClientsOwnSetting(t *testing.T) {
 	for id, want := range map[string]string{
 		"rdkafka": "message.max.bytes to 900000", "sarama": "Producer.MaxMessageBytes to 900000", "kgo": "ProducerBatchMaxBytes to 900000",
-		"": "Writer.BatchBytes to 900000", "kafka-python-producer-1": "batch_size to 900000", "kafkajs": "or 330 records like these, for a partition in each send()",
+		"": "Writer.BatchBytes to 900000", "kafka-python-producer-1": "batch_size to 900000", "kafkajs": "at most 900000 bytes for a partition in each send() or sendBatch()",
 		"shipper": "In Java, set batch.size to 900000; in librdkafka, set message.max.bytes to 900000; in Sarama,",
 	} {
 		_, text := diagnose(t, diagnosis.New(), oversized(id, nil))

@@ -132,7 +132,9 @@ func (who identity) newerVersions(old []kmsg.Key) Option {
 			return step(inClient, "remove the MaxVersions option")
 		case kafkaGo:
 			return upgrade("kafka-go", "0.4.48")
+		case kafkaJS:
+			return upgrade("KafkaJS", "2.2.4")
 		}
-		return upgrade("KafkaJS", "2.2.4")
+		return step(inApplication, "move to another library, such as KafkaJS 2.2.4, as no release of "+who.name+" has those versions")
 	})
 }

@@ -127,11 +127,11 @@ func (s *situation) smallerBatches(t *trouble, largestRecord int) Option {
 		case who.batchCap != "":
 			return who.capping(bytes, largestRecord, s.compresses)
 		case largestRecord > 2*t.meanRecord:
-			return step(inApplication, fmt.Sprintf("pass at most %d bytes for a partition in each send() or sendBatch()", bytes))
+			return step(inApplication, fmt.Sprintf("pass at most %d bytes for a partition in %s", bytes, who.sendCalls()))
 		}
 		records := max((bytes-protocol.BatchOverhead)/max(t.meanRecord, 1), 1)
 		return Option{Changes: []Change{{Where: inApplication, Setting: "messages", Value: strconv.Itoa(roundDown(records)), Text: fmt.Sprintf(
-			"pass at most %d bytes, or %s like these, for a partition in each send() or sendBatch()", bytes, count(roundDown(records), "record", "records"))}}}
+			"pass at most %d bytes, or %s like these, for a partition in %s", bytes, count(roundDown(records), "record", "records"), who.sendCalls())}}}
 	})
 	if loose {
 		return withoutValues(o).noting(fmt.Sprintf("batchfit cannot read that config, which is below %d; an ACL for DescribeConfigs would let it.", limit+1))
@@ -147,7 +147,7 @@ func withoutValues(o Option) Option {
 		case inClient:
 			o.Changes[i].Value, o.Changes[i].Text = "", strings.TrimSuffix(c.Text, c.Value)+share
 		case inApplication:
-			o.Changes[i] = Change{Where: c.Where, Library: c.Library, Text: "pass at most " + share + " for a partition in each send() or sendBatch()"}
+			o.Changes[i] = Change{Where: c.Where, Library: c.Library, Text: "pass at most " + share + " for a partition in each call"}
 		}
 	}
 	return o
@@ -192,7 +192,7 @@ func keepCodec() Option { return topicConfig("compression.type", "producer") }
 // higherLimit raises every limit that the worst batch is over or near, and lowers none.
 func (s *situation) higherLimit(t *trouble) (o Option) {
 	worst, configs := s.worst(t), s.topic.configs
-	bytes := roundUp(worst.bytes + worst.bytes/4)
+	bytes := withHeadroom(worst.bytes)
 	isLow := func(limit int) bool { return limit > 0 && float64(worst.bytes) > nearShare*float64(limit) }
 	if settings := s.engine.settings; settings != nil && settings.MaxRequestSize > 0 && worst.sent+recordOverhead+len(s.name)+len(s.who.id) > int(settings.MaxRequestSize) {
 		return Option{}

@@ -67,6 +67,11 @@ var (
 	}
 	libraries = []*software{java, librdkafka, sarama, franzGo, kafkaGo, kafkaPython, kafkaJS}
 	unknown   = &software{acks: "acks=all"}
+	// unmaintained ones are recognised, but too rare to be likely. They never came to send message format v2.
+	unmaintained = []*software{
+		{name: "kafka-node", reported: regexp.MustCompile(`^kafka-node$`), defaultID: regexp.MustCompile(`^kafka-node-client$`), acks: "requireAcks: -1"},
+		{name: "no-kafka", reported: regexp.MustCompile(`^no-kafka$`), defaultID: regexp.MustCompile(`^no-kafka-client$`), acks: "requiredAcks: -1"},
+	}
 )
 
 // identity is a client as a finding speaks of it.
@@ -84,7 +89,7 @@ type identity struct {
 
 func identify(id string, c *client) identity {
 	who := identity{software: unknown, id: id, label: strings.TrimSpace(c.software + " " + c.version), version: c.version, user: c.user}
-	for _, s := range libraries {
+	for _, s := range slices.Concat(libraries, unmaintained) {
 		switch {
 		case s.reported.MatchString(c.software):
 			if who.software = s; s != librdkafka || c.software == s.name { // a wrapper gives its own version
@@ -161,6 +166,14 @@ func kafkaInConfluentPlatform(major, minor int) [2]int {
 		return [2]int{2, 6 + minor}
 	}
 	return [2]int{major - 4, minor}
+}
+
+// sendCalls names the calls whose records make one batch, for a library that has no batchCap.
+func (who identity) sendCalls() string {
+	if who.software == kafkaJS {
+		return "each send() or sendBatch()"
+	}
+	return "each send()"
 }
 
 // loops reports whether the client is a Java producer that resends an oversized batch without end.

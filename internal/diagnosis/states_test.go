@@ -145,6 +145,7 @@ func TestClientThatKafka4RejectsIsToldOfVersionsThatItsBrokerHas(t *testing.T) {
 		{"kafka-python-producer-1", 5, "api_version to (1, 0, 0)"},
 		{"producer-1", 6, "kafka-clients 3.9.1, as 4.0 needs a broker of 2.1"},
 		{"producer-1", 9, "kafka-clients 3.9.1 or later"},
+		{"no-kafka-client", 9, "no release of no-kafka has those versions"},
 		{"producer-1", 2, "Upgrade the cluster to Kafka 2.1 or later first"},
 	} {
 		e := inMode(config.Split)
