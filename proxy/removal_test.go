@@ -102,3 +102,28 @@ func TestMetricShowsWhetherTheClusterResponds(t *testing.T) {
 		k.Contains(t, strings.Join(p.Series("batchfit_cluster_up"), ""), "batchfit_cluster_up 0")
 	})
 }
+
+func TestProxyGivesNoYesThatALimitOfItsOwnOrADeadClusterHides(t *testing.T) {
+	for name, c := range map[string]struct {
+		limit, maxRequestSize config.Size
+		arrange               func(*k.Broker)
+		dies                  bool
+		want                  string
+	}{
+		"the broker's limit is unknown": {limit: 9000, arrange: denyConfigs, want: "no"},
+		"the request is too large":      {limit: 9000, maxRequestSize: 40_000, arrange: func(b *k.Broker) { setLimit(b, 100_000) }, want: "no"},
+		"the limit is only soft":        {limit: 9000, arrange: func(b *k.Broker) { setLimit(b, 100_000) }, want: "yes"},
+		"the cluster is dead":           {arrange: func(b *k.Broker) { setLimit(b, 100_000) }, dies: true, want: "unknown"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+				c.arrange(broker)
+				if k.WantCode(t, client.Produce(topic, large(1)), nil); c.dies {
+					broker.Close()
+				}
+				time.Sleep(time.Hour)
+				k.Equal(t, "answer", string(p.Report().Removal.Answer), c.want)
+			}, func(s *config.Config) { s.Limit, s.MaxRequestSize = c.limit, c.maxRequestSize })
+		})
+	}
+}

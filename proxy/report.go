@@ -29,7 +29,9 @@ func (p *Proxy) updateStatus() (name string, since time.Time) {
 	switch {
 	case p.stopping.Load():
 		name = diagnosis.Stopping
-	case failure != nil || p.ports.Shortage() != nil:
+	case p.ports.Shortage() != nil:
+		name = diagnosis.TooFewPorts
+	case failure != nil:
 		name = diagnosis.NoBroker
 	case p.Ready() != nil:
 		name = diagnosis.Starting
@@ -38,6 +40,7 @@ func (p *Proxy) updateStatus() (name string, since time.Time) {
 	}
 	if name != p.status.name {
 		p.status.name, p.status.since = name, now
+		p.shared.Monitor.Usage.Pause(name == diagnosis.NoBroker, now)
 	}
 	return name, p.status.since
 }

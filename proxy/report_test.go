@@ -51,6 +51,16 @@ func TestSoftLimitIsAWarningThatNamesItsFlagOrRule(t *testing.T) {
 	}
 }
 
+func TestBatchWithAcks0OverTheAssumedLimitIsNotOnlyOverASoftOne(t *testing.T) {
+	inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, client *k.Client) {
+		denyConfigs(broker)
+		client.Send(withoutAcks(k.Produce(topic, k.Uncompressed(k.Noise(1, 2000, 1000)))))
+		time.Sleep(time.Minute)
+		k.Contains(t, findingOf(t, p, "oversized_batches").Evidence, "2000 records may or may not be stored")
+		k.Equal(t, "batches over a soft limit", p.Metric("batchfit_soft_limit_batches_total"), 0)
+	}, proxytest.Mode(config.Flag), func(c *config.Config) { c.Limit = 9000 })
+}
+
 func TestRecordThatIsTooLargeCanBeFoundAgainWithoutItsContent(t *testing.T) {
 	_, p, client := start(t)
 	record := k.Noise(1, 1, 2*limit)[0]

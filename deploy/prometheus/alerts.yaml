@@ -1,6 +1,7 @@
 # A series appears with its first batch, which rate() and increase() do not see. So the rules that must not miss one batch
 # ask whether a count is above 0 and other than it was a while ago. last_over_time() keeps a failed scrape from making a
-# series look new. Batches that were over only --limit or a rule are subtracted from the count.
+# series look new, and so does the last line of the critical ones after a longer gap. Where the proxy has started in that while, every count
+# is new. Batches that were over only --limit or a rule are subtracted from the count.
 groups:
   - name: batchfit
     rules:
@@ -30,11 +31,13 @@ groups:
             (batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"} - batchfit_soft_limit_batches_total{outcome=~"flagged|unsplittable"}
               or batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"}) > 0
             unless
-            (batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"} - batchfit_soft_limit_batches_total{outcome=~"flagged|unsplittable"}
+            ((batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"} - batchfit_soft_limit_batches_total{outcome=~"flagged|unsplittable"}
               or batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"})
               == (last_over_time(batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"}[5m] offset 10m)
                 - last_over_time(batchfit_soft_limit_batches_total{outcome=~"flagged|unsplittable"}[5m] offset 10m)
               or last_over_time(batchfit_batches_total{outcome=~"flagged|rejected|unsplittable|ended"}[5m] offset 10m))
+              unless on (job, instance) process_start_time_seconds > time() - 600)
+            unless on (job, instance) (process_start_time_seconds < time() - 900 unless last_over_time(process_start_time_seconds[5m] offset 10m))
           )
         labels: {severity: critical}
         annotations:
@@ -45,7 +48,9 @@ groups:
         expr: >-
           sum by (topic, client_id, error) (
             batchfit_records_not_stored_total{error!~"NO_RESPONSE|REQUEST_TIMED_OUT|NETWORK_EXCEPTION|.*LEADER.*|NOT_ENOUGH_REPLICAS.*|UNKNOWN_TOPIC.*|KAFKA_STORAGE_ERROR|OUT_OF_ORDER_SEQUENCE_NUMBER|UNKNOWN_PRODUCER_ID|CONCURRENT_TRANSACTIONS|.*COORDINATOR.*|THROTTLING_QUOTA_EXCEEDED"}
-            unless batchfit_records_not_stored_total == last_over_time(batchfit_records_not_stored_total[5m] offset 10m)
+            unless (batchfit_records_not_stored_total == last_over_time(batchfit_records_not_stored_total[5m] offset 10m)
+              unless on (job, instance) process_start_time_seconds > time() - 600)
+            unless on (job, instance) (process_start_time_seconds < time() - 900 unless last_over_time(process_start_time_seconds[5m] offset 10m))
           ) unless on (topic, client_id) ALERTS{alertname="BatchfitBatchesRefused"}
         labels: {severity: critical}
         annotations:
@@ -54,7 +59,7 @@ groups:
       - alert: BatchfitWritesKeepFailing
         expr: >-
           sum by (topic, client_id, error) (
-            rate(batchfit_records_not_stored_total[5m]) > 0 or rate(batchfit_failed_resends_total[5m]) > 0
+            rate(batchfit_records_not_stored_total[2m]) > 0 or rate(batchfit_failed_resends_total[2m]) > 0
           ) unless on (topic, client_id) ALERTS{alertname=~"BatchfitBatchesRefused|BatchfitRecordsNotStored"}
         for: 10m
         labels: {severity: critical}
@@ -67,11 +72,12 @@ groups:
             (batchfit_batches_total{outcome=~"split|compressed|regrouped"} - batchfit_soft_limit_batches_total
               or batchfit_batches_total{outcome=~"split|compressed|regrouped"}) > 0
             unless
-            (batchfit_batches_total{outcome=~"split|compressed|regrouped"} - batchfit_soft_limit_batches_total
+            ((batchfit_batches_total{outcome=~"split|compressed|regrouped"} - batchfit_soft_limit_batches_total
               or batchfit_batches_total{outcome=~"split|compressed|regrouped"})
               == (last_over_time(batchfit_batches_total{outcome=~"split|compressed|regrouped"}[5m] offset 1h)
                 - last_over_time(batchfit_soft_limit_batches_total[5m] offset 1h)
               or last_over_time(batchfit_batches_total{outcome=~"split|compressed|regrouped"}[5m] offset 1h))
+              unless on (job, instance) process_start_time_seconds > time() - 3600)
           )
         labels: {severity: info}
         annotations:
@@ -81,7 +87,8 @@ groups:
         expr: >-
           sum by (topic, client_id) (
             batchfit_batches_total{outcome="bridged"}
-            unless batchfit_batches_total{outcome="bridged"} == last_over_time(batchfit_batches_total{outcome="bridged"}[5m] offset 1h)
+            unless (batchfit_batches_total{outcome="bridged"} == last_over_time(batchfit_batches_total{outcome="bridged"}[5m] offset 1h)
+              unless on (job, instance) process_start_time_seconds > time() - 3600)
           )
         labels: {severity: info}
         annotations:

@@ -155,6 +155,32 @@ tests:
     alert_rule_test:
       - {eval_time: 30m, alertname: BatchfitBatchesRefused}
       - {eval_time: 30m, alertname: BatchfitRecordsNotStored}
+  - name: nor does a long gap between scrapes
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds', values: 0x60 _x7 0x30}
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="flagged"}', values: 3x60 _x7 3x30}
+      - {series: 'batchfit_records_not_stored_total{topic="logs",client_id="tracer",error="INVALID_RECORD"}', values: 3x60 _x7 3x30}
+    alert_rule_test:
+      - {eval_time: 76m, alertname: BatchfitBatchesRefused}
+      - {eval_time: 76m, alertname: BatchfitRecordsNotStored}
+  - name: a failure after a restart alerts, though the count is what it was
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds', values: 0x70 stale 4290x30}
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="flagged"}', values: 1x70 stale 1x30}
+      - {series: 'batchfit_batches_total{topic="span",client_id="tracer",outcome="split"}', values: 1x70 stale 1x30}
+    alert_rule_test:
+      - {eval_time: 70m, alertname: BatchfitBatchesRefused}
+      - {eval_time: 74m, alertname: BatchfitBatchesRefused, exp_alerts: *refused}
+      - {eval_time: 74m, alertname: BatchfitBatchesSplit, exp_alerts: *split}
+      - {eval_time: 90m, alertname: BatchfitBatchesRefused}
+  - name: a rolling restart of the brokers does not alert
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_records_not_stored_total{topic="span",client_id="tracer",error="NOT_LEADER_FOR_PARTITION"}', values: 5x3 10x3 15x3 20x3 25x3 30x3}
+    alert_rule_test:
+      - {eval_time: 18m, alertname: BatchfitWritesKeepFailing}
   - name: a final error alerts at once, and a change of leader does not
     interval: 1m
     input_series:

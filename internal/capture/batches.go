@@ -48,7 +48,9 @@ func (s *stream) produce(r *request, h protocol.RequestHeader, frame []byte, dam
 			if !limit.Admits(size) {
 				limit.Bytes = max(limit.Safe, size.Bytes/16)
 				e, err := split.Examine(p.Records, limit, budget, s.now)
-				e.Describe(&b.Batch)
+				if e.Describe(&b.Batch); e.UnfitBytes > 0 {
+					split.TryCodecs(p.Records, limit, budget, &b.Alone)
+				}
 				unopened = unopened || err != nil
 			}
 			batches = append(batches, b)

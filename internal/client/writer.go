@@ -22,6 +22,12 @@ type writer struct {
 	frames   [][]byte
 	// sentOversizedAcks0 is true once the broker has a reason of its own to close the connection.
 	sentOversizedAcks0 atomic.Bool
+	// tried is the latest batch that other codecs were tried on. Java resends such a batch without end.
+	tried struct {
+		checksum uint32
+		limit    int
+		sizes    observe.AloneSizes
+	}
 }
 
 func newWriter(c *Conn) writer {
@@ -45,13 +51,23 @@ func (w *writer) observe(r *produce.Request, now time.Time) {
 		batches := space[:min(r.Batches()-from, len(space))]
 		for i := range batches {
 			b := &batches[i]
-			r.Observe(from+i, b, &w.budget, now)
+			if r.Observe(from+i, b, &w.budget, now); b.UnfitRecord > 0 && b.Failure().Records > 0 {
+				w.tryCodecs(r, from+i, b)
+			}
 			if b.Client, b.Host, b.User = w.peer, w.host, w.sasl.user(); b.ClosesConnection() {
 				w.sentOversizedAcks0.Store(true)
 			}
 		}
 		w.recorder.Batches(batches)
 	}
+}
+
+func (w *writer) tryCodecs(r *produce.Request, batch int, b *observe.Batch) {
+	if t := &w.tried; t.checksum != b.Checksum || t.limit != b.Limit || t.sizes.Counted != b.Alone.Counted || t.sizes.Gzipped == 0 {
+		r.TryCodecs(batch, b, &w.budget)
+		t.checksum, t.limit, t.sizes = b.Checksum, b.Limit, b.Alone
+	}
+	b.Alone = w.tried.sizes
 }
 
 // write observes first, so that a client which has its response finds its batch in the metrics. A failed write does

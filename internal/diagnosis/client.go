@@ -2,6 +2,7 @@ package diagnosis
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -14,9 +15,9 @@ type clientKey struct{ id, host string }
 
 type client struct {
 	tally
-	seenAt                  time.Time
+	firstAt, seenAt         time.Time
 	software, version, user string
-	isJava                  bool
+	isJava, hasDefaultID    bool
 	// apis holds the lowest version used of each API.
 	apis map[kmsg.Key]int16
 	// These have a bit for each value seen; acks is shifted by one.
@@ -44,7 +45,7 @@ func (e *Engine) Request(who observe.Client, key kmsg.Key, version int16, at tim
 		if oldest := OldestOnKafka4[key]; version < oldest {
 			c.oldVersions.recur(at, tally{})
 		} else if used && lowest < oldest {
-			c.oldVersions.healthy(at)
+			c.oldVersions.healthy(at, true)
 		}
 		if who.Software != "" && (who.Software != c.software || who.SoftwareVersion != c.version) {
 			c.software, c.version = observe.Text(who.Software), observe.Text(who.SoftwareVersion)
@@ -68,6 +69,33 @@ func (c *client) note(b *observe.Batch, failure observe.Failure) {
 	case b.Acks == 0 && (b.NoResponse || b.Error == 0):
 		c.acks0Failed += b.Records
 	}
+}
+
+// namesakes groups the clients by id. It leaves out libraries' default ids, which unrelated applications share.
+func (e *Engine) namesakes() map[string][]*client {
+	byID := map[string][]*client{}
+	for key, c := range e.clients {
+		if !c.hasDefaultID {
+			byID[key.id] = append(byID[key.id], c)
+		}
+	}
+	return byID
+}
+
+// endedAt returns when one of the client's spells ended, or zero. That is also when a client which came in its place, as a new
+// pod does, had been healthy for healthyFor.
+func (c *client) endedAt(s *spell, namesakes []*client, now time.Time) time.Time {
+	end := s.endedAt(now)
+	for _, other := range namesakes {
+		at := later(other.firstAt, c.seenAt).Add(healthyFor)
+		if !other.firstAt.After(c.firstAt) || other.firstAt.Before(c.seenAt.Add(-healthyFor)) || other.seenAt.Before(at) || other.connections != nil || len(other.oldVersions.timeline) > 0 {
+			continue
+		}
+		if !slices.ContainsFunc(c.oldAPIs(), func(api kmsg.Key) bool { _, uses := other.apis[api]; return !uses }) {
+			end = earlier(end, at)
+		}
+	}
+	return end
 }
 
 func (c *client) clone() *client {

@@ -33,9 +33,9 @@ type connectionTrouble struct {
 }
 
 func (t *connectionTrouble) healthy(at time.Time) {
-	t.rejected.healthy(at)
-	t.acks0.healthy(at)
-	t.tooLong.healthy(at)
+	t.rejected.healthy(at, true)
+	t.acks0.healthy(at, true)
+	t.tooLong.healthy(at, true)
 }
 
 func (t *connectionTrouble) clone() *connectionTrouble {
@@ -111,13 +111,15 @@ type clientView struct {
 	who    identity
 	host   string
 	flows  []*flow
+	// namesakes have its client id.
+	namesakes []*client
 	// unseenLoss is the latest finding about its oversized batches with acks=0, if there is one.
 	unseenLoss Finding
 }
 
 // outline returns what every finding about the client as a whole has.
 func (v *clientView) outline(s *spell, kind, title string) (Finding, span) {
-	f := Finding{Kind: kind, Title: title, Severity: isError, State: Active, FirstSeen: s.timeline[0].first(), LastSeen: s.lastAt, EndedAt: s.endedAt(v.now)}
+	f := Finding{Kind: kind, Title: title, Severity: isError, State: Active, FirstSeen: s.timeline[0].first(), LastSeen: s.lastAt, EndedAt: v.endedAt(s, v.namesakes, v.now)}
 	if f.about(v.who, v.host); !f.EndedAt.IsZero() {
 		f.State = Ended
 	}

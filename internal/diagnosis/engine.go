@@ -54,7 +54,9 @@ type Engine struct {
 	failures, timelines int
 	// untold counts the batches that had a trouble for which there was no room.
 	untold int
-	own    ownTrouble
+	// unfollowed counts the failures of those, and of the untracked ones.
+	unfollowed spell
+	own        ownTrouble
 }
 
 // New returns an engine that has seen nothing.
@@ -91,7 +93,7 @@ func (e *Engine) flow(key flowKey, now time.Time) *flow {
 	if len(e.flows) >= e.maxFlows || len(e.topics) >= e.maxTopics || len(e.clients) >= e.maxClients {
 		e.sweep(now)
 	}
-	c, t := e.client(key.client, now), e.topics[key.topic]
+	c, t := e.client(key.client, now, e.maxClients), e.topics[key.topic]
 	if c == nil || len(e.flows) >= e.maxFlows || t == nil && len(e.topics) >= e.maxTopics {
 		return nil
 	}
@@ -104,27 +106,28 @@ func (e *Engine) flow(key flowKey, now time.Time) *flow {
 	return e.flows[key]
 }
 
-// client returns nil if there are too many.
-func (e *Engine) client(key clientKey, now time.Time) *client {
+// client returns nil for a new one if there are most already.
+func (e *Engine) client(key clientKey, now time.Time, most int) *client {
 	key.id = key.id[:min(len(key.id), observe.MaxText)]
 	if e.clients[key] == nil {
-		if len(e.clients) >= e.maxClients {
+		if len(e.clients) >= most {
 			e.sweep(now)
 		}
-		if len(e.clients) < e.maxClients {
-			c := &client{apis: map[kmsg.Key]int16{}, seenAt: now}
-			c.isJava = identify(key.id, c).software == java
+		if len(e.clients) < most {
+			c := &client{apis: map[kmsg.Key]int16{}, firstAt: now, seenAt: now}
+			who := identify(key.id, c)
+			c.isJava, c.hasDefaultID = who.software == java, who.guessed
 			e.clients[clientKey{strings.Clone(key.id), key.host}] = c
 		}
 	}
 	return e.clients[key]
 }
 
-// withClient changes what is known of a client, unless there are too many.
+// withClient changes what is known of a client, unless there are too many. A quarter of the room is kept for producers.
 func (e *Engine) withClient(who observe.Client, at time.Time, change func(*client)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if c := e.client(clientKey{who.ID, who.Host}, at); c != nil {
+	if c := e.client(clientKey{who.ID, who.Host}, at, e.maxClients-e.maxClients/4); c != nil {
 		c.seenAt, c.user = at, cmp.Or(who.User, c.user)
 		change(c)
 	}
@@ -146,6 +149,8 @@ func (e *Engine) sweep(now time.Time) {
 		if idle {
 			delete(e.flows, key)
 			*f = flow{} // an idle connection's Recorder may still point at it, and must not keep its topic in memory
+		} else { // a batch that is observed late can have set theirs back
+			f.topic.seenAt, f.client.seenAt = later(f.topic.seenAt, f.seenAt), later(f.client.seenAt, f.seenAt)
 		}
 	}
 	maps.DeleteFunc(e.topics, func(_ string, t *topic) bool { return now.Sub(t.seenAt) > idleAfter })
@@ -159,7 +164,7 @@ func (e *Engine) snapshot() *Engine {
 	s := New()
 	s.settings, s.settingsAt, s.broker, s.largestSent = e.settings, e.settingsAt, e.broker, e.largestSent
 	s.total, s.untracked, s.untold, s.rates, s.own = append(s.total, e.total...), e.untracked, e.untold, e.rates, e.own
-	s.own.conditions = maps.Clone(e.own.conditions)
+	s.own.conditions, s.unfollowed = maps.Clone(e.own.conditions), e.unfollowed.clone()
 	for name, t := range e.topics {
 		s.topics[name] = t.clone()
 	}

@@ -31,7 +31,7 @@ type flow struct {
 	compresses      bool
 
 	troubles []*trouble
-	// awaitsHealthy is true if one of them has had no healthy batch yet.
+	// awaitsHealthy is true if one of them has not recovered yet.
 	awaitsHealthy bool
 	failures      map[int32][]failedBatch // by partition
 	storm         storm
@@ -73,6 +73,10 @@ func (e *Engine) trouble(f *flow, kind troubleKind, code int16) *trouble {
 	return f.troubles[len(f.troubles)-1]
 }
 
+func (f *flow) hasFailed() bool {
+	return slices.ContainsFunc(f.troubles, func(t *trouble) bool { return len(t.errors) > 0 })
+}
+
 func (f *flow) hasRecovered(now time.Time) bool {
 	return !slices.ContainsFunc(f.troubles, func(t *trouble) bool { return t.endedAt(now).IsZero() })
 }
@@ -99,14 +103,14 @@ func mayBeTrouble(b *observe.Batch) bool {
 // isTroubled reports whether even a healthy batch changes what is known of the flow's troubles.
 func (f *flow) isTroubled() bool { return len(f.failures) > 0 || f.awaitsHealthy }
 
-func (e *Engine) noteInFlow(f *flow, b *observe.Batch, failure observe.Failure) {
+func (e *Engine) noteInFlow(f *flow, b *observe.Batch, failure observe.Failure, openedAt time.Time) {
 	f.compresses = f.compresses || b.Codec != protocol.None
 	if f.isTroubled() || failure.Records > 0 || b.Outcome.Oversized() || mayBeTrouble(b) {
-		e.noteTroubles(f, b, failure)
+		e.noteTroubles(f, b, failure, openedAt)
 	}
 }
 
-func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure) {
+func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure, openedAt time.Time) {
 	if len(f.failures) == 0 {
 		f.storm.records, f.storm.resentRecords, f.storm.resentBatches = 0, 0, 0
 	}
@@ -129,7 +133,7 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 		}
 		t.note(b, failure)
 	}
-	if f.storm.records += b.Records; len(f.failures) > 0 && e.takeRetry(f, b, failure) {
+	if f.storm.records += b.Records; len(f.failures) > 0 && e.takeRetry(f, b, &failure) {
 		add(resent, 0, false)
 		f.storm.resend(b, failure)
 	}
@@ -162,7 +166,9 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 	}
 
 	if untold {
-		e.untold++
+		if e.untold++; len(failedIn) == 0 {
+			e.noteUnfollowed(b, failure)
+		}
 	}
 	if failure.Records > 0 {
 		f.storm.code = failure.Code
@@ -173,9 +179,9 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 	f.awaitsHealthy = false
 	for _, t := range f.troubles {
 		if !slices.Contains(hit, t) && (failure.Records == 0 || t.kind == recompressed || t.kind <= overSoft && failsDespiteFitting) {
-			t.healthy(b.Time)
+			t.healthy(b.Time, openedAt.After(t.lastAt))
 		}
-		f.awaitsHealthy = f.awaitsHealthy || t.healthySince.IsZero()
+		f.awaitsHealthy = f.awaitsHealthy || !t.recovered
 	}
 }
 

@@ -34,8 +34,9 @@ type OldAPI struct {
 // RejectedByKafka4 returns those of the findings that have not ended, each once, in order.
 func (e *Engine) RejectedByKafka4(now time.Time) (old []OldAPI) {
 	e.mu.Lock()
+	namesakes := e.namesakes()
 	for key, c := range e.clients {
-		if len(c.oldVersions.timeline) == 0 || !c.oldVersions.endedAt(now).IsZero() {
+		if len(c.oldVersions.timeline) == 0 || !c.endedAt(&c.oldVersions, namesakes[key.id], now).IsZero() {
 			continue
 		}
 		for _, api := range c.oldAPIs() {

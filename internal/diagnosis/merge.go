@@ -58,6 +58,9 @@ func Merge(replicas []Replica) Report {
 		for _, rate := range replica.Rates {
 			mergeInto(rates, rate.Start.Unix(), rate, mergeRates)
 		}
+		if len(replica.Proxies) == 0 {
+			r.Notes = append(r.Notes, replica.Admin+": This release does not count records that were not stored, and its findings never end.")
+		}
 		for _, note := range replica.Notes {
 			r.Notes = append(r.Notes, replica.Admin+": "+note)
 		}
@@ -67,11 +70,14 @@ func Merge(replicas []Replica) Report {
 	slices.SortFunc(r.Rates, func(a, b Rate) int { return a.Start.Compare(b.Start) })
 	var found collector
 	for f := range maps.Values(findings) {
-		if n := len(f.Replicas); n > 1 && f.About != aboutProxy {
+		if n := len(f.Replicas); n > 1 && f.RecordsNotStored+f.RecordsInDoubt > 0 {
 			lost := Report{RecordsNotStored: f.RecordsNotStored, RecordsInDoubt: f.RecordsInDoubt}
-			f.Evidence = sentences(f.Evidence, fmt.Sprintf("That is as one replica saw it. Over all %d:", n), cmp.Or(lost.losses(), "no record failed."))
+			f.Evidence = sentences(f.Evidence, fmt.Sprintf("That is as one replica saw it. Over all %d:", n), lost.losses())
 		}
 		found.add([]Finding{f})
+	}
+	if slices.ContainsFunc(found.kept, func(f Finding) bool { return f.Kind == "records_not_stored" }) {
+		r.Notes = append(r.Notes, "A record that failed through one replica counts as not stored, even if its retry was stored through another.")
 	}
 	found.into(&r)
 	r.sort()

@@ -1,6 +1,10 @@
 package diagnosis
 
-import "github.com/batchfit/batchfit/internal/observe"
+import (
+	"time"
+
+	"github.com/batchfit/batchfit/internal/observe"
+)
 
 // Recorder takes the observations of one connection. It keeps the flow of the last, as the next is mostly for the same
 // topic. It is not safe for concurrent use.
@@ -8,6 +12,8 @@ type Recorder struct {
 	engine *Engine
 	key    flowKey
 	flow   *flow
+	// openedAt is the time of the connection's first batch.
+	openedAt time.Time
 }
 
 // Recorder returns a Recorder for a new connection.
@@ -15,7 +21,7 @@ func (e *Engine) Recorder() Recorder { return Recorder{engine: e} }
 
 // Batch takes an observation. It keeps nothing that b points to, but the topic's configs.
 func (e *Engine) Batch(b *observe.Batch) {
-	r := e.Recorder()
+	r := Recorder{engine: e, openedAt: time.Unix(0, 0)} // the connection may be any
 	r.Batches([]observe.Batch{*b})
 }
 
@@ -23,6 +29,9 @@ func (e *Engine) Batch(b *observe.Batch) {
 func (r *Recorder) Batches(batches []observe.Batch) {
 	r.engine.mu.Lock()
 	defer r.engine.mu.Unlock()
+	if r.openedAt.IsZero() && len(batches) > 0 {
+		r.openedAt = batches[0].Time
+	}
 	for i := 0; i < len(batches); i++ {
 		r.note(&batches[i])
 		i += r.noteAlike(&batches[i], batches[i+1:])
@@ -51,12 +60,13 @@ func (r *Recorder) note(b *observe.Batch) {
 	if f == nil {
 		e.untracked++
 		e.total.amend(b.Time, (&failedBatch{inDoubt: failure.InDoubt}).asTally(failure.Records))
+		e.noteUnfollowed(b, failure)
 		return
 	}
 	f.seenAt = b.Time
 	f.topic.note(b, failure)
 	f.client.note(b, failure)
-	e.noteInFlow(f, b, failure)
+	e.noteInFlow(f, b, failure, r.openedAt)
 }
 
 // noteAlike sums the next batches while they fit and differ from first only in size and partition, and returns their number.

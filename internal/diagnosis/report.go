@@ -54,6 +54,8 @@ const (
 	Ready    = "ready"
 	NoBroker = "no_broker"
 	Stopping = "stopping"
+	// TooFewPorts means that clients cannot reach some of the brokers.
+	TooFewPorts = tooFewPorts
 )
 
 // Topic sums the batches of a topic. Its percentiles are at most a sixteenth too high.
@@ -108,10 +110,12 @@ func (e *Engine) ReportSince(since, now time.Time) Report {
 	}
 	found := collector{since: since, most: e.maxFindings}
 	found.add(s.ownFindings(now))
+	found.add(s.unfollowedLosses(w))
 
 	views, siblings := map[clientKey]*clientView{}, map[flowKey][]*flow{}
+	namesakes := s.namesakes()
 	for key, c := range s.clients {
-		views[key] = &clientView{window: w, client: c, engine: s, who: s.identify(key), host: key.host}
+		views[key] = &clientView{window: w, client: c, engine: s, who: s.identify(key), host: key.host, namesakes: namesakes[key.id]}
 	}
 	anyHost := func(key flowKey) flowKey { return flowKey{clientKey{id: key.client.id}, key.topic} }
 	topics := map[clientKey][]string{}

@@ -78,7 +78,7 @@ func (old *failedBatch) stopWaiting(records int) {
 }
 
 // takeRetry takes a batch's records out of the counts if they have failed before, and reports whether it came unchanged.
-func (e *Engine) takeRetry(f *flow, b *observe.Batch, failure observe.Failure) (unchanged bool) {
+func (e *Engine) takeRetry(f *flow, b *observe.Batch, failure *observe.Failure) (unchanged bool) {
 	earlier := f.failures[b.Partition]
 	for i := len(earlier) - 1; i >= 0; i-- { // a part of a batch comes after the whole
 		old := &earlier[i]
@@ -90,6 +90,8 @@ func (e *Engine) takeRetry(f *flow, b *observe.Batch, failure observe.Failure) (
 		e.amend(f, old, old.asTally(-records))
 		old.stopWaiting(records)
 		old.left, unchanged, b.FailedBefore = old.left-int32(records), same, old.code == failure.Code
+		// An earlier try may be stored though this one is not, unless the batch is too large to be.
+		failure.InDoubt = failure.InDoubt || old.inDoubt && failure.Records > 0 && (b.SplitMode || !errcode.TooLarge(failure.Code))
 		break
 	}
 	if failure.Records == 0 && !b.FailedBefore && !unchanged {

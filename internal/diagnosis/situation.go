@@ -134,7 +134,7 @@ func (s *situation) wouldBeHealthy(t *trouble) bool {
 // replacedAt returns when a client that came in this one's place, as a new pod does, had been healthy for healthyFor.
 func (s *situation) replacedAt(t *trouble) time.Time {
 	for _, other := range s.siblings {
-		if other == s.flow || other.find(t.kind) != nil || other.firstAt.Before(s.seenAt.Add(-healthyFor)) || !other.seenAt.After(s.seenAt) || !other.firstAt.After(s.firstAt) {
+		if other == s.flow || other.find(t.kind) != nil || other.hasFailed() || other.firstAt.Before(s.seenAt.Add(-healthyFor)) || !other.seenAt.After(s.seenAt) || !other.firstAt.After(s.firstAt) {
 			continue
 		}
 		if end := later(other.firstAt, s.seenAt).Add(healthyFor); !end.After(s.now) {

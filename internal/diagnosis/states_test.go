@@ -31,6 +31,12 @@ func inMode(mode config.Mode) *diagnosis.Engine {
 	return e
 }
 
+// reconnect sends a batch on a new connection.
+func reconnect(e *diagnosis.Engine, b *observe.Batch) {
+	recorder := e.Recorder()
+	recorder.Batches([]observe.Batch{*b})
+}
+
 func saved(b *observe.Batch) { b.Outcome, b.Error, b.SplitMode = observe.Split, 0, true }
 
 func states(r diagnosis.Report) string {
@@ -46,7 +52,7 @@ func TestFindingEndsAfterFiveMinutesOfHealthyBatchesAndNotOfSilence(t *testing.T
 	e.Batch(at(1, oversized("app", nil)))
 	e.Batch(at(2, oversized("app", nil)))
 	k.Equal(t, "after silence", states(e.Report(minute(9))), "oversized_batches active error 3704")
-	e.Batch(at(10, fitting("app", 100)))
+	reconnect(e, at(10, fitting("app", 100)))
 	k.Equal(t, "after four minutes", states(e.Report(minute(14))), "oversized_batches active error 3704")
 	f := e.Report(minute(15)).Findings[0]
 	k.Equal(t, "state and times", fmt.Sprint(f.State, f.FirstSeen, f.LastSeen, f.EndedAt, f.Options), fmt.Sprint(diagnosis.Ended, minute(1), minute(2), minute(15), []int{}))
@@ -55,6 +61,75 @@ func TestFindingEndsAfterFiveMinutesOfHealthyBatchesAndNotOfSilence(t *testing.T
 	e.Batch(at(20, oversized("app", nil)))
 	again := e.Report(minute(20)).Findings[0]
 	k.Equal(t, "when it recurs", again.ID+again.State, f.ID+diagnosis.Active)
+}
+
+func TestSmallLastBatchOfAFailingJobDoesNotEndItsFinding(t *testing.T) {
+	e := inMode(config.Flag)
+	connection := e.Recorder()
+	connection.Batches([]observe.Batch{*at(1, oversized("job", nil)), *at(2, fitting("job", 100))})
+	k.Equal(t, "between two runs", states(e.Report(minute(50))), "oversized_batches active error 1852")
+	connection.Batches([]observe.Batch{*at(51, fitting("job", 100))})
+	k.Equal(t, "with healthy batches over five minutes", states(e.Report(minute(51))), "oversized_batches ended error 1852")
+}
+
+func TestFindingsEndWhenAHealthyClientTakesThePlaceOfTheirs(t *testing.T) {
+	for _, c := range []struct {
+		id    string
+		error int16
+		want  string
+	}{
+		{"app", 0, "oversized_batches ended error 1852, refused_by_kafka_4 ended warning 0"},
+		{"sarama", 0, "refused_by_kafka_4 active warning 0, oversized_batches ended error 1852"},
+		{"app", kerr.TopicAuthorizationFailed.Code, "oversized_batches active error 1852, records_not_stored active error 8, refused_by_kafka_4 ended warning 0"},
+	} {
+		e := inMode(config.Flag)
+		e.Request(observe.Client{ID: c.id}, kmsg.Produce, 2, minute(1))
+		e.Batch(at(1, oversized(c.id, nil)))
+		for n := 2; n < 10; n++ {
+			b := at(n, fitting(c.id, 100))
+			b.Host, b.Error = "new-pod", c.error
+			e.Request(observe.Client{ID: c.id, Host: b.Host}, kmsg.Produce, 9, b.Time)
+			e.Batch(b)
+		}
+		k.Equal(t, "findings", states(e.Report(minute(10))), c.want)
+		k.Equal(t, "the metric has it", len(e.RejectedByKafka4(minute(10))) > 0, c.id == "sarama")
+	}
+}
+
+func TestRecordsStayInDoubtWhenTheirRetryIsRejected(t *testing.T) {
+	e := inMode(config.Flag)
+	for _, err := range []*kerr.Error{kerr.NotEnoughReplicasAfterAppend, kerr.NotEnoughReplicas} {
+		b := fitting("app", 27_000)
+		b.Error, b.BrokerErrors = err.Code, []int16{err.Code}
+		e.Batch(b)
+	}
+	r := e.Report(now)
+	k.Equal(t, "not stored and in doubt", fmt.Sprint(r.RecordsNotStored, r.RecordsInDoubt), "0 11")
+}
+
+func TestFailuresAreFoundThoughThereAreTooManyClients(t *testing.T) {
+	e := diagnosis.NewWithin(diagnosis.FullBytes / 100) // 20 clients
+	for i := range 30 {
+		e.Request(observe.Client{ID: fmt.Sprint("consumer-", i)}, kmsg.Metadata, 9, now)
+	}
+	e.Batch(oversized("app", nil))
+	k.Equal(t, "among consumers", states(e.Report(now)), "oversized_batches active error 1852")
+	for i := range 30 {
+		e.Batch(fitting(fmt.Sprint("producer-", i), 100))
+	}
+	e.Batch(oversized("late", nil))
+	k.Equal(t, "among producers", states(e.Report(now)), "records_not_stored active error 1852, oversized_batches active error 1852")
+}
+
+func TestClientOutlivesItsFlowsThoughABatchIsObservedLate(t *testing.T) {
+	e, late := diagnosis.NewWithin(diagnosis.FullBytes/100), at(1, fitting("app", 100))
+	e.Batch(at(20, fitting("app", 100)))
+	late.Topic = "other"
+	e.Batch(late)
+	for i := range 25 {
+		e.Request(observe.Client{ID: fmt.Sprint("consumer-", i)}, kmsg.Metadata, 9, minute(21))
+	}
+	k.Equal(t, "the first client", e.Report(minute(21)).Clients[0].ID, "app")
 }
 
 func TestFindingIsContainedBySplitModeAndEndedByAHigherLimit(t *testing.T) {
@@ -76,7 +151,7 @@ func TestFindingIsContainedBySplitModeAndEndedByAHigherLimit(t *testing.T) {
 func TestCurrentFindingsComeFirstAndAWindowLeavesOutEarlierOnes(t *testing.T) {
 	e := inMode(config.Split)
 	e.Batch(at(1, oversized("a-fixed", nil)))
-	e.Batch(at(2, fitting("a-fixed", 100)))
+	reconnect(e, at(2, fitting("a-fixed", 100)))
 	e.Batch(at(30, oversized("b-saved", saved)))
 	keyless := at(31, fitting("c-keyless", 100))
 	keyless.Error = kerr.InvalidRecord.Code
@@ -116,7 +191,7 @@ func TestHealthyBatchDoesNotRenewAStorm(t *testing.T) {
 	for range 10 {
 		e.Batch(oversized("producer-1", nil))
 	}
-	e.Batch(at(3, fitting("producer-1", 100)))
+	reconnect(e, at(3, fitting("producer-1", 100)))
 	r := e.Report(minute(8))
 	k.Equal(t, "findings", states(r), "oversized_batches ended error 1852, retry_storm ended error 1852")
 	k.Equal(t, "last seen", r.Findings[1].LastSeen, now)
@@ -158,7 +233,7 @@ func TestClientThatKafka4RejectsIsToldOfVersionsThatItsBrokerHas(t *testing.T) {
 func TestReplicasMergeIntoOneFindingWithTheMoreCurrentState(t *testing.T) {
 	a, b := inMode(config.Flag), inMode(config.Flag)
 	a.Batch(at(1, oversized("app", nil)))
-	a.Batch(at(2, fitting("app", 100)))
+	reconnect(a, at(2, fitting("app", 100)))
 	b.Batch(at(9, oversized("app", nil)))
 	r := diagnosis.Merge([]diagnosis.Replica{{Admin: "a:1", Report: a.Report(minute(9))}, {Admin: "b:1", Report: b.Report(minute(9))}, {Admin: "b:1", Report: b.Report(minute(9))}})
 	k.Equal(t, "findings", states(r), "oversized_batches active error 3704")
@@ -171,7 +246,7 @@ func TestEndedFindingsMakeRoomForNewOnes(t *testing.T) {
 	e := diagnosis.NewWithin(diagnosis.FullBytes / 100)
 	send := func(n int, b *observe.Batch, flow int) {
 		b.ClientID, b.Topic = fmt.Sprint("client-", flow%10), fmt.Sprint("topic-", flow/10)
-		e.Batch(at(n, b))
+		reconnect(e, at(n, b))
 	}
 	for flow := range 90 {
 		send(1, oversized("", nil), flow)
@@ -180,6 +255,6 @@ func TestEndedFindingsMakeRoomForNewOnes(t *testing.T) {
 	k.Contains(t, strings.Join(e.Report(minute(2)).Notes, " "), "batches with trouble are in no finding")
 	send(10, oversized("", nil), 95)
 	r := e.Report(minute(10))
-	k.Equal(t, "findings", states(r), "oversized_batches active error 1852")
+	k.Equal(t, "findings", states(r), "oversized_batches active error 1852, records_not_stored ended error 81488")
 	k.Equal(t, "records not stored", r.RecordsNotStored, 91*1852)
 }

@@ -14,28 +14,37 @@ type spell struct {
 	lastAt time.Time
 	// healthySince is the time of the first healthy batch after lastAt, or zero.
 	healthySince time.Time
+	// recovered is false while that may be only the small last batch of a job that will fail again.
+	recovered bool
 }
 
 func (s *spell) recur(at time.Time, counts tally) {
 	s.add(at, counts, findingSpans)
-	s.lastAt, s.healthySince = at, time.Time{}
+	s.lastAt, s.healthySince, s.recovered = at, time.Time{}, false
 }
 
-func (s *spell) healthy(at time.Time) {
-	if s.healthySince.IsZero() && !s.lastAt.IsZero() {
+// healthy notes a healthy batch, or request. Reconnected is true if its connection is newer than the trouble, as after a fix.
+func (s *spell) healthy(at time.Time, reconnected bool) {
+	if s.lastAt.IsZero() || s.recovered {
+		return
+	}
+	if s.healthySince.IsZero() || reconnected {
 		s.healthySince = at
 	}
+	s.recovered = reconnected || at.Sub(s.healthySince) >= healthyFor
 }
 
 // endedAt returns when the client had been healthy for healthyFor, or zero if it has not yet.
 func (s *spell) endedAt(now time.Time) time.Time {
-	if end := s.healthySince.Add(healthyFor); !s.healthySince.IsZero() && !end.After(now) {
+	if end := s.healthySince.Add(healthyFor); s.recovered && !end.After(now) {
 		return end
 	}
 	return time.Time{}
 }
 
-func (s *spell) clone() spell { return spell{slices.Clone(s.timeline), s.lastAt, s.healthySince} }
+func (s *spell) clone() spell {
+	return spell{slices.Clone(s.timeline), s.lastAt, s.healthySince, s.recovered}
+}
 
 // troubleKind is what can be wrong with a batch.
 type troubleKind uint8

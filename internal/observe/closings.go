@@ -27,7 +27,7 @@ type Closing struct {
 // ClosesConnection reports whether the batch went to the broker with acks=0 and over its topic's limit. With no response to put
 // the error in, the broker closes the connection.
 func (b *Batch) ClosesConnection() bool {
-	return b.Acks == 0 && b.Outcome == Flagged && !b.OverOperatorLimitOnly && !b.OverRequestLimit()
+	return b.Acks == 0 && b.Outcome == Flagged && (!b.OverOperatorLimitOnly || b.Bytes > b.TopicLimit) && !b.OverRequestLimit()
 }
 
 // Closings works out why brokers close connections, since they give no error. It is safe for concurrent use, and the

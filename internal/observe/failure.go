@@ -44,7 +44,7 @@ func (b *Batch) failure() Failure {
 	switch {
 	case b.NoResponse:
 		f.Code, f.InDoubt = 0, b.Outcome != Unsent
-	case b.Error == 0 && b.Acks == 0 && !b.OverOperatorLimitOnly: // the broker rejects it by closing the connection
+	case b.Error == 0 && b.Acks == 0 && (!b.OverOperatorLimitOnly || b.Bytes > b.TopicLimit): // the broker rejects it by closing the connection
 		f.Code, f.InDoubt = kerr.MessageTooLarge.Code, b.TopicSource == limits.SourceAssumed
 	case errcode.Stored(b.Error):
 		return Failure{}
@@ -66,6 +66,11 @@ func (b *Batch) OverSoftLimitOnly() bool {
 			return false
 		}
 	}
-	// Without the topic's configs, only a batch that was stored whole shows that the broker takes more than is assumed.
-	return b.Bytes <= b.TopicLimit || b.Outcome == Flagged && b.Error == 0
+	switch {
+	case b.Outcome == Flagged && b.Acks != 0 && b.Error == 0 && !b.NoResponse: // the broker has taken it whole
+		return true
+	case b.Configs == nil && (b.Outcome == Split || b.Outcome == Compressed): // the broker's limit may be anything above the pieces
+		return b.Bytes <= b.Accepted
+	}
+	return b.Bytes <= b.TopicLimit
 }

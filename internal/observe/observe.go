@@ -87,6 +87,8 @@ type Batch struct {
 	Configs *limits.Configs
 	// OverOperatorLimitOnly is true if the broker is not known to reject a batch that is over --limit.
 	OverOperatorLimitOnly bool
+	// InLongRequest is true if its request, as the client sent it, was over --max-request-size.
+	InLongRequest bool
 
 	// SplitMode is true if the mode for the batch was split.
 	SplitMode bool

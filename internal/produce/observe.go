@@ -37,6 +37,7 @@ func (r *Request) Observe(batch int, o *observe.Batch, budget protocol.Room, now
 	}
 	o.Time, o.ClientID, o.Topic, o.Partition, o.Acks = now, r.ClientID, b.topic.Name, b.name.Index, b.of.request.Acks
 	o.SplitMode, o.Outcome, o.Cause = b.policy.Mode == config.Split, outcomeOf(b, result), b.cause
+	o.InLongRequest = b.of.tooLong
 	o.Error, o.NoResponse, o.BrokerErrors = b.response.ErrorCode, b.state < done, b.brokerErrors
 	if o.Describe(&b.Batch, b.data, b.size, &b.limit); b.of.bridged {
 		o.Magic = b.sentMagic
@@ -53,6 +54,12 @@ func (r *Request) Observe(batch int, o *observe.Batch, budget protocol.Room, now
 		e.Describe(o)
 	}
 	o.OverDecompressionLimit = b.openErr != nil && errors.Is(b.openErr, protocol.ErrNoRoom)
+}
+
+// TryCodecs adds to the observation of a batch with a record that is too large.
+func (r *Request) TryCodecs(batch int, o *observe.Batch, budget protocol.Room) {
+	b := &r.produce.partitions[batch]
+	split.TryCodecs(b.data, b.limit, budget, &o.Alone)
 }
 
 // HoldsOversizedAcks0 reports whether a batch that is yet to be observed has acks=0 and is over its topic's limit.

@@ -43,13 +43,24 @@ func Examine(data []byte, limit limits.Limit, budget protocol.Room, now time.Tim
 		}
 	}
 	if err = c.starved; e.UnfitBytes > 0 {
-		e.Unfit, e.Alone.Counted, e.Alone.Sent = c.Outline(e.UnfitIndex), e.UnfitBytes, e.UnfitBytes
-		if limit.Configs.StoredCodec(c.Codec) != c.Codec {
-			e.Alone.Sent = c.largestAloneWith(c.Codec, limit)
-		}
-		e.Alone.Gzipped = c.largestAloneWith(protocol.Gzip, limit)
+		e.Unfit, e.Alone.Counted = c.Outline(e.UnfitIndex), e.UnfitBytes
 	}
 	return e, err
+}
+
+// TryCodecs fills in what the largest record takes with other codecs, which tells whether compression is a remedy. That
+// takes far longer than Examine. A size that cannot be measured stays 0.
+func TryCodecs(data []byte, limit limits.Limit, budget protocol.Room, alone *observe.AloneSizes) {
+	records, err := openRecords(data, budget)
+	if err != nil {
+		return
+	}
+	c := &Cutter{Records: records, onlyMeasures: true}
+	defer c.Close()
+	if alone.Sent = alone.Counted; limit.Configs.StoredCodec(c.Codec) != c.Codec {
+		alone.Sent = c.largestAloneWith(c.Codec, limit)
+	}
+	alone.Gzipped = c.largestAloneWith(protocol.Gzip, limit)
 }
 
 // largestAloneWith bounds what a record takes alone with a codec that the topic keeps, or returns 0 if there is no memory

@@ -31,6 +31,7 @@ type Record struct {
 	watched periods
 	// watchedAt is the end of this process's time in watched.
 	watchedAt time.Time
+	paused    bool
 	store     storeState
 }
 
@@ -73,6 +74,9 @@ func (r *Record) note(b *observe.Batch, whole bool) {
 	case !whole: // its first pieces are stored
 		r.need(b, observe.Split, b.OverSoftLimitOnly())
 	}
+	if b.InLongRequest && b.OverSoftLimitOnly() {
+		r.need(b, observe.Regrouped, false)
+	}
 	// An oversized batch has another outcome, and only its format shows that it was converted.
 	if b.Outcome == observe.Bridged || r.bridge && b.Magic < 2 {
 		r.need(b, observe.Bridged, false)
@@ -100,8 +104,19 @@ func (r *Record) watch(now time.Time) {
 	case pause < 0: // callers take the time before the lock
 		return
 	}
-	r.watched, r.watchedAt = r.watched.with(Period{from, now}).within(now.Add(-Retention), now.Add(Retention)), now
+	if r.watchedAt = now; !r.paused {
+		r.watched = r.watched.with(Period{from, now})
+	}
+	r.watched = r.watched.within(now.Add(-Retention), now.Add(Retention))
 	r.needs.expire(now.Add(-Retention))
+}
+
+// Pause stops the time watched while no client can produce, or with false lets it go on.
+func (r *Record) Pause(paused bool, now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.watch(stamp(now))
+	r.paused = paused
 }
 
 // Summary gives the answer for the window from since to now. If since is zero, the window is the whole Retention.

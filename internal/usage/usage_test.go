@@ -171,6 +171,7 @@ func TestSoftLimitIsListedAndDoesNotMakeANo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, b := start(t, nil), batch("tracer", observe.Split)
 		b.Bytes, b.TopicLimit, b.LimitSource, b.OverOperatorLimitOnly = 50, 100, limits.SourceOperator, true
+		b.Configs = new(limits.Configs)
 		p.Batches([]observe.Batch{b})
 		time.Sleep(time.Hour)
 		s := p.summary()

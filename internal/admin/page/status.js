@@ -9,6 +9,7 @@ const states = {
   ready: ['good', 'Proxy and cluster are up'],
   starting: ['warning', 'The proxy is starting'],
   no_broker: ['error', 'No broker responds'],
+  too_few_ports: ['error', 'Some brokers have no port'],
   stopping: ['warning', 'The proxy is stopping'],
 }
 
