@@ -147,6 +147,8 @@ func (p *troubledProducer) change(t *testing.T, c diagnosis.Change) {
 	switch {
 	case c.Setting == "ProducerBatchCompression":
 		p.codec = strings.ToLower(strings.TrimSuffix(c.Value, "Compression()"))
+	case strings.Contains(c.Text, "records like these"):
+		p.settings = append(slices.Clip(p.settings), "messages="+c.Value)
 	case c.Setting != "":
 		p.settings = append(slices.Clip(p.settings), cmp.Or(driversNames[c.Setting], c.Setting)+"="+c.Value)
 	default:

@@ -49,12 +49,17 @@ var failures = []failure{
 	{name: "a large record after many", records: slices.Concat(filled(40, 500, 400), filled(1, 15_000, 15_000)), arrange: func(r *remedyTrial) { r.producer.mostRecords = 40 }},
 	{name: "close to the limit", records: filled(19, 490, 490)},
 	{name: "acks=0", records: filled(50, 500, 400), arrange: func(r *remedyTrial) { r.producer.acks = 0 }},
-	{name: "configs are denied", records: filled(50, 500, 400), arrange: func(r *remedyTrial) { denyConfigs(r.cluster.Broker) }},
+	{name: "configs are denied", records: filled(50, 500, 400), arrange: func(r *remedyTrial) {
+		denyConfigs(r.cluster.Broker)
+		r.deniesConfigs = true
+	}},
 	{name: "segment.bytes", records: filled(50, 500, 400), configs: map[string]string{"max.message.bytes": "1000000", "segment.bytes": "10000"}},
 	{name: "--limit", records: filled(14, 500, 400), arrange: func(r *remedyTrial) { r.settings.Limit = 4000 }},
 	{name: "a rule's limit", records: filled(14, 500, 400), arrange: func(r *remedyTrial) {
 		r.settings.Rules = []config.Rule{{Topic: "other"}, {Topic: topic, Mode: r.settings.Mode, Limit: new(config.Size(4000))}}
 	}},
+	{name: "a record over --limit", records: filled(1, 6000, 6000), arrange: func(r *remedyTrial) { r.settings.Limit = 4000 }},
+	{name: "a record that --compress saves", records: filled(1, 21_000, 1000), arrange: func(r *remedyTrial) { r.settings.Mode, r.settings.Compress = config.Split, "gzip" }},
 	{name: "--limit and the topic's", records: filled(50, 500, 400), arrange: func(r *remedyTrial) { r.settings.Limit = 4000 }},
 	{name: "large requests", records: filled(60, 1000, 1000), configs: map[string]string{"max.message.bytes": "1000000", requestLimitConfig: "50000"}},
 	{name: "no keys", records: filled(5, 500, 400), configs: map[string]string{"cleanup.policy": "compact"}},
@@ -123,6 +128,8 @@ type remedyTrial struct {
 	settings config.Config
 	proxy    *proxytest.Proxy
 	producer modelProducer
+
+	deniesConfigs bool
 
 	// These are the application's.
 	records    []k.Record
@@ -205,10 +212,13 @@ func (r *remedyTrial) follow(f diagnosis.Finding, option diagnosis.Option) {
 	}
 	// Ending a recompression does not promise to make batches fit.
 	mustStore := f.Kind != "recompression" || wasStored
-	for _, pause := range []time.Duration{0, 31 * time.Second, 5 * time.Minute} {
+	for _, pause := range []time.Duration{0, 31 * time.Second, time.Second, 5 * time.Minute} { // the batch after 31 s has the configs read again
 		time.Sleep(pause)
 		r.produce()
 		k.Equal(t, "the records are stored", r.allStored || !mustStore, true)
+		if pause == time.Second && len(changes) == 1 && changes[0].Where == "topic" && f.Kind != "recompression" && !r.deniesConfigs {
+			k.Equal(t, "a topic's config ends or contains it without the wait", findingOf(t, r.proxy, f.Kind).State != diagnosis.Active, true)
+		}
 	}
 	for _, now := range r.findings() {
 		isNew := !slices.ContainsFunc(before, func(old diagnosis.Finding) bool { return old.ID == now.ID })
@@ -238,7 +248,7 @@ func (r *remedyTrial) apply(c diagnosis.Change) {
 		r.cluster.configure(c.Setting, c.Value)
 	case c.Where == "batchfit":
 		r.changeProxy(c.Setting, c.Value)
-	case c.Setting == "messages":
+	case strings.HasPrefix(c.Text, "pass at most") && strings.Contains(c.Text, "like these"):
 		r.producer.mostRecords = number
 	case strings.HasPrefix(c.Text, "pass at most"):
 		r.producer.mostBytes, _ = strconv.Atoi(bytesInText.FindStringSubmatch(c.Text)[1])

@@ -82,6 +82,7 @@ func TestWindowOfAReportIsADurationOrATime(t *testing.T) {
 		for since, want := range map[string]string{
 			"": `"batches":2,"records":10`, "1m": `"batches":1,"records":5`, "1d12h": `"batches":2,"records":10`,
 			time.Now().Add(-time.Minute).UTC().Format(time.RFC3339): `"batches":1,"records":5`,
+			"2000-01-01": `"batches":2`, "2000-01-01+00:01+UTC": `"batches":1`,
 			"yesterday": "neither a duration", "-5m": "neither a duration", "2999-01-01T00:00:00Z": "in the future",
 		} {
 			_, body := p.Get("/api/v1/report?since=" + since)

@@ -40,8 +40,8 @@ func (f reportFlags) print(report *diagnosis.Report) (err error) {
 }
 
 type reportCommand struct {
-	Admin string `placeholder:"HOST:PORT,..." default:"127.0.0.1:19090" help:"The proxy's admin address (default ${default}), or those of its replicas, whose reports are merged."`
-	Since string `placeholder:"DURATION|TIME" help:"Cover only what came after this, such as 15m, 7d or 2006-01-02T15:04:05Z."`
+	Admin []string `placeholder:"HOST:PORT" default:"127.0.0.1:19090" help:"The proxy's admin address (default ${default}), or those of its replicas, whose reports are merged."`
+	Since string   `placeholder:"DURATION|TIME" help:"Cover only what came after this, such as 15m, 7d or 2006-01-02T15:04:05Z."`
 	reportFlags
 }
 
@@ -49,9 +49,9 @@ func (c *reportCommand) Run(ctx context.Context) error {
 	if _, err := admin.ParseSince(c.Since, time.Now()); err != nil {
 		return usageError{fmt.Errorf("--since: %w", err)}
 	}
-	addresses := strings.Fields(strings.ReplaceAll(c.Admin, ",", " "))
+	addresses := strings.Fields(strings.Join(c.Admin, " "))
 	if len(addresses) == 0 {
-		return usageError{fmt.Errorf("--admin: %q is not HOST:PORT", c.Admin)}
+		return usageError{errors.New("--admin: give at least one HOST:PORT")}
 	}
 	replicas, failures := make([]diagnosis.Replica, len(addresses)), make([]error, len(addresses))
 	var asking sync.WaitGroup

@@ -41,7 +41,7 @@ groups:
           )
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.client_id }} sends batches that {{ $labels.topic }} cannot accept"
+          summary: "{{ or $labels.client_id `(no client id)` }} sends batches that {{ $labels.topic }} cannot accept"
           description: Run "batchfit report" for the cause and the remedy.
       - alert: BatchfitRecordsNotStored
         # This leaves out the errors that clients retry, as after a change of leader.
@@ -54,7 +54,7 @@ groups:
           ) unless on (topic, client_id) ALERTS{alertname="BatchfitBatchesRefused"}
         labels: {severity: critical}
         annotations:
-          summary: "Records of {{ $labels.client_id }} were not stored in {{ $labels.topic }}: {{ $labels.error }}"
+          summary: "Records of {{ or $labels.client_id `(no client id)` }} were not stored in {{ $labels.topic }}: {{ $labels.error }}"
           description: Run "batchfit report" for the cause and the remedy.
       - alert: BatchfitWritesKeepFailing
         expr: >-
@@ -64,8 +64,21 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "Writes of {{ $labels.client_id }} to {{ $labels.topic }} keep failing: {{ $labels.error }}"
+          summary: "Writes of {{ or $labels.client_id `(no client id)` }} to {{ $labels.topic }} keep failing: {{ $labels.error }}"
           description: Run "batchfit report" for the cause and the remedy.
+      - alert: BatchfitRequestsRejected
+        # The broker closes the connection in place of an error, so the records count under NO_RESPONSE.
+        expr: >-
+          sum by (instance, fault) (
+            batchfit_connection_faults_total{fault=~"legacy_produce|request_too_large"} > 0
+            unless (batchfit_connection_faults_total == last_over_time(batchfit_connection_faults_total[5m] offset 10m)
+              unless on (job, instance) process_start_time_seconds > time() - 600)
+            unless on (job, instance) (process_start_time_seconds < time() - 900 unless last_over_time(process_start_time_seconds[5m] offset 10m))
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "Brokers close connections on Produce requests: {{ $labels.fault }}"
+          description: Run "batchfit report" for the client and the remedy.
       - alert: BatchfitBatchesSplit
         expr: >-
           sum by (topic, client_id) (
@@ -81,7 +94,7 @@ groups:
           )
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.client_id }} reaches {{ $labels.topic }} only through batchfit"
+          summary: "{{ or $labels.client_id `(no client id)` }} reaches {{ $labels.topic }} only through batchfit"
           description: Run "batchfit report" for the client setting that fixes it.
       - alert: BatchfitBatchesBridged
         expr: >-
@@ -92,7 +105,7 @@ groups:
           )
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.client_id }} writes to {{ $labels.topic }} in a format that Kafka 4 takes only through batchfit"
+          summary: "{{ or $labels.client_id `(no client id)` }} writes to {{ $labels.topic }} in a format that Kafka 4 takes only through batchfit"
           description: Run "batchfit report" for the client version that fixes it.
       - alert: BatchfitConnectionsFail
         expr: sum by (fault) (rate(batchfit_connection_faults_total[5m])) > 0

@@ -175,6 +175,21 @@ tests:
       - {eval_time: 74m, alertname: BatchfitBatchesRefused, exp_alerts: *refused}
       - {eval_time: 74m, alertname: BatchfitBatchesSplit, exp_alerts: *split}
       - {eval_time: 90m, alertname: BatchfitBatchesRefused}
+  - name: a short job that Kafka 4 rejects alerts
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_connection_faults_total{fault="legacy_produce"}', values: 0x19 1x30}
+      - {series: 'batchfit_connection_faults_total{fault="broker_closed"}', values: 0+1x50}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: BatchfitRequestsRejected}
+      - eval_time: 20m
+        alertname: BatchfitRequestsRejected
+        exp_alerts:
+          - exp_labels: {severity: critical, fault: legacy_produce}
+            exp_annotations:
+              summary: "Brokers close connections on Produce requests: legacy_produce"
+              description: Run "batchfit report" for the client and the remedy.
+      - {eval_time: 31m, alertname: BatchfitRequestsRejected}
   - name: a rolling restart of the brokers does not alert
     interval: 1m
     input_series:

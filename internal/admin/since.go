@@ -15,6 +15,11 @@ func ParseSince(text string, now time.Time) (time.Time, error) {
 		return time.Time{}, nil
 	}
 	start, err := time.Parse(time.RFC3339, text)
+	for _, layout := range []string{"2006-01-02 15:04 UTC", time.DateOnly} { // the first is how the report prints a need
+		if err != nil {
+			start, err = time.Parse(layout, text)
+		}
+	}
 	if err != nil {
 		days, rest := 0, text
 		if match := daysAndRest.FindStringSubmatch(text); match != nil {

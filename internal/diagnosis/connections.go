@@ -224,7 +224,7 @@ func (who identity) smallerRequests(bytes int) Option {
 func (v *clientView) acks0InDoubt(t *connectionTrouble) Finding {
 	f, sum := v.outline(&t.acks0, "unseen_loss", "Records with acks=0 are in doubt")
 	f.RecordsInDoubt, f.Errors = sum.inDoubt, map[string]int{observe.NoResponse: sum.inDoubt}
-	f.Evidence = fmt.Sprintf("Connections of %s ended before the broker had confirmed %s with acks=0. Some or all are lost, and the client is never told. "+
+	f.Evidence = fmt.Sprintf("%s had connections end before the broker had confirmed %s with acks=0. Some or all are lost, and the client is never told. "+
 		"A broker rejects such a batch by closing, and drops all behind it; a broker that stops looks the same. The count includes any such records of other findings.",
 		v.who, count(sum.inDoubt, "record", "records"))
 	f.Options = []Option{step(inClient, "set "+v.who.acks+", so that the producer sees its errors, and then fix those").

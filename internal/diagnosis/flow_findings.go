@@ -134,7 +134,7 @@ func (s *situation) recordTooLarge(f *Finding, t *trouble, lost *losses) {
 		saved = "batchfit now compresses such records, and they are stored."
 	}
 	f.Evidence = sentences(fmt.Sprintf("%s records that cannot fit to %s; %s had one.", s.sends(f), s.topicAndLimit(t), count(f.Batches, "batch", "batches")),
-		s.limitThen(f, t), latest, whole, lost.String(), saved)
+		s.limitThen(f, t), latest, whole, lost.String(), saved, endedResends(t))
 	s.addInvalidRecords(f, t)
 }
 
@@ -144,10 +144,15 @@ func (s *situation) oversizedBatches(f *Finding, t *trouble, lost *losses) {
 	switch record := s.find(unfit); {
 	case record != nil && record.lastAt.Equal(t.lastAt):
 		fault = "One of its records is too large by itself, but the batch would be over the limit without that one too."
+	case t.needsCompression():
+		fault = fmt.Sprintf("Its largest record is %s, and fits only as batchfit compresses it.", size(t.largestRecord))
 	case t.largestRecord > t.limit:
 		fault = fmt.Sprintf("Its largest record is %s, but fits once compressed, so the batch is at fault.", size(t.largestRecord))
 	case t.largestRecord > 0:
 		fault = fmt.Sprintf("Its largest record is %s, so the batch is at fault.", size(t.largestRecord))
+	}
+	if record := s.find(unfit); f.State != Ended && s.isCurrent(record) && !s.isContained(record) && !record.lastAt.Equal(t.lastAt) {
+		fault = sentences(fault, "Other batches have a record that is too large, so the remedies deal with that too.")
 	}
 	switch failure := s.failureDespiteSplitting(t); {
 	case f.State == Active && s.splits() && failure != nil && !errcode.TooLarge(failure.code) && s.isSplittable(t):
@@ -157,15 +162,22 @@ func (s *situation) oversizedBatches(f *Finding, t *trouble, lost *losses) {
 	case f.State == Contained && !t.splitMode:
 		fate = "The mode is now split, so batchfit will make them fit."
 	case f.State == Contained && lost.isEmpty():
-		fate = "batchfit makes them fit, and all are stored."
+		fate = "batchfit makes them fit, and they are stored."
 	case f.State == Contained:
 		fate = "batchfit now makes them fit."
 	case f.State == Ended && t.saved && lost.isEmpty():
 		fate = "batchfit made them fit."
 	}
 	f.Evidence = sentences(fmt.Sprintf("%s batches of up to %s to %s; %s over it.", s.sends(f), size(t.bytes), s.topicAndLimit(t), count(f.Batches, "was", "were")),
-		s.limitThen(f, t), fault, lost.String(), fate)
+		s.limitThen(f, t), fault, lost.String(), fate, endedResends(t))
 	s.addInvalidRecords(f, t)
+}
+
+func endedResends(t *trouble) string {
+	if t.outcome != observe.Ended {
+		return ""
+	}
+	return "batchfit ended its resends with RECORD_LIST_TOO_LARGE, which Java reports as RecordBatchTooLargeException."
 }
 
 // addInvalidRecords tells of an error that the broker, which checks size first, has not given yet.
@@ -198,6 +210,10 @@ func (s *situation) overSoftLimit(f *Finding, t *trouble) {
 		fate = "batchfit holds them to that limit, and the broker would take them whole."
 	}
 	f.Options = offered(s.smallerBatches(t, t.largestRecord), s.higherLimit(t))
+	if t.hasRecordOverLimit() {
+		fate = fmt.Sprintf("A record of %s is over it even alone, and goes to the broker whole.", size(t.largestRecord))
+		f.Options = offered(s.higherLimit(t), s.smallerRecords(t, t.beside))
+	}
 	f.Evidence = sentences(fmt.Sprintf("%s batches of up to %s to %s; %s over it.", s.sends(f), size(t.bytes), s.topicAndLimit(t), count(f.Batches, "was", "were")),
 		s.limitThen(f, t), own, fate)
 }
@@ -205,9 +221,12 @@ func (s *situation) overSoftLimit(f *Finding, t *trouble) {
 func (s *situation) recordsNotStored(f *Finding, t *trouble, lost *losses) {
 	name := observe.Failure{Code: t.code}.Name()
 	f.Kind, f.Title, f.Options = "records_not_stored", "Records fail with "+name, s.optionsForError(t.code, t)
-	what, doubt := "They failed with "+name+", and their size is not the reason.", ""
-	if t.code == 0 {
-		f.Title, what = "Records get no response", "Their connection ended before the broker had responded."
+	what, doubt := "The error is "+name+", and size is not the reason.", ""
+	switch {
+	case t.code == 0:
+		f.Title, what = "Records get no response", "The connection ended before the broker had responded."
+	case errcode.OutOfOrder(t.code):
+		what = "The error is " + name + ", which an idempotent producer gets behind a batch that failed."
 	}
 	if f.RecordsInDoubt > 0 && !lost.unsettled {
 		doubt = "Later batches were stored, and may have held their retries."
@@ -276,6 +295,8 @@ func (s *situation) retryStorm(f *Finding, t *trouble) {
 		}
 	case errcode.TooLarge(s.storm.code):
 		why = "Retrying cannot make a batch smaller."
+	case errcode.OutOfOrder(s.storm.code):
+		why = "They get " + observe.ErrorName(s.storm.code) + " behind a batch that failed; the count that follows is for that one."
 	case cause.kind == oversized && cause.splitMode:
 		why = "Without idempotence, each retry stores the first pieces again."
 	}

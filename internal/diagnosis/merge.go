@@ -72,7 +72,7 @@ func Merge(replicas []Replica) Report {
 	for f := range maps.Values(findings) {
 		if n := len(f.Replicas); n > 1 && f.RecordsNotStored+f.RecordsInDoubt > 0 {
 			lost := Report{RecordsNotStored: f.RecordsNotStored, RecordsInDoubt: f.RecordsInDoubt}
-			f.Evidence = sentences(f.Evidence, fmt.Sprintf("That is as one replica saw it. Over all %d:", n), lost.losses())
+			f.Evidence = sentences(f.Evidence, fmt.Sprintf("Those figures are one replica's. Summed over the %d that have this finding,", n), lost.losses())
 		}
 		found.add([]Finding{f})
 	}

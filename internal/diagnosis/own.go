@@ -19,6 +19,7 @@ const (
 	quietFor = time.Minute
 	// maxConditions bounds the brokers of other clusters that are told apart.
 	maxConditions = 64
+	keptSpells    = 3
 
 	noBroker, brokerUnreachable, waitingForMemory = "no_broker", "broker_unreachable", "waiting_for_memory"
 	journalDown, noJournal, anotherCluster        = "journal_down", "no_journal", "another_cluster"
@@ -30,6 +31,9 @@ type condition struct {
 	Finding
 	// passes is true if it ends once it has not been told for quietFor.
 	passes bool
+	// earlier holds the latest spells before this one, and spells counts them all.
+	earlier []string
+	spells  int
 }
 
 type ownTrouble struct {
@@ -48,6 +52,9 @@ func (c *condition) at(now time.Time) Finding {
 	if end := f.LastSeen.Add(quietFor); c.passes && !end.After(now) {
 		f.State, f.EndedAt = Ended, end
 	}
+	if c.spells > 0 {
+		f.Evidence += fmt.Sprintf(" It happened %s before, most recently %s.", count(c.spells, "time", "times"), enumerated(c.earlier))
+	}
 	return f
 }
 
@@ -60,8 +67,13 @@ func (t *ownTrouble) tell(key string, c condition, now time.Time) {
 	if _, known := t.conditions[key]; !known && c.Kind == anotherCluster && len(t.conditions) >= maxConditions {
 		return
 	}
-	if c.About, c.State, c.FirstSeen, c.LastSeen = aboutProxy, Active, now, now; t.holds(key, now) {
-		c.FirstSeen = t.conditions[key].FirstSeen
+	c.About, c.State, c.FirstSeen, c.LastSeen = aboutProxy, Active, now, now
+	switch old, known := t.conditions[key]; {
+	case t.holds(key, now):
+		c.FirstSeen, c.earlier, c.spells = old.FirstSeen, old.earlier, old.spells
+	case known:
+		c.earlier = append(slices.Clone(old.earlier[max(len(old.earlier)-keptSpells+1, 0):]), fmt.Sprintf("from %s to %s", clock(old.FirstSeen), clock(old.at(now).EndedAt)))
+		c.spells = old.spells + 1
 	}
 	t.conditions[key] = c
 }
@@ -86,7 +98,7 @@ func (e *Engine) Cluster(failure error, now time.Time) {
 	}
 	e.own.tell(noBroker, condition{Finding: Finding{
 		Kind: noBroker, Severity: isError, Title: "No broker responds",
-		Evidence: fmt.Sprintf("No record can be stored or read; clients retry until their own timeouts. The cause: %s.", cause(failure)),
+		Evidence: fmt.Sprintf("Without one, clients retry until their own timeouts, and the records that they then drop are in no count here. The cause: %s.", cause(failure)),
 		Options: []Option{
 			step(inBroker, "start the brokers, or restore the network to them").noting("batchfit then recovers by itself."),
 			step(inProxy, "correct --brokers, or the TLS and SASL flags, and restart batchfit").noting("\"batchfit check\" tries them."),
@@ -126,7 +138,7 @@ func (e *Engine) Fault(fault observe.Fault, err error, now time.Time) {
 	default:
 		return
 	}
-	e.own.tell(f.Kind, condition{f, true}, now)
+	e.own.tell(f.Kind, condition{Finding: f, passes: true}, now)
 }
 
 // AnotherCluster notes that a broker was turned away, since its cluster id is not the proxy's own. An empty id means that
@@ -224,7 +236,7 @@ func (e *Engine) WaitingForMemory(latest *observe.Memory) {
 		f.Evidence += fmt.Sprintf(" A quota or a slow broker held up %s.", count(m.Slow, "connection", "connections"))
 		f.Options = []Option{step(inBroker, "raise the producers' quota or speed up the broker, since more memory would not get their records stored sooner")}
 	}
-	t.tell(waitingForMemory, condition{f, true}, latest.Time)
+	t.tell(waitingForMemory, condition{Finding: f, passes: true}, latest.Time)
 }
 
 func (e *Engine) ownFindings(now time.Time) (found []Finding) {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/observe"
 )
@@ -15,6 +17,8 @@ const (
 	// keptFailures is how many of a partition's failed batches are recognised, for up to retryWithin after their latest try.
 	keptFailures = 64
 	retryWithin  = 15 * time.Minute
+	// longestBackoff is more than any library waits by default between two tries. KafkaJS waits up to 30 s.
+	longestBackoff = 40 * time.Second
 	// failuresPerFlow, times the most flows, bounds those of all partitions.
 	failuresPerFlow = 8
 )
@@ -43,7 +47,9 @@ func (old *failedBatch) holds(b *observe.Batch, isJava bool) (holds, unchanged b
 	case b.Magic < 2 || now.MaxTimestamp > was.MaxTimestamp: // some clients use a failed batch's sequence numbers for new records
 		return false, false
 	case b.Idempotent && (now.ProducerID != was.ProducerID || now.Epoch != was.Epoch): // written again under a new epoch
-		return sameSize && now.MaxTimestamp == was.MaxTimestamp, false
+		if sameSize && now.MaxTimestamp == was.MaxTimestamp {
+			return true, false
+		}
 	case b.Idempotent: // cut up by its client
 		return b.Records < int(old.records) && int((now.Sequence-was.Sequence)&(1<<31-1))+b.Records <= int(old.records), false
 	}
@@ -96,7 +102,7 @@ func (e *Engine) takeRetry(f *flow, b *observe.Batch, failure *observe.Failure) 
 	}
 	if failure.Records == 0 && !b.FailedBefore && !unchanged {
 		for i := range earlier {
-			e.pass(f, &earlier[i], b)
+			e.pass(f, &earlier[i], b, earlier[len(earlier)-1].at)
 		}
 	}
 	e.keepFailures(f, b.Partition, slices.DeleteFunc(earlier, func(old failedBatch) bool { return old.left == 0 || b.Time.Sub(old.at) > retryWithin }))
@@ -105,13 +111,15 @@ func (e *Engine) takeRetry(f *flow, b *observe.Batch, failure *observe.Failure) 
 
 // pass notes that a later batch is stored. Sarama, librdkafka and KafkaJS retry in new batches, which nothing but a sequence
 // number would tell from new records. So after an error that clients retry, the records are only in doubt from then on.
-func (e *Engine) pass(f *flow, old *failedBatch, b *observe.Batch) {
+func (e *Engine) pass(f *flow, old *failedBatch, b *observe.Batch, latestFailure time.Time) {
 	if old.passed {
 		return
 	}
 	old.stopWaiting(int(old.left))
 	retried := b.Acks != 0 && (isTransient(old.code) && !b.Idempotent || errcode.OutOfOrder(old.code))
-	if old.passed = true; retried && !old.inDoubt {
+	// After other errors a client can wait long for a leader. After this one, it has given up if it has stopped trying.
+	gaveUp := old.code == kerr.NotEnoughReplicas.Code && b.Time.Sub(latestFailure) > longestBackoff
+	if old.passed = true; retried && !gaveUp && !old.inDoubt {
 		e.amend(f, old, tally{notStored: -int(old.left), inDoubt: int(old.left)})
 		old.inDoubt = true
 	}
@@ -127,6 +135,7 @@ func (e *Engine) addFailure(f *flow, b *observe.Batch, failure observe.Failure, 
 		if count := e.errorCount(t, failure.Code); count != nil {
 			count.add(b.Time, tally{}, findingSpans)
 			failed.counts[i], count.lastAt, count.splitMode, count.waiting = count, b.Time, b.SplitMode, count.waiting+failure.Records
+			count.configs = b.Configs
 		}
 	}
 	e.amend(f, &failed, failed.asTally(failure.Records))

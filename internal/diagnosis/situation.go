@@ -2,8 +2,11 @@ package diagnosis
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/limits"
@@ -99,6 +102,9 @@ func (s *situation) causeGoneAt(t *trouble) time.Time {
 		if isTransient(t.code) && !t.waits() {
 			return t.healthySince
 		}
+		if len(t.errors) > 0 && s.acceptsNow(t.errors[0]) {
+			return s.topic.changedAt
+		}
 		return time.Time{}
 	}
 	changedAt := later(s.topic.changedAt, s.engine.settingsAt)
@@ -106,6 +112,18 @@ func (s *situation) causeGoneAt(t *trouble) time.Time {
 		return time.Time{}
 	}
 	return changedAt
+}
+
+// acceptsNow reports whether the topic config that caused an error has changed since.
+func (s *situation) acceptsNow(c *errorCount) bool {
+	was, now := c.configs, s.topic.configs
+	switch {
+	case was == nil || now == nil:
+		return false
+	case c.code == kerr.InvalidTimestamp.Code:
+		return now.MaxAgeMillis == math.MaxInt64 && now.MaxAheadMillis == math.MaxInt64 && !was.Equal(now)
+	}
+	return (c.code == kerr.InvalidRecord.Code || c.code == kerr.CorruptMessage.Code) && was.Compacted && !now.Compacted
 }
 
 func (s *situation) wouldBeHealthy(t *trouble) bool {
@@ -159,7 +177,7 @@ func (s *situation) isContained(t *trouble) bool {
 		}
 		return (t.saved || !t.splitMode) && s.failureDespiteSplitting(t) == nil
 	case overSoft:
-		return t.saved || !t.splitMode
+		return (t.saved || !t.splitMode) && !t.hasRecordOverLimit()
 	}
 	return false
 }
@@ -170,6 +188,9 @@ func (s *situation) failureDespiteSplitting(t *trouble) (latest *errorCount) {
 	for _, c := range t.errors {
 		lately, _ := c.since(t.lastAt.Add(-healthyFor))
 		if record := s.find(unfit); record != nil && !c.lastAt.After(record.lastAt) {
+			continue
+		}
+		if s.acceptsNow(c) || t.saved && s.now.Sub(c.lastAt) > healthyFor {
 			continue
 		}
 		if c.splitMode && lately.failed() > 0 && (!isTransient(c.code) || c.waiting > 0) && (latest == nil || c.lastAt.After(latest.lastAt)) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -38,6 +39,11 @@ func (s *situation) optionsForBatches(t *trouble) []Option {
 		split = s.splitting()
 	}
 	smaller := s.smallerBatches(t, t.largestRecord)
+	if t.needsCompression() {
+		if smaller = (Option{}); t.outcome == observe.Compressed && t.records == 1 {
+			smaller = s.who.compressing(t.compressedWith)
+		}
+	}
 	options := offered(smaller, asSent, s.higherLimit(t), split)
 	if len(options) == 0 {
 		return s.optionsForRecord(t)
@@ -83,6 +89,13 @@ func (s *situation) optionsForRecord(t *trouble) []Option {
 		byProxy = byProxy.with(keepingGzip)
 	}
 
+	return offered(s.higherLimit(t), asSent, byClient, byProxy, s.smallerRecords(t, beside))
+}
+
+// smallerRecords also caps their batches, unless batchfit splits those. Beside is what the other records of one take.
+func (s *situation) smallerRecords(t *trouble, beside int) Option {
+	limit, _ := s.safeLimit(t)
+	room := safeCap(limit)
 	bytes := roundDown(max(room-recordOverhead, room/2))
 	if left := room - recordOverhead - beside; left >= room/2 { // then its batch fits as it is
 		bytes = roundDown(left)
@@ -95,7 +108,7 @@ func (s *situation) optionsForRecord(t *trouble) []Option {
 	} else if t.records > 1 && !s.splits() {
 		smaller = smaller.with(s.smallerBatches(t, bytes))
 	}
-	return offered(s.higherLimit(t), asSent, byClient, byProxy, smaller)
+	return smaller
 }
 
 // worst returns the largest sizes among the flow's current troubles with size, so that one change ends them all.
@@ -116,10 +129,13 @@ func (s *situation) smallerBatches(t *trouble, largestRecord int) Option {
 	o := s.who.inEachLibrary(func(who identity) Option {
 		bytes := safeCap(limit)
 		countsCompressed := who.software == java && t.codec != protocol.None
-		if countsCompressed && t.growth > 1 {
+		uncompressed := countsCompressed && t.storedCodec == protocol.None // no cap on the compressed size would hold for all data
+		if countsCompressed && !uncompressed && t.growth > 1 {
 			bytes = safeCap(int(float64(limit) / t.growth / unevenGrowth))
 		}
 		switch {
+		case uncompressed:
+			return who.capping(bytes, largestRecord, false).with(producerSetting(who.compression, who.codecs[protocol.None]))
 		case countsCompressed && loose:
 			producersCodec := keepCodec()
 			producersCodec.Changes[0].Text = "check that the topic's compression.type is producer, its default"
@@ -130,7 +146,7 @@ func (s *situation) smallerBatches(t *trouble, largestRecord int) Option {
 			return step(inApplication, fmt.Sprintf("pass at most %d bytes for a partition in %s", bytes, who.sendCalls()))
 		}
 		records := max((bytes-protocol.BatchOverhead)/max(t.meanRecord, 1), 1)
-		return Option{Changes: []Change{{Where: inApplication, Setting: "messages", Value: strconv.Itoa(roundDown(records)), Text: fmt.Sprintf(
+		return Option{Changes: []Change{{Where: inApplication, Value: strconv.Itoa(roundDown(records)), Text: fmt.Sprintf(
 			"pass at most %d bytes, or %s like these, for a partition in %s", bytes, count(roundDown(records), "record", "records"), who.sendCalls())}}}
 	})
 	if loose {

@@ -98,6 +98,7 @@ func identify(id string, c *client) identity {
 				who.label = s.name + ", in " + who.label
 			}
 			return who
+		case id == "" && len(c.oldVersions.timeline) > 0: // any library can leave it empty, and kafka-go would use newer versions
 		case c.software == "" && s.defaultID.MatchString(id):
 			who.software, who.label, who.guessed = s, s.name, true
 			return who

@@ -107,6 +107,33 @@ func TestRecordsStayInDoubtWhenTheirRetryIsRejected(t *testing.T) {
 	k.Equal(t, "not stored and in doubt", fmt.Sprint(r.RecordsNotStored, r.RecordsInDoubt), "0 11")
 }
 
+func TestRecordsThatAClientGaveUpOnStayNotStored(t *testing.T) {
+	for pause, want := range map[time.Duration]string{time.Second: "0 11", time.Minute: "11 0"} {
+		e, failed, next := inMode(config.Flag), at(1, fitting("app", 27_000)), at(2, fitting("app", 100))
+		failed.Error, next.Time = kerr.NotEnoughReplicas.Code, minute(1).Add(pause)
+		e.Batch(failed)
+		e.Batch(next)
+		r := e.Report(minute(3))
+		k.Equal(t, "not stored and in doubt", fmt.Sprint(r.RecordsNotStored, r.RecordsInDoubt), want)
+	}
+}
+
+func TestPartsThatJavaSendsUnderANewEpochAreTakenOffTheCount(t *testing.T) {
+	e := inMode(config.Split)
+	for i, part := range []struct {
+		records, sequence, epoch int
+		fails                    bool
+	}{{21, 0, 0, true}, {10, 0, 0, false}, {1, 10, 0, true}, {10, 0, 1, false}} {
+		b := fitting("producer-1", 27_000)
+		if part.fails {
+			b = oversized("producer-1", nil)
+		}
+		b.Records, b.Checksum, b.Idempotent, b.Origin = part.records, uint32(i), true, observe.Origin{Sequence: int32(part.sequence), Epoch: int16(part.epoch)}
+		e.Batch(b)
+	}
+	k.Equal(t, "records not stored", e.Report(now).RecordsNotStored, 1)
+}
+
 func TestFailuresAreFoundThoughThereAreTooManyClients(t *testing.T) {
 	e := diagnosis.NewWithin(diagnosis.FullBytes / 100) // 20 clients
 	for i := range 30 {
@@ -207,6 +234,8 @@ func TestProxysWarningsPassTheCheckAndItsErrorsFailItWhileTheyLast(t *testing.T)
 	e.Cluster(nil, minute(3))
 	f := e.Report(minute(4)).Findings[1]
 	k.Equal(t, "afterwards", fmt.Sprint(f.Kind, f.EndedAt, f.FailsCheck()), fmt.Sprint("no_broker", minute(3), false))
+	e.Cluster(errors.New("connection refused"), minute(9))
+	k.Contains(t, e.Report(minute(9)).Findings[0].Evidence, "It happened 1 time before, most recently from 2023-11-14T22:14:20Z to 2023-11-14T22:16:20Z.")
 }
 
 func TestClientThatKafka4RejectsIsToldOfVersionsThatItsBrokerHas(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/protocol"
 )
@@ -80,6 +81,7 @@ type errorCount struct {
 	// lastAt is the latest such failure, and splitMode is true if that was in split mode.
 	lastAt    time.Time
 	splitMode bool
+	configs   *limits.Configs // the topic's at that time
 	// waiting counts those behind which no batch of their partition has been stored.
 	waiting int
 }
@@ -107,6 +109,8 @@ type evidence struct {
 	records            int
 	acks0, splitMode   bool
 	invalid            int16
+	outcome            observe.Outcome
+	compressedWith     protocol.Codec
 	// saved is true if the proxy got the latest batch stored, by splitting or compressing it.
 	saved       bool
 	user, cause string
@@ -125,7 +129,7 @@ func (t *trouble) note(b *observe.Batch, failure observe.Failure) {
 	}
 	t.limit, t.overRequestLimit, t.codec, t.storedCodec = b.Limit, b.OverRequestLimit(), b.Codec, b.StoredCodec
 	t.partition, t.records, t.acks0, t.splitMode, t.user = b.Partition, b.Records, b.Acks == 0, b.SplitMode, b.User
-	t.invalid = b.Invalid
+	t.invalid, t.outcome, t.compressedWith = b.Invalid, b.Outcome, b.CompressedWith
 	t.saved = failure.Records == 0 && (b.Outcome == observe.Split || b.Outcome == observe.Compressed)
 	if failure.Records > 0 {
 		t.cause = observe.Text(b.Cause)
@@ -143,6 +147,16 @@ func (e *Engine) errorCount(t *trouble, code int16) *errorCount {
 		return nil
 	}
 	return t.errors[i]
+}
+
+// hasRecordOverLimit reports whether one record is over the limit as its client sends it.
+func (t *trouble) hasRecordOverLimit() bool {
+	return t.recordBytes > 0 || t.compressedWith == protocol.None && t.meanRecord > t.limit || t.codec == protocol.None && t.storedCodec == protocol.None && t.compressedWith == protocol.None && t.largestRecord > t.limit
+}
+
+// needsCompression reports whether a record fits only as the proxy compresses it.
+func (t *trouble) needsCompression() bool {
+	return t.compressedWith != protocol.None && t.compressedWith != t.codec && t.largestRecord > t.limit
 }
 
 func (t *trouble) clone() *trouble {

@@ -30,7 +30,8 @@ const need = (n) => row(idOf(n), [
 function answer({ answer, text, caveats }) {
   const [, lead, grounds] = text.replace(caveats.join(' '), '').match(/^(?:([^:.]*): )?(.*)$/s)
   return html('div', 'answer card',
-    html('p', '', lead && html('span', `badge ${tones[answer]}`, lead), ' ', prose(capitalized(grounds))),
+    lead && html('p', '', html('span', `badge ${tones[answer]}`, lead)),
+    html('p', '', prose(capitalized(grounds))),
     caveats.map((caveat) => html('p', 'soft', prose(caveat))))
 }
 
