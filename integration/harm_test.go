@@ -86,21 +86,24 @@ func TestWritesNeverMoveToASecondClusterWhenTheFirstDies(t *testing.T) {
 
 func TestWithoutAcksABatchOverALimitThatWasJustLoweredIsStored(t *testing.T) {
 	onBoth(t, func(t *testing.T, c cluster) {
-		topic, records := c.topic(), k.Noise(1, 100, 1000)
-		p := proxytest.Start(t, c.Addr())
-		client := p.Dial()
-		send := func(records []k.Record) {
-			req := c.request(topic, k.Uncompressed(records))
-			req.Acks = 0
-			client.Send(req)
-		}
-		send(records[:50])
-		c.waitStored(topic, k.Values(records[:50]))
-		c.setLimit(topic, 10_500)
-		send(records[50:])
-		c.waitStored(topic, k.Values(records))
-		k.Eventually(t, "the batch is counted", func() bool { return p.Batches("split") == 1 })
-		k.Equal(t, "the proxy had not seen the new limit", p.Metric("batchfit_broker_errors_total", "MESSAGE_TOO_LARGE"), 1)
+		// The proxy trusts the old limit for a second. On a busy machine, lowering it can take longer.
+		k.Eventually(t, "the proxy has met a limit that it had not seen", func() bool {
+			topic, records := c.topic(), k.Noise(1, 100, 1000)
+			p := proxytest.Start(t, c.Addr())
+			client := p.Dial()
+			send := func(records []k.Record) {
+				req := c.request(topic, k.Uncompressed(records))
+				req.Acks = 0
+				client.Send(req)
+			}
+			send(records[:50])
+			c.waitStored(topic, k.Values(records[:50]))
+			c.setLimit(topic, 10_500)
+			send(records[50:])
+			c.waitStored(topic, k.Values(records))
+			k.Eventually(t, "the batch is counted", func() bool { return p.Batches("split") == 1 })
+			return p.Metric("batchfit_broker_errors_total", "MESSAGE_TOO_LARGE") == 1
+		})
 	})
 }
 

@@ -535,7 +535,7 @@ func TestPageSaysWhetherTheProxyCanBeRemoved(t *testing.T) {
 	s := newStage(t)
 	b := openTab(t, s.url+"#removal", desktop)
 	k.Contains(t, b.text("#removal"), "Can I remove the proxy?", "Watched for 2 days", "tracer 10.0.0.7 spans Batches were split", "batchfit’s own limit")
-	k.Equal(t, "the answer", b.text(".answer .badge, .answer p"), "No 1 client needed it. | No | It also ends TLS.")
+	k.Equal(t, "the answer", b.text(".answer p"), "No | 1 client needed it. | It also ends TLS.")
 	k.Equal(t, "the section is in view", b.isInView("#removal"), true)
 	s.change(func() { s.report.Removal = nil })
 	b.await("!" + element("#removal"))

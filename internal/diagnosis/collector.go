@@ -48,6 +48,8 @@ func (f *Finding) stateOrder() int { return slices.Index([]string{Active, Contai
 // rank puts the proxy's own errors before those that they cause, and its warnings after those about traffic.
 func (f *Finding) rank() int {
 	switch {
+	case f.Kind == anotherCluster: // which explains noBroker
+		return -1
 	case f.About != aboutProxy:
 		return 1
 	case f.Severity == isError:
