@@ -122,7 +122,7 @@ func TestProxyGivesNoYesThatALimitOfItsOwnOrADeadClusterHides(t *testing.T) {
 					broker.Close()
 				}
 				time.Sleep(time.Hour)
-				k.Equal(t, "answer", string(p.Report().Removal.Answer), c.want)
+				k.Equal(t, "answer", p.Report().Removal.Answer, c.want)
 			}, func(s *config.Config) { s.Limit, s.MaxRequestSize = c.limit, c.maxRequestSize })
 		})
 	}
