@@ -87,14 +87,13 @@ func TestBrokerThatClosesOnLargeRequests(t *testing.T) {
 	c := shared(realkafka.Options{Version: "4.4.0", Brokers: 1, Properties: []string{fmt.Sprint("socket.request.max.bytes=", requestLimit)}})(t)
 	values := lines(0, 300, 1000)
 	produce := func(p *proxytest.Proxy, topic string) (errs chan error) {
-		client := c.client(p.Addr(), largeBatches(kgo.ManualFlushing(), kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }))...)
-		errs = make(chan error, 9*len(values)*5)
+		var records []*kgo.Record
 		for partition := range int32(9) {
 			// The last partition's batch is too large for a request even alone.
-			for _, record := range toRecords(topic, partition, slices.Repeat(values, 1+4*int(partition/8))) {
-				client.Produce(c.ctx(), record, func(_ *kgo.Record, err error) { errs <- err })
-			}
+			records = append(records, toRecords(topic, partition, slices.Repeat(values, 1+4*int(partition/8)))...)
 		}
+		errs = make(chan error, len(records))
+		client := c.accumulate(p.Addr(), records, func(_ *kgo.Record, err error) { errs <- err }, kgo.RetryBackoffFn(func(int) time.Duration { return 50 * time.Millisecond }))
 		go func() { _ = client.Flush(t.Context()) }()
 		return errs
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,6 +32,24 @@ func onlyThrough(t *testing.T, p *proxytest.Proxy) kgo.Opt {
 func largeBatches(more ...kgo.Opt) []kgo.Opt {
 	return append(more, kgo.ProducerBatchMaxBytes(4<<20), kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.ProducerLinger(50*time.Millisecond), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+}
+
+// batchedRecords is a hook that counts the records which franz-go has appended to batches.
+type batchedRecords struct{ atomic.Int64 }
+
+func (b *batchedRecords) OnProduceRecordPartitioned(*kgo.Record, int32) { b.Add(1) }
+
+// accumulate returns a producer that has put all the records in batches and has sent none. Records wait for their topic's
+// metadata outside any batch, so a flush straight after Produce can send part of a batch.
+func (c cluster) accumulate(address string, records []*kgo.Record, promise func(*kgo.Record, error), options ...kgo.Opt) *kgo.Client {
+	c.t.Helper()
+	var batched batchedRecords
+	producer := c.client(address, largeBatches(append(options, kgo.ManualFlushing(), kgo.WithHooks(&batched))...)...)
+	for _, record := range records {
+		producer.Produce(c.ctx(), record, promise)
+	}
+	k.Eventually(c.t, "the records are in batches", func() bool { return batched.Load() == int64(len(records)) })
+	return producer
 }
 
 func toRecords(topic string, partition int32, values [][]byte) []*kgo.Record {

@@ -51,13 +51,12 @@ func stalls(report diagnosis.Report) string {
 // writeBatch writes a batch of 300 KB, in so many records, to partition 0.
 func (c cluster) writeBatch(address, topic string, records int) {
 	c.t.Helper()
-	producer := c.client(address, kgo.ManualFlushing(), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	var done kgo.FirstErrPromise
-	for _, record := range toRecords(topic, 0, lines(0, records, 300_000/records)) {
-		producer.Produce(c.ctx(), record, done.Promise())
-	}
+	errs := make(chan error, records)
+	producer := c.accumulate(address, toRecords(topic, 0, lines(0, records, 300_000/records)), func(_ *kgo.Record, err error) { errs <- err })
 	k.Must(c.t, producer.Flush(c.ctx()))
-	k.Must(c.t, done.Err())
+	for range records {
+		k.Must(c.t, <-errs)
+	}
 }
 
 const batchRecords = 300

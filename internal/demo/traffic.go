@@ -55,8 +55,14 @@ func newProducer(bootstrap, id, topic string, options ...kgo.Opt) (*kgo.Client, 
 		kgo.ProducerBatchMaxBytes(batchBytes), kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ManualFlushing())...)
 }
 
+// batched is a hook of the producer that receives a token for each record that is appended to a batch.
+type batched chan struct{}
+
+func (b batched) OnProduceRecordPartitioned(*kgo.Record, int32) { b <- struct{}{} }
+
 func (o *outcome) produce(ctx context.Context, bootstrap, topic string, values [][]byte) error {
-	client, err := newProducer(bootstrap, "demo-producer", topic)
+	appended := make(batched, len(values))
+	client, err := newProducer(bootstrap, "demo-producer", topic, kgo.WithHooks(appended))
 	if err != nil {
 		return err
 	}
@@ -64,6 +70,16 @@ func (o *outcome) produce(ctx context.Context, bootstrap, topic string, values [
 	results := make(chan error, len(values))
 	for _, value := range values {
 		client.Produce(ctx, &kgo.Record{Value: value}, func(_ *kgo.Record, err error) { results <- err })
+	}
+	// Records wait for the topic's metadata outside any batch. A flush that overtakes them sends a small batch, which fits.
+	for range values {
+		select {
+		case <-appended:
+		case err := <-results: // nothing is sent yet, so this is a failure
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
 	if err := client.Flush(ctx); err != nil {
 		return err
