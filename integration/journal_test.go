@@ -251,6 +251,7 @@ func TestWriteAloneIsEnoughToTellADuplicateOfOtherRecords(t *testing.T) {
 	k.Must(t, err)
 	_, err = s.Admin.CreateACLs(s.ctx(), kadm.NewACLs().Allow("User:app").Operations(kadm.OpWrite).Topics(topic).ResourcePatternType(kadm.ACLPatternLiteral))
 	k.Must(t, err)
+	s.awaitMetadata(topic)
 	settle()
 	producer, leader := s.newProducer(), s.Nodes[s.describe(topic).Partitions[0].Leader-1]
 	for seed, want := range []*kerr.Error{nil, kerr.OutOfOrderSequenceNumber} { // neither proxy has a journal

@@ -111,7 +111,18 @@ func (c cluster) topicOf(partitions int32, lines ...string) string {
 		ends, err := c.Admin.ListEndOffsets(c.ctx(), name)
 		return err == nil && ends.Error() == nil && len(ends[name]) == int(partitions)
 	})
+	c.awaitMetadata(name)
 	return name
+}
+
+// awaitMetadata waits until every broker knows a new topic. Each applies the metadata log at its own pace, and any may be asked next.
+func (c cluster) awaitMetadata(topic string) {
+	c.t.Helper()
+	client := c.client(c.Addr())
+	defer client.Close()
+	for _, node := range c.Nodes {
+		c.describeAt(client.Broker(int(node.ID)), topic)
+	}
 }
 
 // settle gives brokers the moment that they take to act on a new config or ACL; nothing reports when they have.
@@ -208,13 +219,23 @@ func (c cluster) client(bootstrap string, options ...kgo.Opt) *kgo.Client {
 
 func (c cluster) describe(topic string) kmsg.MetadataResponseTopic {
 	c.t.Helper()
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
 	client := c.client(c.Addr())
 	defer client.Close()
-	resp, err := req.RequestWith(c.ctx(), client)
-	k.Must(c.t, err)
-	return resp.Topics[0]
+	return c.describeAt(client, topic)
+}
+
+func (c cluster) describeAt(broker kmsg.Requestor, topic string) (described kmsg.MetadataResponseTopic) {
+	c.t.Helper()
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
+	k.Eventually(c.t, "the broker knows "+topic, func() bool {
+		resp, err := req.RequestWith(c.ctx(), broker)
+		if err == nil {
+			described = resp.Topics[0]
+		}
+		return len(described.Partitions) > 0
+	})
+	return described
 }
 
 // moveLeader makes another broker the leader of partition 0.
