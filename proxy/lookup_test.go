@@ -3,7 +3,9 @@ package proxy_test
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -131,9 +133,14 @@ func TestSmallFirstBatchOverANewTopicsLimitIsSplitAndNotOvertaken(t *testing.T) 
 	}
 }
 
+func isNameLookup(e *k.Exchange) bool {
+	req, ok := e.Request.(*kmsg.MetadataRequest)
+	return ok && len(req.Topics) > 0 && req.Topics[0].Topic == nil
+}
+
 func nameLookups(broker *k.Broker) (lookups int) {
 	for _, e := range broker.Requests(kmsg.Metadata) {
-		if req, _ := e.Request.(*kmsg.MetadataRequest); len(req.Topics) > 0 && req.Topics[0].Topic == nil {
+		if isNameLookup(e) {
 			lookups++
 		}
 	}
@@ -168,12 +175,22 @@ func TestTopicIDsInTheClientsOwnMetadataNeedNoLookup(t *testing.T) {
 
 func TestQueuedRequestsShareALookupOfTheirTopicIDs(t *testing.T) {
 	inSteps(t, func(t *testing.T, s *steps) {
-		s.letGo()
+		gate := k.NewGate(t)
+		hold := sync.OnceFunc(gate.Hold)
+		s.broker.Script(func(e *k.Exchange) {
+			if isNameLookup(e) {
+				hold()
+			}
+		})
+		s.client.Send(produceByID(s.broker, "first", small(0)))
+		<-gate.Reached
 		s.client.Send(produceByID(s.broker, "a", small(1)), produceByID(s.broker, "b", small(2)), produceByID(s.broker, "c", small(3)))
-		for range 3 {
+		synctest.Wait() // all three are queued behind the first
+		gate.Open()
+		for range 4 {
 			k.WantCode(t, s.client.Response(), nil)
 		}
-		k.Equal(t, "lookups", nameLookups(s.broker), 1)
+		k.Equal(t, "lookups after the first request's", nameLookups(s.broker)-1, 1)
 	})
 }
 
