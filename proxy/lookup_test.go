@@ -3,7 +3,6 @@ package proxy_test
 import (
 	"fmt"
 	"slices"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,11 +15,11 @@ import (
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
-// holdLookup has the broker wait at its next DescribeConfigs request, and respond to all else as soon as it can.
-func (s *steps) holdLookup() *k.Gate {
-	gate, next := k.NewGate(s.t), len(s.broker.Requests(kmsg.DescribeConfigs))+1
+// holdLookup has the broker wait at its next request of an API, and respond to all else as soon as it can.
+func (s *steps) holdLookup(key kmsg.Key) *k.Gate {
+	gate, next := k.NewGate(s.t), len(s.broker.Requests(key))+1
 	s.broker.Script(func(e *k.Exchange) {
-		if e.Key == kmsg.DescribeConfigs && e.Nth == next {
+		if e.Key == key && e.Nth == next {
 			gate.Hold()
 		}
 	})
@@ -47,7 +46,7 @@ func TestRoutineRefreshHoldsUpNothingAndCoversAllDueTopicsAtOnce(t *testing.T) {
 		k.Ask[*kmsg.ProduceResponse](s.client, all)
 		time.Sleep(limits.Routine)
 
-		gate := s.holdLookup()
+		gate := s.holdLookup(kmsg.DescribeConfigs)
 		s.client.Send(all, k.Produce("a", small(2)), k.Produce("d", small(3)))
 		<-gate.Reached
 		s.wantInFlight(3)
@@ -89,7 +88,7 @@ func TestTopicsThatFallDueInSeparateRequestsShareARefresh(t *testing.T) {
 
 func TestSmallFirstBatchesOfNewTopicsDoNotWaitForTheirLookups(t *testing.T) {
 	inSteps(t, func(t *testing.T, s *steps) {
-		gate, topics := s.holdLookup(), []string{"a", "b", "c", "d", "e"}
+		gate, topics := s.holdLookup(kmsg.DescribeConfigs), []string{"a", "b", "c", "d", "e"}
 		for _, name := range topics {
 			s.client.Send(k.Produce(name, current(small(1), 0)))
 		}
@@ -104,7 +103,7 @@ func TestSmallFirstBatchesOfNewTopicsDoNotWaitForTheirLookups(t *testing.T) {
 
 func TestLargeFirstBatchOfANewTopicWaitsForItsLookupAndIsNeverSentWhole(t *testing.T) {
 	inSteps(t, func(t *testing.T, s *steps) {
-		gate := s.holdLookup()
+		gate := s.holdLookup(kmsg.DescribeConfigs)
 		s.client.Send(k.Produce(topic, large(1)))
 		<-gate.Reached
 		s.wantInFlight(0)
@@ -120,7 +119,7 @@ func TestSmallFirstBatchOverANewTopicsLimitIsSplitAndNotOvertaken(t *testing.T) 
 		t.Run(name, func(t *testing.T) {
 			inSteps(t, func(t *testing.T, s *steps) {
 				setLimit(s.broker, 3000)
-				gate, batches := s.holdLookup(), []k.Batch{batchAt(small(1), 0), batchAt(k.Uncompressed(k.Noise(2, 1, 100)), 5)}
+				gate, batches := s.holdLookup(kmsg.DescribeConfigs), []k.Batch{batchAt(small(1), 0), batchAt(k.Uncompressed(k.Noise(2, 1, 100)), 5)}
 				s.client.Send(k.Produce(topic, batches[0]), k.Produce(topic, batches[1]))
 				<-gate.Reached
 				s.wantInFlight(1) // a broker with no state for the producer would store the second
@@ -133,14 +132,9 @@ func TestSmallFirstBatchOverANewTopicsLimitIsSplitAndNotOvertaken(t *testing.T) 
 	}
 }
 
-func isNameLookup(e *k.Exchange) bool {
-	req, ok := e.Request.(*kmsg.MetadataRequest)
-	return ok && len(req.Topics) > 0 && req.Topics[0].Topic == nil
-}
-
 func nameLookups(broker *k.Broker) (lookups int) {
 	for _, e := range broker.Requests(kmsg.Metadata) {
-		if isNameLookup(e) {
+		if req, _ := e.Request.(*kmsg.MetadataRequest); len(req.Topics) > 0 && req.Topics[0].Topic == nil {
 			lookups++
 		}
 	}
@@ -175,22 +169,14 @@ func TestTopicIDsInTheClientsOwnMetadataNeedNoLookup(t *testing.T) {
 
 func TestQueuedRequestsShareALookupOfTheirTopicIDs(t *testing.T) {
 	inSteps(t, func(t *testing.T, s *steps) {
-		gate := k.NewGate(t)
-		hold := sync.OnceFunc(gate.Hold)
-		s.broker.Script(func(e *k.Exchange) {
-			if isNameLookup(e) {
-				hold()
-			}
-		})
-		s.client.Send(produceByID(s.broker, "first", small(0)))
-		<-gate.Reached
+		gate := s.holdLookup(kmsg.Metadata) // with which the connection identifies its broker
 		s.client.Send(produceByID(s.broker, "a", small(1)), produceByID(s.broker, "b", small(2)), produceByID(s.broker, "c", small(3)))
-		synctest.Wait() // all three are queued behind the first
+		synctest.Wait() // all three are queued
 		gate.Open()
-		for range 4 {
+		for range 3 {
 			k.WantCode(t, s.client.Response(), nil)
 		}
-		k.Equal(t, "lookups after the first request's", nameLookups(s.broker)-1, 1)
+		k.Equal(t, "lookups", nameLookups(s.broker), 1)
 	})
 }
 
