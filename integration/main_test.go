@@ -230,9 +230,8 @@ func (c cluster) describeAt(broker kmsg.Requestor, topic string) (described kmsg
 	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
 	k.Eventually(c.t, "the broker knows "+topic, func() bool {
 		resp, err := req.RequestWith(c.ctx(), broker)
-		if err == nil {
-			described = resp.Topics[0]
-		}
+		k.Must(c.t, err)
+		described = resp.Topics[0]
 		return len(described.Partitions) > 0
 	})
 	return described
