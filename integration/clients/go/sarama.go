@@ -30,25 +30,27 @@ func produceSarama(j job) error {
 	if err != nil {
 		return err
 	}
-	var reporting sync.WaitGroup
-	reporting.Go(func() {
+	var unreported sync.WaitGroup
+	go func() {
 		for m := range producer.Successes() {
 			value, _ := m.Value.Encode()
 			report(value, nil)
+			unreported.Done()
 		}
-	})
-	reporting.Go(func() {
+	}()
+	go func() {
 		for failure := range producer.Errors() {
 			value, _ := failure.Msg.Value.Encode()
 			report(value, failure.Err)
+			unreported.Done()
 		}
-	})
+	}()
 	for value := range input() {
+		unreported.Add(1)
 		producer.Input() <- &sarama.ProducerMessage{Topic: j.topic, Value: sarama.ByteEncoder(value)}
 	}
-	producer.AsyncClose()
-	reporting.Wait()
-	return nil
+	unreported.Wait() // a closing producer flushes at once, which would cut the batches wherever it has got to
+	return producer.Close()
 }
 
 // saramaReader stops the group's session after a number of records.
