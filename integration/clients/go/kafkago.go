@@ -2,12 +2,16 @@ package main
 
 import (
 	"context"
+	"runtime"
 
 	"github.com/segmentio/kafka-go"
 )
 
 // produceKafkaGo keeps the Writer's defaults, acks=0 among them, unless settings say otherwise.
 func produceKafkaGo(j job) error {
+	// kafka-go reports a send before it returns the connection to its pool. On a second processor the next batch can
+	// find the pool empty and open another connection, and with acks=0 nothing orders the two.
+	runtime.GOMAXPROCS(1)
 	w := &kafka.Writer{
 		Addr: kafka.TCP(j.bootstrap), Topic: j.topic, RequiredAcks: kafka.RequiredAcks(j.number("acks", 0)),
 		BatchSize: j.number("BatchSize", 0), BatchBytes: int64(j.number("BatchBytes", 0)),
