@@ -47,12 +47,13 @@ func (c *Config) problems() (problems []problem) {
 	c.checkSecurity(listenHost, wrong)
 	c.checkGuards(wrong)
 	c.checkJournal(&c.Security, wrong)
+	c.checkOffload(wrong)
 	Policy{c.Mode, c.Limit, c.Compress}.check(wrong)
 	if c.Compress.Codec() != protocol.None && c.Mode != Split && len(c.Rules) == 0 {
 		wrong("compress", fmt.Sprintf("has no effect in %s mode", c.Mode))
 	}
 	for i := range c.Rules {
-		c.Rules[i].check(c.Mode, func(flag, text string) { problems = append(problems, problem{i + 1, flag, text}) })
+		c.Rules[i].check(c, func(flag, text string) { problems = append(problems, problem{i + 1, flag, text}) })
 	}
 	return problems
 }

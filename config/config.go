@@ -60,8 +60,9 @@ type Config struct {
 	Memory           Size          `group:"Guards:" placeholder:"SIZE" default:"512MiB" help:"Memory for the data of all connections; the heaviest wait when it is spent (default ${default})."`
 	StallTimeout     time.Duration `group:"Guards:" placeholder:"DURATION" default:"2m" help:"How long a client or broker may stall before its connection is closed (default ${default})."`
 
-	Journal  `embed:"" group:"Journal:"`
-	Security `embed:"" group:"Security:"`
+	Journal    `embed:"" group:"Journal:"`
+	Offloading `embed:"" group:"Offload:"`
+	Security   `embed:"" group:"Security:"`
 
 	// Rules come from a settings file, not from flags. The first that matches a batch applies.
 	Rules []Rule `kong:"-"`

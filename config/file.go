@@ -140,7 +140,7 @@ func (f *File) readSetting(flag *kong.Flag, key, value *yaml.Node) {
 	switch {
 	case flag.IsBool() && (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).Decode(&truth) == nil:
 		text = fmt.Sprint(truth)
-	case (flag.PlaceHolder == "FILE" || flag.Name == "state" && isFolder(text)) && !filepath.IsAbs(text):
+	case (flag.PlaceHolder == "FILE" || flag.Name == "state" && isFolder(text) || flag.Name == "offload" && (&Offloading{Offload: text}).isFolder()) && !filepath.IsAbs(text):
 		text = filepath.Join(filepath.Dir(f.path), text)
 	case flag.Enum != "" && !flag.EnumMap()[text]:
 		f.wrong(key, key.Value+": "+notOneOf(text, flag.EnumSlice()...))
@@ -159,7 +159,7 @@ func (f *File) readRules(list *yaml.Node) {
 	}
 	for i, item := range list.Content {
 		var rule Rule
-		f.eachKey(item, []string{"topic", "client-id", "mode", "limit", "compress"}, func(key, value *yaml.Node) {
+		f.eachKey(item, []string{"topic", "client-id", "mode", "limit", "compress", "offload"}, func(key, value *yaml.Node) {
 			text := f.scalar(key, value)
 			f.lines[problem{Rule: i + 1, Flag: key.Value}] = key.Line
 			switch key.Value {
@@ -171,6 +171,10 @@ func (f *File) readRules(list *yaml.Node) {
 				rule.Mode = Mode(text)
 			case "compress":
 				rule.Compress = Compression(text)
+			case "offload":
+				if rule.Offload = new(bool); (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).Decode(rule.Offload) != nil {
+					f.wrong(key, fmt.Sprintf("offload: %q is not true or false; the store is a general setting", text))
+				}
 			default:
 				rule.Limit = new(Size)
 				if err := rule.Limit.UnmarshalText([]byte(text)); err != nil {

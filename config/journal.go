@@ -55,15 +55,33 @@ func (j *Journal) JournalRetention() time.Duration { return cmp.Or(j.StateRetent
 // stateProblem says why a value is no State, if so.
 func stateProblem(state string) string {
 	j := Journal{State: state}
-	switch topic, folder := j.StateTopic(), j.StateFolder(); {
-	case topic != "" && (!topicSyntax.MatchString(topic) || topic == "." || topic == ".."):
+	switch topic := j.StateTopic(); {
+	case topic != "":
+		return topicProblem(topic, "the journal")
+	case likeURL.MatchString(state):
+		return fmt.Sprintf("%q is not a folder, kafka://TOPIC or none", state)
+	}
+	return folderProblem(j.StateFolder(), "none, kafka://TOPIC")
+}
+
+// topicProblem says why a topic cannot be one of the proxy's own, if so.
+func topicProblem(topic, use string) string {
+	switch {
+	case !topicSyntax.MatchString(topic) || isDots(topic):
 		return fmt.Sprintf("%q is not a topic's name; write kafka://TOPIC with no host, since the topic is in the cluster of --brokers", topic)
 	case slices.Contains([]string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata", "__remote_log_metadata"}, topic):
-		return fmt.Sprintf("%s is Kafka's own topic; name one for the journal alone", topic)
-	case topic == "" && likeURL.MatchString(state):
-		return fmt.Sprintf("%q is not a folder, kafka://TOPIC or none", state)
+		return fmt.Sprintf("%s is Kafka's own topic; name one for %s alone", topic, use)
+	}
+	return ""
+}
+
+func isDots(name string) bool { return name == "." || name == ".." }
+
+// folderProblem says why a folder is probably not what was meant, if so.
+func folderProblem(folder, otherForms string) string {
+	switch {
 	case slices.Contains([]string{"off", "on", "no", "yes", "false", "true", "null", "disabled", "memory", "kafka"}, strings.ToLower(folder)):
-		return fmt.Sprintf("%q would be a folder; write none, kafka://TOPIC, or ./%s for a folder of that name", folder, folder)
+		return fmt.Sprintf("%q would be a folder; write %s, or ./%s for a folder of that name", folder, otherForms, folder)
 	case strings.HasPrefix(folder, "~"), strings.HasPrefix(folder, "$"):
 		return fmt.Sprintf("%q is not expanded here; write the folder's full path", folder)
 	}

@@ -21,6 +21,8 @@ type Rule struct {
 	// Limit is the operator's limit. A pointer to 0 lifts the general one.
 	Limit    *Size
 	Compress Compression
+	// Offload, if it points to false, stops records from being offloaded. Their stubs are still resolved.
+	Offload *bool
 }
 
 // Matches reports whether the rule is for a topic and client id.
@@ -43,6 +45,16 @@ func (c *Config) PolicyFor(topic, clientID string) Policy {
 		}
 	}
 	return Policy{c.Mode, c.Limit, c.Compress}
+}
+
+// OffloadsFor reports whether a record of a topic and client id is offloaded if it is too large even alone.
+func (c *Config) OffloadsFor(topic, clientID string) bool {
+	for i := range c.Rules {
+		if r := &c.Rules[i]; r.Matches(topic, clientID) {
+			return c.Offloads() && cmp.Or(r.Mode, c.Mode) == Split && (r.Offload == nil || *r.Offload)
+		}
+	}
+	return c.Offloads() && c.Mode == Split
 }
 
 // matches is not path.Match, in which * stops at the slashes that client ids have.
@@ -77,10 +89,18 @@ func (p Policy) check(wrong func(flag, problem string)) {
 	}
 }
 
-func (r *Rule) check(general Mode, wrong func(flag, problem string)) {
+func (r *Rule) check(general *Config, wrong func(flag, problem string)) {
 	Policy{cmp.Or(r.Mode, Split), *cmp.Or(r.Limit, new(Size)), r.Compress}.check(wrong)
-	if mode := cmp.Or(r.Mode, general); r.Compress.Codec() != protocol.None && (mode == Flag || mode == Reject) {
+	mode := cmp.Or(r.Mode, general.Mode)
+	if r.Compress.Codec() != protocol.None && (mode == Flag || mode == Reject) {
 		wrong("compress", fmt.Sprintf("has no effect in %s mode", mode))
+	}
+	switch {
+	case r.Offload == nil || !*r.Offload:
+	case !general.Offloads():
+		wrong("offload", "needs a store; set --offload")
+	case mode == Flag || mode == Reject:
+		wrong("offload", fmt.Sprintf("has no effect in %s mode", mode))
 	}
 	if i := strings.IndexFunc(r.Topic, func(c rune) bool { return !strings.ContainsRune(topicCharacters, c) }); i >= 0 {
 		wrong("topic", fmt.Sprintf("%q can match no topic; a pattern has only letters, digits, '.', '_', '-', and * for any text", r.Topic))

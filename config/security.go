@@ -38,7 +38,7 @@ type Security struct {
 	SASLPasswordFile string `name:"sasl-password-file" placeholder:"FILE" help:"File with that user's password. Or set BATCHFIT_SASL_PASSWORD."`
 	SASLTokenFile    string `name:"sasl-token-file" placeholder:"FILE" help:"File with the token for oauthbearer."`
 
-	ServiceSASLMechanism    string `name:"service-sasl-mechanism" placeholder:"NAME" help:"Authenticate the proxy's own connections to a journal topic, with a mechanism as above. This account is never lent to a client."`
+	ServiceSASLMechanism    string `name:"service-sasl-mechanism" placeholder:"NAME" help:"Authenticate the proxy's own connections, to the topics of --state and --offload, with a mechanism as above. This account is never lent to a client."`
 	ServiceSASLUser         string `name:"service-sasl-user" placeholder:"NAME" help:"Its user, for plain and scram."`
 	ServiceSASLPasswordFile string `name:"service-sasl-password-file" placeholder:"FILE" help:"File with that user's password. Or set BATCHFIT_SERVICE_SASL_PASSWORD."`
 	ServiceSASLTokenFile    string `name:"service-sasl-token-file" placeholder:"FILE" help:"File with its token, for oauthbearer."`

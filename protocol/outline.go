@@ -16,24 +16,12 @@ type Outline struct {
 func (r *Records) Outline(i int) Outline {
 	e := &r.index[i]
 	o := Outline{Timestamp: e.timestamp, NullKey: e.nullKey}
-	var key, value []byte
-	if r.messages {
-		key, value = r.keyAndValue(e)
-	} else {
-		at := int(e.start) // the fields were verified when the batch was opened
-		field := func() []byte {
-			length, start := varintAt(r.data, at)
-			at = start + int(max(length, 0))
-			return r.data[start:at]
-		}
-		key, value = field(), field()
-		var headers int32
-		for headers, at = varintAt(r.data, at); headers > 0; headers-- {
-			o.HeaderBytes += len(field()) + len(field())
-		}
+	f := r.Fields(i)
+	for key, value := range f.Headers() {
+		o.HeaderBytes += len(key) + len(value)
 	}
-	if o.KeyBytes, o.ValueBytes = len(key), len(value); !o.NullKey {
-		sum := sha256.Sum256(key)
+	if o.KeyBytes, o.ValueBytes = len(f.Key), len(f.Value); !o.NullKey {
+		sum := sha256.Sum256(f.Key)
 		o.KeyHash = [4]byte(sum[:])
 	}
 	return o

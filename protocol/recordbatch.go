@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"iter"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/batchfit/batchfit/internal/buffer"
 )
 
@@ -41,7 +43,7 @@ func (r *Records) checkHeader() error {
 	switch h := &r.header; {
 	case h.Attributes&controlBit != 0:
 		return invalid("the batch has the control flag, which only a broker may set")
-	case h.FirstOffset != 0:
+	case h.FirstOffset != 0 && !r.fetched:
 		return invalid(fmt.Sprintf("the batch's base offset is %d, not 0", h.FirstOffset))
 	case h.NumRecords <= 0 || h.LastOffsetDelta != h.NumRecords-1:
 		return invalid(fmt.Sprintf("the batch counts %d records, but its last offset delta is %d", h.NumRecords, h.LastOffsetDelta))
@@ -51,7 +53,8 @@ func (r *Records) checkHeader() error {
 	return nil
 }
 
-func (r *Records) appendBatch(dst []byte, from, to int) []byte {
+// headerOf returns the header of a run's batch, without its length and CRC.
+func (r *Records) headerOf(from, to int) kmsg.RecordBatch {
 	h := r.header
 	h.Records = nil
 	h.NumRecords, h.LastOffsetDelta = int32(to-from), int32(to-from-1)
@@ -60,9 +63,12 @@ func (r *Records) appendBatch(dst []byte, from, to int) []byte {
 	if h.Attributes&logAppendTimeBit == 0 { // with the bit set, the maximum is every record's timestamp
 		h.MaxTimestamp = r.MaxTimestampOf(from, to)
 	}
+	return h
+}
 
+func (r *Records) appendBatch(dst []byte, from, to int) []byte {
 	var crc checksum
-	start := len(dst)
+	h, start := r.headerOf(from, to), len(dst)
 	if dst = h.AppendTo(dst); r.Codec == None {
 		for at, end := from, 0; at < to; at = end {
 			end = min(r.reachBytes(at, checksumBlock), to)

@@ -23,8 +23,9 @@ type Records struct {
 	// messages is true if data holds magic 0 or 1, whatever is written.
 	messages bool
 	// hashed is true of an idempotent batch. Its pieces need digests, and a record is cheapest to hash as it is indexed.
-	hashed bool
-	header kmsg.RecordBatch // of a message set, only Attributes is set: those of its wrapper
+	hashed  bool
+	fetched bool
+	header  kmsg.RecordBatch // of a message set, only Attributes is set: those of its wrapper
 
 	budget          Room
 	maxBytes, taken int
@@ -42,16 +43,22 @@ type Record struct {
 
 // OpenRecords checks a batch as a broker would (checksums, lengths, count, offsets, flags) and indexes its
 // records. Errors are of type *BatchError.
-func OpenRecords(data []byte, budget Room) (*Records, error) {
+func OpenRecords(data []byte, budget Room) (*Records, error) { return openRecords(data, budget, false) }
+
+// OpenFetched is OpenRecords for one batch or message of a Fetch response, which has its offset. A batch from which
+// compaction has removed records does not open.
+func OpenFetched(data []byte, budget Room) (*Records, error) { return openRecords(data, budget, true) }
+
+func openRecords(data []byte, budget Room, fetched bool) (*Records, error) {
 	batch, err := ParseBatch(data)
 	if err != nil {
 		return nil, err
 	}
-	r := &Records{Batch: batch, budget: budget, maxBytes: min(budget.MaxBytes(), math.MaxInt32)} // entries hold 32-bit offsets
+	r := &Records{Batch: batch, fetched: fetched, budget: budget, maxBytes: min(budget.MaxBytes(), math.MaxInt32)} // entries hold 32-bit offsets
 	// Unless the batch shows another dialect, codecs are framed as the Java client of its time frames them.
 	r.messages, r.dialect = batch.Magic < 2, dialect{xerial: true, oldLZ4: batch.Magic == 0}
 	if batch.Magic == 2 {
-		r.hashed = batch.ProducerID >= 0
+		r.hashed = batch.ProducerID >= 0 && !fetched
 		err = r.openBatch(data)
 	} else {
 		err = r.openMessageSet(data)

@@ -24,6 +24,7 @@ const (
 	Rejected     Outcome = "rejected"     // too large, and rejected without being sent
 	Unsplittable Outcome = "unsplittable" // too large, and cutting could not help
 	Compressed   Outcome = "compressed"   // too large, and sent as one compressed batch
+	Offloaded    Outcome = "offloaded"    // too large, and sent with a stub for each record that is too large even alone
 	Ended        Outcome = "ended"        // too large, and given a final error since it kept coming back
 	Unsent       Outcome = "unsent"       // too large, and its connection ended before anything of it was sent
 	Regrouped    Outcome = "regrouped"    // within the limit, but its request was not, and went as several
@@ -31,7 +32,7 @@ const (
 )
 
 // Outcomes lists them all.
-var Outcomes = []Outcome{Fit, Split, Flagged, Rejected, Unsplittable, Compressed, Ended, Unsent, Regrouped, Bridged}
+var Outcomes = []Outcome{Fit, Split, Flagged, Rejected, Unsplittable, Compressed, Ended, Unsent, Regrouped, Bridged, Offloaded}
 
 // Oversized reports whether a batch with this outcome was too large.
 func (o Outcome) Oversized() bool { return o != Fit && o != Regrouped && o != Bridged }
@@ -75,6 +76,7 @@ type Batch struct {
 	Alone                   AloneSizes
 	// Invalid, unless 0, is the error that the records of an oversized batch would get even in one that fits.
 	Invalid int16
+	Offload Offload
 
 	Limit       int
 	LimitSource limits.Source
