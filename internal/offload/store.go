@@ -4,6 +4,7 @@ package offload
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/batchfit/batchfit/internal/stub"
@@ -36,4 +37,8 @@ type Listed struct {
 	stub.Object
 	Size      int64
 	WrittenAt time.Time
+}
+
+func wrongSize(size int64, s *stub.Stub) error {
+	return fmt.Errorf("%w: it has %d bytes, and its stub says %d", ErrMissing, size, s.Size)
 }

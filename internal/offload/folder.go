@@ -1,0 +1,198 @@
+package offload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/rs/zerolog"
+
+	"github.com/batchfit/batchfit/internal/stub"
+)
+
+const (
+	// markerFile tells a store from an empty mount point, and gives the layout's version. The first Put writes it. Open does
+	// not, or a restart without the volume would turn every object into a missing one. No cluster's folder has such a name.
+	markerFile = "batchfit+layout-v1"
+	// Processes of one group can share a folder if their umask allows it.
+	folderMode, fileMode = 0o770, 0o660
+	// blockBytes is how much is read or written between looks at the context.
+	blockBytes = 1 << 20
+)
+
+var errNoMarker = errors.New("the folder has no file " + markerFile + ", so it is not the one that objects were written to; mount its volume, or check --offload")
+
+// folderStore keeps each object in a file at its path. It opens the folder for each call, and so sees a volume come and go.
+type folderStore struct {
+	dir, uri string
+	log      zerolog.Logger
+	// marked is set once the marker has been seen. From then on, a folder without one is not written to.
+	marked atomic.Bool
+}
+
+func newFolder(dir string, log zerolog.Logger) (*folderStore, error) {
+	dir, err := filepath.Abs(dir)
+	uri := url.URL{Scheme: "file", Path: path.Join("/", filepath.ToSlash(dir))}
+	return &folderStore{dir: dir, uri: strings.TrimSuffix(uri.String(), "/") + "/", log: log}, err
+}
+
+func openFolder(dir string, log zerolog.Logger) (*folderStore, error) {
+	f, err := newFolder(dir, log)
+	if err != nil {
+		return nil, err
+	}
+	if err := makeFolder(f.dir); err != nil {
+		return nil, explainFolder("creating", err)
+	}
+	return f, explainFolder("opening", f.inRoot(func(root *os.Root) error {
+		_ = f.findMarker(root) // a new store has none
+		return nil
+	}))
+}
+
+func (f *folderStore) URI() string { return f.uri }
+func (f *folderStore) Close()      {}
+
+func (f *folderStore) inRoot(do func(*os.Root) error) error {
+	root, err := os.OpenRoot(f.dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return do(root)
+}
+
+func (f *folderStore) findMarker(root *os.Root) error {
+	_, err := root.Lstat(markerFile)
+	if err == nil {
+		f.marked.Store(true)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		return errNoMarker
+	}
+	return err
+}
+
+func (f *folderStore) mark(ctx context.Context, root *os.Root) error {
+	wasMarked := f.marked.Load()
+	if err := f.findMarker(root); !errors.Is(err, errNoMarker) {
+		return err
+	} else if wasMarked {
+		return fmt.Errorf("%w; if it was emptied on purpose, restart batchfit", err)
+	}
+	err := writeFile(ctx, root, markerFile, nil)
+	if err == nil {
+		f.log.Info().Str("folder", f.dir).Msg("started a new offload store; if the folder should have had objects, its volume is not mounted")
+	} else if !errors.Is(err, fs.ErrExist) { // another call or process may be first
+		return err
+	}
+	return f.findMarker(root)
+}
+
+func (f *folderStore) Put(ctx context.Context, s *stub.Stub, value []byte) error {
+	return explainFolder("writing to", f.inRoot(func(root *os.Root) error {
+		if err := f.mark(ctx, root); err != nil {
+			return err
+		}
+		return writeObject(ctx, root, s.Object, value)
+	}))
+}
+
+func (f *folderStore) Get(ctx context.Context, s *stub.Stub, dst []byte) error {
+	return explainFolder("reading", f.inRoot(func(root *os.Root) error {
+		err := readObject(ctx, root, s, dst)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+			err = fmt.Errorf("%w: there is no such file", ErrMissing)
+		}
+		if !errors.Is(err, ErrMissing) {
+			return err
+		} else if unmarked := f.findMarker(root); unmarked != nil {
+			return unmarked
+		}
+		return err
+	}))
+}
+
+func readObject(ctx context.Context, root *os.Root, s *stub.Stub, dst []byte) error {
+	switch info, err := root.Lstat(s.Object.Path()); {
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular(): // opening a pipe would block
+		return fmt.Errorf("%w: it is not a regular file", ErrMissing)
+	case info.Size() != int64(s.Size):
+		return wrongSize(info.Size(), s)
+	}
+	file, err := root.Open(s.Object.Path())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for block := range slices.Chunk(dst, blockBytes) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if _, err := io.ReadFull(file, block); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (f *folderStore) List(ctx context.Context, cluster string, visit func(Listed) error) error {
+	return explainFolder("listing", f.inRoot(func(root *os.Root) error {
+		return fs.WalkDir(root.FS(), cluster, func(name string, entry fs.DirEntry, err error) error {
+			var info fs.FileInfo
+			if err == nil {
+				info, err = entry.Info()
+			}
+			if errors.Is(err, fs.ErrNotExist) { // nothing was written yet, or another process deletes too
+				return nil
+			} else if err != nil {
+				return err
+			}
+			if object, ok := stub.ParseObject(name); ok && info.Mode().IsRegular() {
+				err = visit(Listed{Object: object, Size: info.Size(), WrittenAt: info.ModTime()})
+			}
+			return errors.Join(err, ctx.Err())
+		})
+	}))
+}
+
+func (f *folderStore) Delete(ctx context.Context, objects []Listed) error {
+	return explainFolder("deleting from", f.inRoot(func(root *os.Root) error {
+		for _, object := range objects {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			if err := removeObject(root, object.Object); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+}
+
+// explainFolder names what failed, and the likely remedy. It returns nil for nil.
+func explainFolder(doing string, err error) error {
+	remedy := ""
+	switch {
+	case err == nil, errors.Is(err, ErrMissing):
+		return err
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
+		remedy = "; batchfit's user needs to read and write there"
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		remedy = "; enlarge the volume, or run batchfit offload prune"
+	case errors.Is(err, fs.ErrNotExist):
+		remedy = "; is its volume mounted?"
+	}
+	return fmt.Errorf("%s the store's folder: %w%s", doing, err, remedy)
+}
