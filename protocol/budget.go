@@ -117,6 +117,9 @@ func (r *Records) reachBytes(from, bytes int) (to int) {
 // the batch, its codec and MaxBytes.
 func (r *Records) LongestRun(from int) (to int) { return r.reachBytes(from, r.maxRunBytes()) }
 
+// CanEncode reports whether the Room has the memory to encode record i alone.
+func (r *Records) CanEncode(i int) bool { return r.runBytes(i, i+1) <= r.maxRunBytes() }
+
 // CheckRuns fails with ErrNoRoom unless the Room has the memory to encode any run of up to so many records: 1, or Count.
 func (r *Records) CheckRuns(records int) error {
 	if r.runBytes(0, r.Count) <= r.maxRunBytes() {

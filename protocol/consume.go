@@ -146,6 +146,12 @@ type FetchPosition struct {
 // WalkFetchRequest returns the most bytes that a request asks for in all, or 0 before FirstWholeFetch. Unless visit is nil,
 // it gets each partition, which is valid only during the call.
 func WalkFetchRequest(frame []byte, h RequestHeader, visit func(*FetchPosition)) (maxBytes int) {
+	_, maxBytes = walkFetchRequest(frame, h, visit)
+	return maxBytes
+}
+
+// walkFetchRequest also returns where it stopped, which with visit is after the topics.
+func walkFetchRequest(frame []byte, h RequestHeader, visit func(*FetchPosition)) (c Cursor, maxBytes int) {
 	c, version := requestBody(frame, h, h.Version >= firstFlexibleFetch), h.Version
 	c.passIf(version <= 14, 4) // replica id
 	c.pass(4 + 4)              // max wait and min bytes
@@ -153,7 +159,7 @@ func WalkFetchRequest(frame []byte, h RequestHeader, visit func(*FetchPosition))
 		maxBytes = int(c.int(4))
 	}
 	if visit == nil {
-		return maxBytes
+		return c, maxBytes
 	}
 	c.passIf(version >= 4, 1)   // isolation level
 	c.passIf(version >= 7, 4+4) // session id and epoch
@@ -173,7 +179,7 @@ func WalkFetchRequest(frame []byte, h RequestHeader, visit func(*FetchPosition))
 		}
 		c.tags()
 	}
-	return maxBytes
+	return c, maxBytes
 }
 
 // Fetched is what a Fetch response holds for one partition.
@@ -189,6 +195,9 @@ type Fetched struct {
 	// format 2.
 	FirstOffsets int
 	NextOffset   int64
+
+	// How many bytes of the frame are left at its error code, at the length of its records, and at those.
+	errorLeft, lengthLeft, recordsLeft int
 }
 
 // firstBatch reads the start of the records, and returns how many of their bytes are left.
@@ -220,6 +229,7 @@ func WalkFetchResponse(c *Cursor, version int16, visit func(*Fetched)) {
 	for topics := c.length(4); topics > 0 && c.Ok(); topics-- {
 		c.topic(&p.Topic, version >= firstFetchByID)
 		for partitions := c.length(4); partitions > 0 && c.Ok(); partitions-- {
+			p.errorLeft = c.left - 4
 			p.Partition, p.Error, p.HighWatermark = int32(c.int(4)), int16(c.int(2)), c.int(8)
 			if version >= 4 {
 				c.pass(8)                 // last stable offset
@@ -230,7 +240,9 @@ func WalkFetchResponse(c *Cursor, version int16, visit func(*Fetched)) {
 				}
 			}
 			c.passIf(version >= 11, 4) // preferred replica
+			p.lengthLeft = c.left
 			p.Bytes = c.length(4)
+			p.recordsLeft = c.left
 			rest := c.firstBatch(&p)
 			if c.Ok() {
 				visit(&p)

@@ -133,7 +133,11 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 	p.cluster.OnAnotherCluster = m.Diagnosis.AnotherCluster
 	series.ReadAtScrape(metrics.Sources{ClusterUp: func() bool { return p.cluster.Failure() == nil }, RejectedByKafka4: m.RejectedByKafka4})
 	p.ports = route.NewPorts(p.cluster, portOf(p.listeners[0]), cfg.BrokerPorts)
-	if err := p.openJournal(dialer, options, registry); err != nil { // after the ports, whose error says more of a second start
+	if err = p.openStore(dialer); err == nil {
+		err = p.openJournal(dialer, options, registry) // after the ports, whose error says more of a second start
+	}
+	if err != nil {
+		p.closeStore()
 		closeAll(append(p.listeners, p.adminListener))
 		return nil, err
 	}
@@ -230,6 +234,7 @@ func (p *Proxy) Serve(ctx context.Context) error {
 	closeAll(p.listeners)
 	acceptors.Wait()
 	p.finish(&conns)
+	p.closeStore()
 	_ = p.admin.Close()
 	stopBackground()
 	helpers.Wait()

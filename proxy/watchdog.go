@@ -41,10 +41,11 @@ func (p *Proxy) watch(ctx context.Context) {
 // reportMemory reports the state of the pools, and whether any connection waits for memory.
 func (p *Proxy) reportMemory(conns []*client.Conn) (pressed bool) {
 	pools := p.shared.Memory
-	frames, working := pools.Frames.Usage(), pools.Working.Usage()
+	frames, working, fetched := pools.Frames.Usage(), pools.Working.Usage(), pools.Fetched.Usage()
 	m := observe.Memory{
-		Time: time.Now(), Budget: int(p.config.Memory), Held: frames.Held + working.Held + pools.Responses.Usage().Held,
+		Time: time.Now(), Budget: int(p.config.Memory), Held: frames.Held + working.Held + pools.Responses.Usage().Held + fetched.Held,
 		Frames: observe.Waits{Connections: frames.Waiting, Total: frames.Waited}, Working: observe.Waits{Connections: working.Waiting, Total: working.Waited},
+		Fetched: observe.Waits{Connections: fetched.Waiting, Total: fetched.Waited},
 	}
 	for i := 0; m.Waiting() > 0 && i < len(conns); i++ {
 		if who, bytes := conns[i].Holding(); bytes > m.HeaviestBytes {

@@ -59,9 +59,13 @@ func (s *settings) printFit(limit int, out io.Writer) {
 	if !fits {
 		label = "Warning"
 	}
+	offloadMax := ""
+	if s.Offloads() {
+		offloadMax = " --offload-max " + asFlag(s.OffloadMax)
+	}
 	fmt.Fprintf(out, "%s: %s.\nThe container has %d MiB, and the proxy can take %d MiB with:\n", label, message, mebibytesUp(limit), mebibytesUp(footprint.Bound(&s.Config)))
-	fmt.Fprintf(out, "  --memory %s --max-client-request %s --max-decompressed %s --max-connections %d --max-producers %d\n\n",
-		asFlag(s.Memory), asFlag(s.MaxClientRequest), asFlag(s.MaxDecompressed), s.MaxConnections, s.MaxProducers)
+	fmt.Fprintf(out, "  --memory %s --max-client-request %s --max-decompressed %s --max-connections %d --max-producers %d%s\n\n",
+		asFlag(s.Memory), asFlag(s.MaxClientRequest), asFlag(s.MaxDecompressed), s.MaxConnections, s.MaxProducers, offloadMax)
 }
 
 func asFlag(size config.Size) string {
@@ -81,7 +85,11 @@ func (s *settings) fitTo(limit int, log zerolog.Logger) {
 	if !fits {
 		level = zerolog.WarnLevel
 	}
-	log.WithLevel(level).Int("container_bytes", limit).Int("bound_bytes", footprint.Bound(&s.Config)).
+	line := log.WithLevel(level)
+	if s.Offloads() {
+		line.Int("offload_max", s.LargestOffloaded())
+	}
+	line.Int("container_bytes", limit).Int("bound_bytes", footprint.Bound(&s.Config)).
 		Int("memory", int(s.Memory)).Int("max_client_request", int(s.MaxClientRequest)).Int("max_decompressed", int(s.MaxDecompressed)).
 		Int("max_connections", s.MaxConnections).Int("max_producers", s.MaxProducers).Msg(message)
 }

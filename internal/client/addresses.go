@@ -74,7 +74,7 @@ type tailed struct {
 }
 
 var (
-	fetch = tailed{func(s protocol.Stream, _ int16) { protocol.PassFetchBody(s) }, 1, func(c *Conn, tail []byte, version int16) error {
+	fetched = tailed{func(s protocol.Stream, _ int16) { protocol.PassFetchBody(s) }, 1, func(c *Conn, tail []byte, version int16) error {
 		return protocol.RewriteFetchTags(tail, version, func(resp *kmsg.FetchResponse) { c.route.Rewrite(resp) })
 	}}
 	shareFetch = tailed{protocol.PassShareFetchBody, 2, func(c *Conn, tail []byte, version int16) error {

@@ -46,8 +46,8 @@ func init() {
 	watched := api{request: watchRequest, edit: watchHeld, stream: watchStreamed}
 	apis = [len(apis)]api{
 		kmsg.Produce:          {request: decodeProduce, response: produceResponse},
-		kmsg.Fetch:            {request: watchRequest, edit: editFetch, stream: streamFetch},
-		kmsg.ShareFetch:       {edit: shareFetch.edit, stream: shareFetch.stream},
+		kmsg.Fetch:            {request: limitFetch, edit: editFetch, stream: streamFetch},
+		kmsg.ShareFetch:       {request: limitFetch, edit: shareFetch.edit, stream: shareFetch.stream},
 		kmsg.Metadata:         {edit: editMetadata, stream: streamMetadata},
 		kmsg.OffsetCommit:     watched,
 		kmsg.TxnOffsetCommit:  watched,

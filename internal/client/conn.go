@@ -20,6 +20,7 @@ import (
 	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/certs"
 	"github.com/batchfit/batchfit/internal/consume"
+	"github.com/batchfit/batchfit/internal/fetch"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/monitor"
 	"github.com/batchfit/batchfit/internal/observe"
@@ -39,6 +40,7 @@ type Shared struct {
 	Config  *config.Config
 	TLS     *certs.Source // nil unless the listeners use TLS
 	Produce *produce.Shared
+	Fetch   *fetch.Shared // nil without an offload store
 	Monitor *monitor.Monitor
 	Memory  Pools
 }

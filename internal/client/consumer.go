@@ -32,13 +32,13 @@ func watchStreamed(c *Conn, r *produce.Request, relay *frame.Relay) error {
 
 func editFetch(c *Conn, r *produce.Request) error {
 	_ = watchHeld(c, r)
-	return fetch.edit(c, r)
+	return fetched.edit(c, r)
 }
 
 func streamFetch(c *Conn, r *produce.Request, relay *frame.Relay) error {
 	request, wanted := c.consumer.Response(r.CorrelationID, relay.Left())
 	if !wanted {
-		return fetch.stream(c, r, relay)
+		return fetched.stream(c, r, relay)
 	}
 	body := protocol.CursorOn(relay, relay.Left())
 	if c.consumer.Read(request, &body, time.Now()); !protocol.CarriesAddresses(r.Key, r.Version) || !relay.Ok() {
@@ -47,5 +47,5 @@ func streamFetch(c *Conn, r *produce.Request, relay *frame.Relay) error {
 	if !body.Ok() {
 		return fmt.Errorf("a Fetch v%d response ends before its contents do", r.Version)
 	}
-	return fetch.streamTail(c, r, relay)
+	return fetched.streamTail(c, r, relay)
 }

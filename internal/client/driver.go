@@ -11,6 +11,7 @@ import (
 
 	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/budget"
+	"github.com/batchfit/batchfit/internal/fetch"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
@@ -19,7 +20,8 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// driver gives a produce.Pipeline its events and does the I/O that it asks for. Three goroutines call it:
+// driver gives a produce.Pipeline its events and does the I/O that it asks for. Beside those of offload, three
+// goroutines call it:
 //
 //   - The reader adds requests, and writes those that the pipeline forwards at once.
 //   - The receiver reads the broker's responses, and writes those that are finished. It never writes to the broker,
@@ -38,6 +40,11 @@ type driver struct {
 	// hasWork wakes a worker that waits for the journal.
 	hasWork chan struct{}
 	workers sync.WaitGroup
+	// untilGone ends when the client has gone.
+	untilGone  context.Context
+	endUploads context.CancelFunc
+	// resolver is set under the lock, before the first Fetch is sent.
+	resolver *fetch.Resolver
 	// responding is read-locked in respond, so that closing can wait for a response that is being written.
 	responding sync.RWMutex
 
@@ -54,6 +61,7 @@ type driver struct {
 
 func newDriver(c *Conn, link *broker.Link) *driver {
 	d := &driver{Conn: c, link: link, progress: make(chan struct{}, 1), hasWork: make(chan struct{}, 1), writer: newWriter(c), budget: newWorking(c), backlog: c.memory.frames.Holder()}
+	d.untilGone, d.endUploads = context.WithCancel(c.ctx)
 	d.pipeline = c.shared.Produce.NewPipeline(&d.budget)
 	return d
 }
@@ -84,6 +92,9 @@ func (d *driver) work() {
 		d.locked(func(p *produce.Pipeline) {
 			if working = p.HasWork() && d.ctx.Err() == nil; working {
 				out = p.Step(time.Now())
+				for _, u := range p.Uploads() {
+					d.upload(u)
+				}
 			}
 			if d.working, d.awaitsJournal = working, out.Journal != nil; !out.WakeAt.IsZero() && out.Journal == nil {
 				d.setTimer(out.WakeAt)
@@ -133,7 +144,11 @@ func (d *driver) identify() {
 		identified := limits.BrokerOf(versions, metadata.ClusterID)
 		d.shared.Monitor.Diagnosis.Broker(identified)
 		d.consumer.Broker(versions)
-		d.locked(func(p *produce.Pipeline) { p.Identified(identified) })
+		d.locked(func(p *produce.Pipeline) {
+			if p.Identified(identified); d.shared.Fetch != nil {
+				d.resolver = d.shared.Fetch.NewResolver(identified, d.link.Ask)
+			}
+		})
 	case errors.Is(err, route.ErrWrongBroker):
 		d.shared.Monitor.Log.Debug().Str("client", d.peer).Err(err).Msg("closing a connection")
 		d.Close()
@@ -154,6 +169,7 @@ func (d *driver) setTimer(at time.Time) {
 
 func (d *driver) clientGone() {
 	d.gone.Store(true)
+	d.endUploads()
 	d.locked(func(*produce.Pipeline) {})
 }
 
@@ -246,12 +262,16 @@ func (d *driver) receiveOne() error {
 		if response != nil {
 			body = response.B
 		}
-		if r, _ := p.Awaited(); r != nil { // otherwise it is for the pipeline, which may keep pointers into it
+		r, _ := p.Awaited()
+		if r != nil { // otherwise it is for the pipeline, which may keep pointers into it
 			r.Response = response
 		}
 		now := time.Now()
 		if err = p.Response(body, now); p.MutedUntil().After(now) {
 			d.link.Muted(p.MutedUntil())
+		}
+		if r != nil && r.Resolving {
+			d.resolve(r)
 		}
 	})
 	return frame.Malformed(err)
@@ -316,7 +336,7 @@ func (d *driver) close() {
 			r.Release()
 		}
 		for _, response := range d.held {
-			response.memory.Release()
+			response.release()
 		}
 	})
 }

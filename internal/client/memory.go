@@ -28,18 +28,19 @@ const (
 // that holds working memory waits for frames. Were they one pool, frames that wait to be opened could fill it for good.
 type Pools struct {
 	// Frames holds requests. Working holds batches that are opened, and the pieces made of them. Responses holds those
-	// that cannot be passed on as they arrive; nothing waits for it.
-	Frames, Working, Responses *budget.Budget
+	// that cannot be passed on as they arrive; nothing waits for it. Fetched holds consumers' responses while offload is on, and
+	// the records of their stubs.
+	Frames, Working, Responses, Fetched *budget.Budget
 }
 
 // NewPools returns the pools that the settings allow.
 func NewPools(cfg *config.Config) Pools {
-	return Pools{budget.New(footprint.Frames(cfg)), budget.New(footprint.Working(cfg)), budget.New(footprint.Responses(cfg))}
+	return Pools{budget.New(footprint.Frames(cfg)), budget.New(footprint.Working(cfg)), budget.New(footprint.Responses(cfg)), budget.New(footprint.Fetched(cfg))}
 }
 
 // accounts is one connection's part of the Pools.
 type accounts struct {
-	frames, working, responses *budget.Account
+	frames, working, responses, fetched *budget.Account
 	// share is the size of the frames at which it stops reading.
 	share int
 	slow  bool // the watchdog's
@@ -48,11 +49,13 @@ type accounts struct {
 func (p Pools) open(ctx context.Context) accounts {
 	return accounts{
 		frames: p.Frames.Account(ctx, frameAllowance), working: p.Working.Account(ctx, 0), responses: p.Responses.Account(ctx, responseAllowance),
-		share: max(min(p.Frames.Size()/4, maxUnfinishedBytes), frameAllowance),
+		fetched: p.Fetched.Account(ctx, responseAllowance), share: max(min(p.Frames.Size()/4, maxUnfinishedBytes), frameAllowance),
 	}
 }
 
-func (a *accounts) held() int { return a.frames.Held() + a.working.Held() + a.responses.Held() }
+func (a *accounts) held() int {
+	return a.frames.Held() + a.working.Held() + a.responses.Held() + a.fetched.Held()
+}
 
 func (a *accounts) setSlow(slow bool) {
 	if slow != a.slow {

@@ -8,13 +8,14 @@ import (
 
 	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/buffer"
+	"github.com/batchfit/batchfit/internal/fetch"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
 )
 
 // This file decides whether a response is passed on as it arrives, or held whole. It never waits for memory, since only
-// responses free it.
+// responses free it. Those that may hold stubs have a pool of their own.
 
 const (
 	// streamFrom is the length from which a response is passed on as it arrives, if its API allows.
@@ -29,12 +30,23 @@ const (
 
 // heldResponse is the memory of a response that the client does not have yet.
 type heldResponse struct {
-	to     *produce.Request
-	memory *budget.Holder
+	to       *produce.Request
+	memory   *budget.Holder
+	resolved *fetch.Response // nil unless it had stubs
+}
+
+func (h heldResponse) release() {
+	h.resolved.Release()
+	h.memory.Release()
 }
 
 // takeResponse takes the response that the link has found. It returns nil if it has passed that to the client.
 func (d *driver) takeResponse(key kmsg.Key, length int) (*buffer.Buffer, error) {
+	if d.shared.Fetch != nil && (key == kmsg.Fetch || key == kmsg.ShareFetch) {
+		if r, first := d.awaited(); r.Fetch != nil {
+			return d.takeFetched(r, first, length)
+		}
+	}
 	// The responses to Produce and to lookups count with the partitions that they are for.
 	if key == kmsg.Produce || length <= smallResponse {
 		return d.link.Read(length, nil)
@@ -85,10 +97,14 @@ func (d *driver) hold(r *produce.Request, bytes int, account *budget.Account, po
 	if bytes > max(pool.Largest(), responseAllowance) || !memory.TryBegin(bytes) {
 		return false
 	}
+	d.keep(r, memory)
+	return true
+}
+
+func (d *driver) keep(r *produce.Request, memory *budget.Holder) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.held = append(d.held, heldResponse{r, memory})
-	return true
+	d.held = append(d.held, heldResponse{to: r, memory: memory})
 }
 
 // releaseResponses runs under the lock.
@@ -96,7 +112,7 @@ func (d *driver) releaseResponses(written []*produce.Request) {
 	released := 0
 	for _, r := range written {
 		if released < len(d.held) && d.held[released].to == r {
-			d.held[released].memory.Release()
+			d.held[released].release()
 			released++
 		}
 	}

@@ -85,7 +85,9 @@ func (w *writer) write(finished []*produce.Request) {
 		if r.Key == kmsg.Produce {
 			w.shared.Monitor.Metrics.Produced(now.Sub(r.ReadAt))
 		}
-		if err = w.rewrite(r, now); err == nil && r.Response != nil {
+		if r.Resolving {
+			w.frames = append(w.frames, r.Parts...)
+		} else if err = w.rewrite(r, now); err == nil && r.Response != nil {
 			w.frames = append(w.frames, r.Response.B)
 		}
 	}

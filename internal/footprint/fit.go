@@ -28,6 +28,9 @@ func Fit(c *config.Config, limit int, isSet func(flag string) bool) (lowest int)
 		c.Memory = size("memory", full.Memory, 8*miB)
 		c.MaxClientRequest = size("max-client-request", full.MaxClientRequest, 2*miB)
 		c.MaxDecompressed = size("max-decompressed", full.MaxDecompressed, 4*miB)
+		if c.Offloads() {
+			c.OffloadMax = size("offload-max", full.OffloadMax, 2*miB)
+		}
 		c.MaxConnections = scaled("max-connections", full.MaxConnections, leastConnections)
 		c.MaxProducers = scaled("max-producers", full.MaxProducers, leastProducers)
 		if lowest = min(lowest, Bound(c)); lowest <= limit {

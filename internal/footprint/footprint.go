@@ -20,6 +20,10 @@ const (
 	// CodecState is the most that one compressor takes.
 	CodecState = 7 * miB
 
+	// Store is the buffers of the offload store, beside the values.
+	Store = 32 * miB
+
+	openStub       = 16 * miB
 	leastResponses = 1 * miB
 	fixed          = Program + Journal + Admin + CodecState + protocol.SpareBytes + leastResponses + buffer.MaxReadAhead + buffer.MaxExcess
 )
@@ -27,13 +31,30 @@ const (
 const (
 	// perConnection is its goroutines, sockets and allowances. TLS adds perTLS for each side that has it.
 	perConnection, perTLS = 80 * kiB, 64 * kiB
-	perProducer           = 1 * kiB
+	// perOffloading is what offload remembers of a connection's topics and partitions.
+	perOffloading = 48 * kiB
+	perProducer   = 1 * kiB
 	// Admin covers freeLabels of --max-labels. Each further one is a topic's series, scraped.
 	freeLabels, perLabel = 500, 24 * kiB
 )
 
-// Frames returns the size of the pool for requests. The three pools leave 3/16 of --memory for Go's garbage.
-func Frames(c *config.Config) int { return int(c.Memory) / 2 }
+// Frames returns the size of the pool for requests. The pools leave 3/16 of --memory for Go's garbage.
+func Frames(c *config.Config) int { return int(c.Memory)/2 - Fetched(c) }
+
+// Fetched returns the size of the pool for consumers' responses. Without offload they pass as they arrive.
+func Fetched(c *config.Config) int {
+	if !c.Offloads() {
+		return 0
+	}
+	return int(c.Memory) / 4
+}
+
+// FetchMaxBytes returns the highest max_bytes that a consumer's request keeps. By default it is above a broker's fetch.max.bytes.
+func FetchMaxBytes(c *config.Config) int { return Fetched(c) / 2 }
+
+// LargestFetched returns the longest response that a consumer can get while offload is on. A first batch comes whole, whatever
+// max_bytes is.
+func LargestFetched(c *config.Config) int { return max(Fetched(c), int(c.MaxClientRequest), 2*miB) }
 
 // Working returns the size of the pool in which batches are opened and pieces made.
 func Working(c *config.Config) int { return int(c.Memory) / 4 }
@@ -73,6 +94,10 @@ func Bound(c *config.Config) int {
 		overdrafts += 3 * request
 	}
 	connection := perConnection
+	if c.Offloads() { // one response at a time may overdraw its pool, with its records and while a stub is opened
+		overdrafts += buffer.Capacity(LargestFetched(c)) + max(buffer.Capacity(c.LargestOffloaded()), Fetched(c)) + openStub + Store
+		connection += perOffloading
+	}
 	if c.TLSCert != "" {
 		connection += perTLS
 	}

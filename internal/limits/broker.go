@@ -18,7 +18,9 @@ type Broker struct {
 	ClusterID string
 	// DescribeConfigs and ListOffsets are the versions to ask with, or -1 if the broker has none that the proxy can use.
 	DescribeConfigs, ListOffsets int16
-	DefaultLimit                 int
+	// MetadataWithIDs is the version to ask for a topic's id with, or 0 if the broker has no ids (KIP-516).
+	MetadataWithIDs int16
+	DefaultLimit    int
 	// NewestProduce tells its release: 3 is Kafka 0.11, 5 is 1.0, 6 is 2.0 and 7 is 2.1. It is 0 if that is not known.
 	NewestProduce int16
 	// RejectsOldProduce is true if it closes the connection on Produce v0 to v2, as Kafka 4 does.
@@ -32,6 +34,12 @@ type Broker struct {
 // MayBeEventHubs reports whether the broker takes magic 2 and yet gives no cluster id, as Event Hubs does.
 func (b Broker) MayBeEventHubs() bool { return b.ClusterID == "" && b.NewestProduce >= 3 }
 
+// HasHeaders is false if the broker is known to have only message formats without headers.
+func (b Broker) HasHeaders() bool { return b.NewestProduce == 0 || b.NewestProduce >= 3 }
+
+// ClosesOnEmptyRecords reports whether the broker may close the connection on a partition without a batch, as Kafka 2.0 does.
+func (b Broker) ClosesOnEmptyRecords() bool { return b.before24 }
+
 // KnownClusterID returns the cluster id of a Metadata response, or "" if it says nothing: Event Hubs and Kafka 0.10.0 give
 // none, and a new Redpanda cluster gives a placeholder.
 func KnownClusterID(id *string) string {
@@ -43,7 +51,7 @@ func KnownClusterID(id *string) string {
 
 // BrokerOf describes a broker. The cluster id may be nil.
 func BrokerOf(versions *kmsg.ApiVersionsResponse, clusterID *string) Broker {
-	const produceOfKafka24, initProducerIDOfKafka25 = 8, 3
+	const produceOfKafka24, initProducerIDOfKafka25, metadataWithIDs = 8, 3, 10
 	b := Broker{ClusterID: KnownClusterID(clusterID), DescribeConfigs: -1, ListOffsets: -1, DefaultLimit: DefaultBefore25}
 	b.redpanda = clusterID != nil && strings.HasPrefix(*clusterID, "redpanda.")
 	if version, ok := protocol.NewestVersion(versions, kmsg.ListOffsets); ok && version > 0 { // v0 lists segments
@@ -51,6 +59,9 @@ func BrokerOf(versions *kmsg.ApiVersionsResponse, clusterID *string) Broker {
 	}
 	if version, ok := protocol.NewestVersion(versions, kmsg.DescribeConfigs); ok {
 		b.DescribeConfigs = version
+	}
+	if version, ok := protocol.NewestVersion(versions, kmsg.Metadata); ok && version >= metadataWithIDs {
+		b.MetadataWithIDs = version
 	}
 	if version, _ := protocol.NewestVersion(versions, kmsg.InitProducerID); version >= initProducerIDOfKafka25 {
 		b.DefaultLimit = Default

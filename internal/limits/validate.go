@@ -23,6 +23,11 @@ type Violation struct {
 // Validate returns what the broker's LogValidator would find wrong with the records, or nil. The broker checks size
 // first, so it would report these only after earlier pieces were stored. Nil configs accept everything.
 func (c *Configs) Validate(records *protocol.Records, now time.Time) *Violation {
+	return c.ValidateBeside(records, func(int) bool { return false }, now)
+}
+
+// ValidateBeside is Validate for a batch of which some records go as stubs, so that their size does not count.
+func (c *Configs) ValidateBeside(records *protocol.Records, isOffloaded func(record int) bool, now time.Time) *Violation {
 	if c == nil {
 		return nil
 	}
@@ -32,7 +37,7 @@ func (c *Configs) Validate(records *protocol.Records, now time.Time) *Violation 
 		record := records.At(i)
 		code, reason := c.validateRecord(record, nowMillis)
 		// A broker stops decompressing at such a record, and forgets the errors before it.
-		overLimit := records.Codec != protocol.None && int64(record.Bytes) > c.MaxRecordBytes
+		overLimit := records.Codec != protocol.None && int64(record.Bytes) > c.MaxRecordBytes && !isOffloaded(i)
 		if overLimit {
 			v, code, reason = nil, kerr.InvalidRecord.Code, fmt.Sprintf("decompresses to %d bytes, over max.decompressed.message.bytes of %d", record.Bytes, c.MaxRecordBytes)
 		}

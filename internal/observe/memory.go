@@ -6,8 +6,8 @@ import "time"
 type Memory struct {
 	Time time.Time
 	// Budget is --memory, and Held what all connections hold.
-	Budget, Held    int
-	Frames, Working Waits
+	Budget, Held             int
+	Frames, Working, Fetched Waits
 	// The rest is set only while connections wait. Slow counts those that wait on a quota or a slow broker.
 	Heaviest            Client
 	HeaviestBytes, Slow int
@@ -20,4 +20,6 @@ type Waits struct {
 }
 
 // Waiting returns how many connections wait for memory.
-func (m *Memory) Waiting() int { return m.Frames.Connections + m.Working.Connections }
+func (m *Memory) Waiting() int {
+	return m.Frames.Connections + m.Working.Connections + m.Fetched.Connections
+}

@@ -85,6 +85,11 @@ func (s *Shared) DecodeProduce(r *Request, header protocol.RequestHeader, budget
 		}
 		b.measure(budget, now)
 	}
+	if s.StoreURI != "" {
+		if err := p.findForgedStubs(budget); err != nil {
+			return err
+		}
+	}
 	if id := p.request.TransactionID; id != nil && len(p.partitions) > 0 {
 		r.transaction = s.transactions.join(transactionKey{*id, p.partitions[0].ProducerID, p.partitions[0].ProducerEpoch})
 	}
@@ -171,9 +176,9 @@ func (p *produceRequest) requestFor(batches []*partition, session *ledger.Sessio
 }
 
 // takeResponse decodes the response to a request with some batches, or with nil to the client's own, and gives each its entry.
-func (p *produceRequest) takeResponse(frame []byte, batches []*partition, now time.Time) error {
+func (p *produceRequest) takeResponse(frame []byte, version int16, batches []*partition, now time.Time) error {
 	earlier := p.response.Brokers
-	p.response, p.accepted.topic = kmsg.ProduceResponse{Version: p.request.Version}, nil
+	p.response, p.accepted.topic = kmsg.ProduceResponse{Version: version}, nil
 	for _, b := range batches {
 		b.expectsEntry = true
 	}

@@ -103,6 +103,21 @@ func convertOne(b *partition, budget protocol.Room, most int) ([]byte, error) {
 	return slices.Clone(batch.B), nil
 }
 
+// ofOneVersion returns those of the batches that can share a request with the first, and its version and header. A stub has
+// headers, so it is bridged whatever the settings.
+func (p *produceRequest) ofOneVersion(batches []*partition) (same []*partition, version int16, header []byte) {
+	if p.request.Version >= bridgeVersion {
+		return batches, p.request.Version, p.header
+	}
+	isStub := batches[0].nextSend().IsStub
+	if same = slices.DeleteFunc(batches, func(b *partition) bool { return b.nextSend().IsStub != isStub }); !isStub {
+		return same, p.request.Version, p.header
+	}
+	header = slices.Clone(p.header)
+	binary.BigEndian.PutUint16(header[2:], bridgeVersion)
+	return same, bridgeVersion, header
+}
+
 func eachEntry(p *produceRequest, visit func(b *partition, topic string, entry *kmsg.ProduceRequestTopicPartition)) {
 	next := 0
 	for _, t := range p.request.Topics {

@@ -13,6 +13,7 @@ import (
 	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/split"
 	"github.com/batchfit/batchfit/protocol"
 )
@@ -44,6 +45,7 @@ type delivery struct {
 	derived  bool
 	retry    retry
 	intent   intent
+	uploads  uploads
 	pipelined
 
 	// wholeRejection is the broker's response to the whole batch, if it was too large. Rejections counts the sends that
@@ -66,6 +68,9 @@ type result struct {
 	// inexact is true if the records are not, or may not be, at the offsets that the client is told.
 	inexact, recovered bool
 	largest            split.Examination
+	// hasStubs is true if records were to be offloaded, whatever came of that.
+	hasStubs  bool
+	offloaded observe.Offload
 }
 
 func newDelivery(b *partition, p *Pipeline) *delivery {
@@ -82,12 +87,20 @@ func (d *delivery) resume(now time.Time) {
 
 // open leaves either cutter or violation set, and reports whether it is cutter.
 func (d *delivery) open() bool {
-	if b := d.batch; d.cutter == nil && d.violation == nil {
-		d.cutter, b.openErr = split.Open(b.data, b.size, d.pipeline.budget)
-		if bad, failed := errors.AsType[*protocol.BatchError](b.openErr); failed {
-			d.violation = &limits.Violation{Code: bad.Code, Reason: bad.Reason}
-		} else {
-			d.largest.LargestIndex, d.largest.LargestBytes = d.cutter.Largest(0, d.cutter.Count)
+	b, p := d.batch, d.pipeline
+	if d.cutter != nil || d.violation != nil {
+		return d.cutter != nil
+	}
+	d.cutter, b.openErr = split.OpenOffloading(b.data, b.size, p.budget, b.limit, p.offloadingFor(b))
+	if bad, failed := errors.AsType[*protocol.BatchError](b.openErr); failed {
+		d.violation = &limits.Violation{Code: bad.Code, Reason: bad.Reason}
+		return false
+	}
+	d.largest.LargestIndex, d.largest.LargestBytes = d.cutter.Largest(0, d.cutter.Count)
+	if p.shared.StoreURI != "" {
+		if d.violation = forgedIn(d.cutter.Records); d.violation != nil {
+			d.cutter.Close()
+			d.cutter, d.offloaded.Forged = nil, true
 		}
 	}
 	return d.cutter != nil
@@ -95,6 +108,7 @@ func (d *delivery) open() bool {
 
 func (d *delivery) close() {
 	if d.cutter != nil {
+		d.noteOffloaded()
 		d.cutter.Close()
 		d.cutter = nil
 		d.settle()
@@ -120,6 +134,9 @@ func (d *delivery) next(oversized bool, now time.Time) {
 			d.timeOut(reason)
 			return
 		}
+		if d.needsUploads(piece) {
+			return
+		}
 		d.choose(piece, limit)
 	case d.wholeRejection != nil || limit.Unsendable(len(b.data)):
 		d.giveUp()
@@ -136,7 +153,7 @@ func (d *delivery) next(oversized bool, now time.Time) {
 
 func (d *delivery) choose(piece split.Piece, limit limits.Limit) {
 	b := d.batch
-	b.sent, d.compressed = send{piece, true, limit.Configs}, d.codec != protocol.None && piece.To-piece.From == b.Count
+	b.sent, d.compressed = send{piece, true, limit.Configs}, d.codec != protocol.None && piece.To-piece.From == b.Count && !piece.IsStub
 	d.attempt, d.intent.limit = d.attemptOf(piece.From, piece.To), limit
 }
 
@@ -150,6 +167,9 @@ func (d *delivery) nextPiece(oversized bool, limit limits.Limit, now time.Time) 
 	allowed := split.Compression{Codec: b.policy.Compress.Codec(), AllowsZstd: b.of.request.Version >= firstWithZstd}
 	if oversized && !d.cut && d.codec == protocol.None && d.cutter.Compress(allowed, limit, b.size, now) {
 		d.codec = d.cutter.Codec
+	}
+	if d.position == 0 {
+		d.cutter.OffloadUnfit(limit)
 	}
 	if piece, ok = d.retryPiece(limit); ok {
 		return piece, true
@@ -251,6 +271,10 @@ func (d *delivery) moveTo(record int, digest uint64, latest errcode.Response) {
 
 func (d *delivery) tooLarge(resp errcode.Response) {
 	b, sent := d.batch, d.batch.sent
+	if sent.isPiece && sent.To-sent.From == 1 && d.cutter.Offload(b.limit, sent.From) { // the limit was not known, or has changed
+		d.retry.tried = slices.DeleteFunc(d.retry.tried, func(r ledger.Range) bool { return r == d.attempt.Range })
+		return
+	}
 	if d.lastRejected = sent; !d.retry.pinned || d.rejections == 0 { // a batch may have any number of earlier cuts
 		d.rejections++
 	}
@@ -260,7 +284,10 @@ func (d *delivery) tooLarge(resp errcode.Response) {
 		d.lastRejected.Size.Bytes = max(sent.Size.Bytes, len(sent.Data)) // segment.bytes counts a message set as sent
 		return
 	case sent.To-sent.From == 1:
-		b.cause = split.RecordTooLarge(sent.From, sent.Size.Bytes).Reason
+		if b.cause = split.RecordTooLarge(sent.From, sent.Size.Bytes).Reason; sent.IsStub {
+			d.cutter.Obstacle = observe.LargeKeyOrHeader
+		}
+		b.cause = d.withObstacle(b.cause)
 	case d.rejections >= maxRejections:
 		b.cause = fmt.Sprintf("the broker rejected %d ever smaller pieces", d.rejections)
 	default:
@@ -279,8 +306,11 @@ func (d *delivery) giveUp() {
 	if !errcode.TooLarge(d.violation.Code) {
 		resp.ErrorCode = d.violation.Code
 	}
-	errcode.Set(&resp, resp.ErrorCode, d.violation.Reason)
-	resp.ErrorRecords, d.batch.cause = d.violation.Records, d.violation.Reason
+	if d.batch.cause = d.violation.Reason; errcode.TooLarge(d.violation.Code) {
+		d.batch.cause = d.withObstacle(d.batch.cause)
+	}
+	errcode.Set(&resp, resp.ErrorCode, d.batch.cause)
+	resp.ErrorRecords = d.violation.Records
 	d.finish(resp)
 }
 

@@ -1,7 +1,6 @@
 package produce
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -76,6 +75,9 @@ func (p *Pipeline) sendDelivering(r *Request, first bool, now time.Time) {
 		if b.state == rechecking {
 			b.recheck(p, now)
 		}
+		if b.state == offloading && b.before == nil {
+			b.delivery.offload(r, now)
+		}
 		if (b.state == ready || b.state == awaited && b.delivery != nil && b.delivery.upcoming.journaled) && b.mayLeave(p, now) {
 			sendable = append(sendable, b)
 		}
@@ -103,15 +105,15 @@ func (p *Pipeline) sendReady(r *Request, batches []*partition, first bool, now t
 	}
 	switch {
 	case !harmless && p.client != connected && !r.Acks0():
-		p.client, reason = abandoned, "the client left"
+		p.client, reason = abandoned, clientLeftReason
 	case !unchanged && !deadline.IsZero() && !now.Before(deadline):
-		reason = fmt.Sprintf("the delivery reached its timeout of %s", r.deliveryTimeout())
+		reason = r.timeoutReason()
 	case (!unchanged || !first) && now.Before(wakeAt):
 		// A muted broker would store a piece later, even if the client has given up by then.
 		p.wakeBy(wakeAt)
 		return
 	case r.transaction.ended(), !sent.transaction.sending():
-		reason = "the producer ended its transaction"
+		reason = transactionEndedReason
 	}
 	if reason != "" {
 		for _, b := range batches {
@@ -122,12 +124,14 @@ func (p *Pipeline) sendReady(r *Request, batches []*partition, first bool, now t
 		return
 	}
 
+	batches, version, header := r.produce.ofOneVersion(batches)
 	sent.batches = r.produce.fitInRequest(batches)
 	req := r.produce.requestFor(sent.batches, p.session, now)
+	req.Version = version
 	if left := deadline.Sub(now).Milliseconds(); !unchanged && !deadline.IsZero() {
 		req.TimeoutMillis = int32(min(int64(req.TimeoutMillis), max(left, 1)))
 	}
-	frame, _ := protocol.ProduceFrame(r.produce.header, req)
+	frame, _ := protocol.ProduceFrame(header, req)
 	p.send(sent, kmsg.Produce, req.Version, acks0, frame...)
 }
 

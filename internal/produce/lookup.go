@@ -10,7 +10,7 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
-// lookup asks the broker for the names or the configs of topics, or for the log end offsets of a request's partitions.
+// lookup asks the broker for the names, ids or configs of topics, or for the log end offsets of a request's partitions.
 // It goes over the client's own connection, so the client's ACLs apply; a Produce request shows that the client has
 // authenticated.
 type lookup struct {
@@ -18,6 +18,8 @@ type lookup struct {
 	of       *produceRequest // nil for configs
 	due      topicSet        // those whose configs are asked for
 	locating []*partition    // those whose offsets are
+	// offloading is set if it is a probe, or asks for the id of that delivery's topic.
+	offloading *delivery
 }
 
 // sendLookup sends a lookup, unless it is nil, behind whatever is in flight.
@@ -93,13 +95,22 @@ func (l *lookup) take(p *Pipeline, frame []byte, now time.Time) error {
 	if l.of != nil {
 		l.of.lookingUp = false
 	}
+	if l.offloading != nil {
+		l.offloading.uploads.asking = false
+	}
 	switch resp := resp.(type) {
+	case *kmsg.ProduceResponse:
+		l.offloading.takeProbe(resp, now)
 	case *kmsg.DescribeConfigsResponse:
 		l.takeConfigs(p, resp.Resources, now)
 	case *kmsg.ListOffsetsResponse:
 		l.takeEnds(p, resp)
 	case *kmsg.MetadataResponse:
-		l.takeNames(p.shared.Topics, resp)
+		if l.offloading != nil {
+			l.offloading.takeID(resp)
+		} else {
+			l.takeNames(p.shared.Topics, resp)
+		}
 	}
 	return nil
 }

@@ -33,7 +33,10 @@ func (r *Request) Observe(batch int, o *observe.Batch, budget protocol.Room, now
 	if b.delivery != nil {
 		result = &b.delivery.result
 		o.CompressedWith, o.Pieces, o.Interleaved, o.Recovered = result.codec, result.pieces, result.inexact, result.recovered
-		o.StoredRecords = b.delivery.position
+		o.StoredRecords, o.Offload = b.delivery.position, result.offloaded
+	}
+	if o.Offload.Forged = o.Offload.Forged || b.forged; b.cause == "" { // the broker took it whole after all
+		o.Offload.Forged, o.Offload.Obstacle = false, ""
 	}
 	o.Time, o.ClientID, o.Topic, o.Partition, o.Acks = now, r.ClientID, b.topic.Name, b.name.Index, b.of.request.Acks
 	o.SplitMode, o.Outcome, o.Cause = b.policy.Mode == config.Split, outcomeOf(b, result), b.cause
@@ -83,6 +86,8 @@ func outcomeOf(b *partition, result *result) observe.Outcome {
 		return b.outcome
 	case b.cause != "":
 		return observe.Unsplittable
+	case result.cut && result.hasStubs:
+		return observe.Offloaded
 	case result.compressed:
 		return observe.Compressed
 	case result.cut:

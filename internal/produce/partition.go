@@ -45,6 +45,8 @@ type partition struct {
 	replay bool
 	// provisional is true if it goes ahead of its topic's configs, and expectsEntry while its response is decoded.
 	provisional, expectsEntry bool
+	// forged is true if the batch would pass for a stub.
+	forged bool
 
 	// outcome is set only where the proxy decides it. Cause says why a batch was not split.
 	outcome      observe.Outcome
@@ -60,6 +62,7 @@ const (
 	unchecked               // its topic's configs may be due for a lookup
 	rechecking              // a response contradicts those configs, so they are looked up again
 	pending                 // its next send has to be chosen; it stays so while there is no memory to open it
+	offloading              // the values of its offloaded records have to be put in the store first
 	chosen                  // that send may need a log end offset, or wait for the journal
 	locating                // the partition's log end offset, or its last stable offset, has to be looked up
 	ready                   // the send waits to leave, perhaps for room behind those in flight
@@ -106,7 +109,7 @@ func (b *partition) decide(p *Pipeline, now time.Time) decision {
 		return lookUp
 	case b.of.repeatsPartition:
 		return forward
-	case b.outcome == observe.Rejected, b.policy.Mode == config.Reject && b.limit.Exceeds(b.size.Least):
+	case b.outcome == observe.Rejected, b.forged, b.policy.Mode == config.Reject && b.limit.Exceeds(b.size.Least):
 		return reject
 	case splits && (b.limit.Exceeds(b.size.Bytes) || b.delivery != nil && b.delivery.wholeRejection != nil):
 		return shrink
@@ -318,6 +321,9 @@ func (b *partition) isOvertaken() bool {
 func (b *partition) chooseSend(p *Pipeline, now time.Time) {
 	switch decision := b.decide(p, now); {
 	case decision == lookUp:
+	case decision == reject && b.forged:
+		b.cause = forgedReason(0)
+		b.respond(observe.Rejected, errcode.New(kerr.InvalidRecord.Code, b.cause))
 	case decision == reject:
 		b.respond(observe.Rejected, errcode.New(kerr.MessageTooLarge.Code, fmt.Sprintf("the batch has %d bytes, and the limit is %d (%s)", b.size.Bytes, b.limit.Bytes, b.limit.Source)))
 	case b.policy.Mode != config.Split, decision == forward && b.delivery == nil:

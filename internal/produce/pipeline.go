@@ -21,6 +21,8 @@ type Shared struct {
 	Config atomic.Pointer[config.Config]
 	Topics *limits.Table
 	Ledger *ledger.Ledger
+	// StoreURI is that of the offload store, or empty if there is none.
+	StoreURI string
 
 	// inheritedLimit is the brokers' message.max.bytes, as a topic last showed it, or 0.
 	inheritedLimit atomic.Int64
@@ -42,7 +44,7 @@ type Budget interface {
 // Pipeline holds one connection's requests, from when they are read until the client has their responses. Requests
 // of other APIs pass through it untouched, so that nothing overtakes a batch.
 //
-// Its events are Add, Written, Response, Identified, Timer, ClientGone, Retire and Close. After each, the caller takes the
+// Its events are Add, Written, Response, Identified, Uploaded, Resolved, Timer, ClientGone, Retire and Close. After each, the caller takes the
 // Finished requests, and calls Step for as long as the pipeline HasWork. It is not safe for concurrent use.
 type Pipeline struct {
 	shared  *Shared
@@ -64,6 +66,10 @@ type Pipeline struct {
 	// lanes holds the partitions that have unfinished batches. It is nil unless a request is held.
 	lanes   map[ledger.Partition]*lane
 	configs configLookups
+	permits permits
+	// toUpload is for Uploads. Uploading counts those too, until Uploaded.
+	toUpload  []*Upload
+	uploading int
 	// wait is the first thing that a batch had to wait for in the journal during the latest step, and wakeAt the earliest
 	// time that anything else waited for.
 	wait       *ledger.Wait
@@ -88,6 +94,8 @@ type inFlight struct {
 	request *Request
 	lookup  *lookup
 	batches []*partition
+	// version is that of a Produce request.
+	version int16
 	// transaction is set if an EndTxn has to wait for it.
 	transaction transactionRef
 }
@@ -170,6 +178,8 @@ func (p *Pipeline) Response(frame []byte, now time.Time) error {
 		err = sent.lookup.take(p, frame, now)
 	case r.Key == kmsg.Produce:
 		err = p.takeProduceResponse(sent, frame, now)
+	case r.Resolving:
+		p.move(r, resolving)
 	default:
 		p.move(r, finished)
 	}
@@ -181,11 +191,11 @@ func (p *Pipeline) Response(frame []byte, now time.Time) error {
 
 func (p *Pipeline) takeProduceResponse(sent inFlight, frame []byte, now time.Time) error {
 	r := sent.request
-	if err := r.produce.takeResponse(frame, sent.batches, now); err != nil {
+	if err := r.produce.takeResponse(frame, sent.version, sent.batches, now); err != nil {
 		return err
 	}
-	if throttle := r.produce.response.ThrottleMillis; throttle > 0 && !p.broker.DelaysResponses {
-		p.mutedUntil = now.Add(time.Duration(throttle) * time.Millisecond)
+	if p.noteThrottle(r.produce.response.ThrottleMillis, now); p.shared.StoreURI != "" {
+		p.permits.noteAll(r.produce, now)
 	}
 	if sent.batches != nil {
 		sent.transaction.sent()
@@ -209,6 +219,18 @@ func (p *Pipeline) takeProduceResponse(sent inFlight, frame []byte, now time.Tim
 	}
 	p.move(r, next)
 	return nil
+}
+
+func (p *Pipeline) noteThrottle(millis int32, now time.Time) {
+	if millis > 0 && !p.broker.DelaysResponses {
+		p.mutedUntil = now.Add(time.Duration(millis) * time.Millisecond)
+	}
+}
+
+// Resolved says that the response to a request that was Resolving is ready.
+func (p *Pipeline) Resolved(r *Request) {
+	p.move(r, finished)
+	p.stirred = true
 }
 
 // takeSuccesses does at once what a step would do for pieces that are stored. A step has to wait for the write of a later
@@ -286,7 +308,7 @@ func (p *Pipeline) Settled() bool {
 func (p *Pipeline) MutedUntil() time.Time { return p.mutedUntil }
 
 // Close says that the connection has ended. It returns the requests that are still to be observed and released.
-// No write may be under way.
+// No write or upload may be under way.
 func (p *Pipeline) Close(now time.Time) []*Request {
 	p.Written()
 	for _, sent := range p.inFlight {

@@ -110,7 +110,7 @@ func (d *delivery) prepareUpcoming(now time.Time) bool {
 	case !next.isPiece || next.limit != b.limit:
 		*next = upcoming{flight: flight{send: send{d.cutter.Next(b.limit, last.To), true, b.limit.Configs}}, limit: b.limit}
 		return true
-	case next.journaled:
+	case next.journaled, next.IsStub && next.Data == nil:
 		return false
 	}
 	if _, guarded := b.windowBefore(d.session, now); !guarded {
@@ -218,8 +218,10 @@ func (d *delivery) unresolved() []ledger.Attempt {
 	return d.attempts(n)
 }
 
-// isUnsent reports whether the batch's first send is chosen, and has not left.
-func (b *partition) isUnsent() bool { return b.state == chosen || b.state == ready }
+// isUnsent reports whether the first send of a batch that is not the first in its lane is chosen, and has not left.
+func (b *partition) isUnsent() bool {
+	return b.state == offloading || b.state == chosen || b.state == ready
+}
 
 // stillFollows reports whether a send that was chosen ahead is still right, now that the batch before it is stored.
 func (b *partition) stillFollows() bool {

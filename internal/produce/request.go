@@ -1,6 +1,7 @@
 package produce
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -11,6 +12,7 @@ import (
 	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/protocol"
 )
 
 // leastDeliveryTimeout is Java's request.timeout.ms, and how long kafka-node waits.
@@ -26,6 +28,12 @@ type Request struct {
 	// BeforeAuthentication is true if a broker accepts the request from a client that has not authenticated. Any other
 	// request shows that the client has, so the first waits until the broker is identified.
 	BeforeAuthentication bool
+	// Fetch is set if the response may hold stubs. Such a request is sent once earlier batches are finished, and nothing follows
+	// it until it is, so the caller can wait for memory and make requests of its own for it. If it sets Resolving before it gives
+	// the pipeline the response, the request is finished only by Resolved, and the client gets Parts.
+	Fetch     *protocol.FetchTerms
+	Resolving bool
+	Parts     [][]byte
 	// ReadAt is set by DecodeProduce and DecodeEndTxn.
 	ReadAt time.Time
 
@@ -47,6 +55,7 @@ const (
 	forwarded               // in flight as the client wrote it
 	watched                 // the same, but held: its topics' configs were not known, so no batch may follow it yet
 	delivering              // held while its batches are sent in requests that the proxy makes
+	resolving               // its response has come, and the caller is replacing the stubs in it
 	finished                // its response is ready
 	dropped                 // never sent, since its client had gone
 	retired                 // the client has its response
@@ -63,7 +72,7 @@ func (r *Request) Release() {
 	if r.produce != nil {
 		r.produce.recycle()
 	}
-	r.Frame, r.Response, r.produce = nil, nil, nil
+	r.Frame, r.Response, r.Parts, r.produce = nil, nil, nil, nil
 }
 
 // Acks0 reports whether it is a Produce request to which the client expects no response.
@@ -88,6 +97,15 @@ func (r *Request) deliveryTimeout() time.Duration {
 		return r.timeout()
 	}
 	return max(r.timeout(), leastDeliveryTimeout)
+}
+
+const (
+	clientLeftReason       = "the client left"
+	transactionEndedReason = "the producer ended its transaction"
+)
+
+func (r *Request) timeoutReason() string {
+	return fmt.Sprintf("the delivery reached its timeout of %s", r.deliveryTimeout())
 }
 
 // deadline returns when the delivery stops, or zero. With acks=0 nobody would retry, so it never does.

@@ -110,7 +110,7 @@ func (p *Pipeline) mayStart(r *Request, now time.Time) bool {
 	switch {
 	case r.Response != nil, p.isStale(r, now):
 		return true
-	case p.mustIdentify(r):
+	case p.mustIdentify(r), p.isExcluded(r):
 		return false
 	case r.Key == kmsg.Produce: // nothing is decided before its topics' names are known
 		if !r.produce.lookingUp {
@@ -125,6 +125,22 @@ func (p *Pipeline) mayStart(r *Request, now time.Time) bool {
 	}
 	// An earlier batch may need more requests, and a broker accepts none during authentication.
 	return r.Key != kmsg.SASLHandshake || r == p.requests[0]
+}
+
+// isExcluded reports whether a request has to wait because it, or one before it, is a Fetch whose response may hold stubs.
+func (p *Pipeline) isExcluded(r *Request) bool {
+	if p.shared.StoreURI == "" {
+		return false
+	}
+	started := p.requests[:p.started]
+	for i := len(started) - 1; i >= 0; i-- {
+		if earlier := started[i]; earlier.state < finished && (earlier.Fetch != nil || r.Fetch != nil && earlier.Key == kmsg.Produce) {
+			return true
+		} else if r.Fetch == nil && earlier.state == forwarded {
+			break // no such Fetch is unfinished before it
+		}
+	}
+	return false
 }
 
 // forward sends a Produce request that isForwardable as the client wrote it, unless it has to wait.
@@ -174,6 +190,7 @@ func (p *Pipeline) askForAck(r *Request, now time.Time) bool {
 
 func (p *Pipeline) send(sent inFlight, key kmsg.Key, version int16, acks0 bool, frame ...[]byte) {
 	r := sent.request
+	sent.version = version
 	send := Send{For: r, Key: key, Version: version, Timeout: r.timeout(), Acks0: acks0}
 	for _, part := range frame {
 		send.Bytes += len(part)

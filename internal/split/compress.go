@@ -1,7 +1,7 @@
 package split
 
 import (
-	"cmp"
+	"slices"
 	"time"
 
 	"github.com/batchfit/batchfit/internal/limits"
@@ -37,14 +37,31 @@ func (c *Cutter) Compress(allowed Compression, limit limits.Limit, whole limits.
 	whole = c.measured(limit, whole)
 	// Compressing can get a record rejected: by max.decompressed.message.bytes, or because it grows. Only a certain
 	// rejection counts here, since a retry must choose the same codec or a piece in doubt may no longer fit.
-	floor := min(limit.Rejected-1, cmp.Or(limit.MaxSent, limits.Unbounded))
+	floor := largestSendable(limit)
 	_, aloneAsSent := c.largestAlone(limit, floor)
+	var unfit []int // as sent; offloaded, such a record may grow as it likes
+	if c.offloading != nil && aloneAsSent > 0 {
+		unfit = slices.Collect(c.recordsOver(limit, floor))
+	}
+	wasUnfit := func(i int) bool {
+		_, found := slices.BinarySearch(unfit, i)
+		return found
+	}
 	c.setCodec(codec)
 	if c.CheckRuns(1) != nil {
 		c.setCodec(sent)
 		return false
 	}
-	if _, alone := c.largestAlone(limit, floor); alone <= aloneAsSent && limit.Configs.Validate(c.Records, now) == nil {
+	stillUnfit, harmless := map[int]bool{}, true
+	if unfit == nil {
+		_, alone := c.largestAlone(limit, floor)
+		harmless = alone <= aloneAsSent
+	} else {
+		for i := range c.recordsOver(limit, floor) {
+			stillUnfit[i], harmless = true, harmless && wasUnfit(i)
+		}
+	}
+	if harmless && limit.Configs.ValidateBeside(c.Records, func(i int) bool { return stillUnfit[i] }, now) == nil {
 		// If there is no memory to compress it all at once, its start stands for the rest, and it goes in pieces.
 		to := c.LongestRun(0)
 		size := c.Build(limit, 0, to).Size.Bytes

@@ -12,6 +12,7 @@ import (
 
 	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/limits"
+	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -30,6 +31,8 @@ type Piece struct {
 	From, To int
 	Data     []byte
 	Size     limits.Size
+	// IsStub is true if it is an offloaded record. It has no Data until that has its Stub.
+	IsStub bool
 }
 
 // Cutter makes the pieces of one batch. A cut depends only on the batch, its start, the limit and --max-decompressed, so a
@@ -43,6 +46,11 @@ type Cutter struct {
 	ratio float64
 	// compressed is the size of the whole batch, if Compress has changed its codec.
 	compressed int
+
+	offloading *Offloading // nil unless records may be offloaded
+	offloaded  []*Offloaded
+	// Obstacle is why a record could not be offloaded, if one was tried.
+	Obstacle observe.Obstacle
 
 	// out holds the last piece, which was built under lastLimit. If ahead is true, it is the one that Next returns.
 	out       *buffer.Buffer
@@ -59,11 +67,21 @@ type Cutter struct {
 
 // Open verifies and decompresses a batch of the given size. Errors are of type *protocol.BatchError.
 func Open(data []byte, whole limits.Size, budget protocol.Room) (*Cutter, error) {
-	records, err := openRecords(data, budget)
+	return OpenOffloading(data, whole, budget, limits.Limit{}, nil)
+}
+
+// OpenOffloading is Open for a batch whose records may be offloaded, unless offloading is nil.
+func OpenOffloading(data []byte, whole limits.Size, budget protocol.Room, limit limits.Limit, offloading *Offloading) (*Cutter, error) {
+	records, err := protocol.OpenRecords(data, budget)
 	if err != nil {
 		return nil, err
 	}
-	return &Cutter{Records: records, whole: whole, sent: len(data)}, nil
+	c := &Cutter{Records: records, whole: whole, sent: len(data), offloading: offloading}
+	if err := records.CheckRuns(1); err != nil && !c.offloadUnencodable(limit) {
+		records.Close()
+		return nil, err
+	}
+	return c, nil
 }
 
 // openRecords fails too if there would be no memory to encode one of the records.
@@ -90,10 +108,15 @@ func (c *Cutter) Build(limit limits.Limit, from, to int) Piece {
 	if c.last.From == from && c.last.To == to && c.lastLimit == limit {
 		return c.last
 	}
-	if !c.encode(from, to) {
+	switch at, offloaded := c.findOffloaded(from); {
+	case offloaded && to == from+1:
+		c.last = c.buildStub(limit, c.offloaded[at])
+	case c.encode(from, to):
+		c.last = Piece{From: from, To: to, Data: c.out.B, Size: limit.MeasureRun(c.Records, from, to, len(c.out.B))}
+	default:
 		return Piece{}
 	}
-	c.last, c.lastLimit, c.ahead = Piece{from, to, c.out.B, limit.MeasureRun(c.Records, from, to, len(c.out.B))}, limit, false
+	c.lastLimit, c.ahead = limit, false
 	return c.last
 }
 
@@ -109,19 +132,19 @@ func (c *Cutter) Next(limit limits.Limit, from int) Piece {
 // First returns the first piece, unless the broker would reject a later one: the pieces before a rejected one would
 // be stored again at each of the client's retries.
 func (c *Cutter) First(limit limits.Limit, now time.Time) (Piece, *limits.Violation) {
-	if c.compressed > 0 && !limit.Exceeds(c.compressed) { // as one batch it stays atomic, with exact offsets
+	if c.compressed > 0 && !limit.Exceeds(c.compressed) && len(c.offloaded) == 0 { // as one batch it stays atomic, with exact offsets
 		return c.Build(limit, 0, c.Count), nil
 	}
 	// A first piece is over half the target, so once it is stored, every record up to that size is known to fit.
 	target := limit.PieceSize()
 	index, alone := c.largestAlone(limit, min(max(limit.Safe, target/2), cmp.Or(limit.MaxSent, limits.Unbounded)))
-	if c.LongestRun(0) < c.Count { // then memory, not the target, may end the first piece
+	if c.runEnd(0) < c.Count { // then memory or a stub, not the target, may end the first piece
 		index, alone = c.largestAlone(limit, min(limit.Safe, cmp.Or(limit.MaxSent, limits.Unbounded)))
 	}
 	if alone >= limit.Rejected || alone > 0 && limit.Unsendable(len(c.Build(limit, index, index+1).Data)) {
 		return Piece{}, RecordTooLarge(index, alone)
 	}
-	if violation := limit.Configs.Validate(c.Records, now); violation != nil {
+	if violation := limit.Configs.ValidateBeside(c.Records, c.isOffloaded, now); violation != nil {
 		return Piece{}, violation
 	}
 	if p := c.cut(limit, 0, target); p.Size.Bytes >= alone {
@@ -129,13 +152,17 @@ func (c *Cutter) First(limit limits.Limit, now time.Time) (Piece, *limits.Violat
 	}
 	// The limit is not known closely enough to tell whether that record fits. A first piece of its size either
 	// proves that it does, or is rejected while nothing is stored yet.
-	last := sort.Search(min(index, c.LongestRun(0)-1), func(last int) bool { return c.Build(limit, 0, last+1).Size.Bytes >= alone })
+	last := sort.Search(min(index, c.runEnd(0)-1), func(last int) bool { return c.Build(limit, 0, last+1).Size.Bytes >= alone })
 	if p := c.Build(limit, 0, last+1); (last == index || p.Size.Bytes >= alone) && p.Size.Bytes < limit.Rejected && !limit.Unsendable(len(p.Data)) {
 		return p, nil
 	}
 	// No piece can prove it. Go on only if it probably fits: the record is within Kafka's default limit and, on a
 	// topic with a lower one, well under the size that was rejected.
-	if alone > limits.Default || limit.Rejected <= limits.Default && 3*(alone-protocol.BatchOverhead) > 2*(limit.Rejected-protocol.BatchOverhead) {
+	likely := limits.Default
+	if limit.Rejected <= limits.Default {
+		likely = protocol.BatchOverhead + 2*(limit.Rejected-protocol.BatchOverhead)/3
+	}
+	if alone > likely && (c.offloading == nil || !c.offloadOver(limit, max(likely, limit.Safe))) {
 		return Piece{}, RecordTooLarge(index, alone)
 	}
 	return c.cut(limit, 0, target), nil
@@ -149,8 +176,11 @@ func RecordTooLarge(index, alone int) *limits.Violation {
 // cut returns a well-filled piece of at most target bytes that starts at a record, or that record alone if even
 // it is larger.
 func (c *Cutter) cut(limit limits.Limit, from, target int) Piece {
-	// A piece that ends at fits is within the target. One that ends at over is not, does not exist, or is too long to encode.
-	fits, over := from, c.LongestRun(from)+1
+	if c.isOffloaded(from) {
+		return c.Build(limit, from, from+1)
+	}
+	// A piece that ends at fits is within the target. One that ends at over is not, or cannot be made.
+	fits, over := from, c.runEnd(from)+1
 	c.promised = buffer.Capacity(min(target, c.MaxEncodedSize(from, over-1)))
 	to, certain := c.firstTry(limit, from, target)
 	if certain {
@@ -181,7 +211,7 @@ func (c *Cutter) cut(limit limits.Limit, from, target int) Piece {
 // LikelyEnd returns where the piece that Next would return probably ends, without building it.
 func (c *Cutter) LikelyEnd(limit limits.Limit, from int) int {
 	to, _ := c.firstTry(limit, from, limit.PieceSize())
-	return max(min(to, c.LongestRun(from)), from+1)
+	return max(min(to, c.runEnd(from)), from+1)
 }
 
 // firstTry returns where to cut first. That is certain if the limit applies to the uncompressed size, as received or as stored.
@@ -207,12 +237,17 @@ func (c *Cutter) guess(from, target int, ratio float64) int {
 	return c.Reach(from, int(min(aimFill*float64(target)/ratio, math.MaxInt32)))
 }
 
-// largestAlone finds the record that makes the largest batch by itself, if that is over floor. Otherwise the
-// size is 0.
+// mayBeOver reports whether a record may take more than so many bytes alone. Its own length leaves out its batch's header
+// and, at most, a wrapper message's.
+func (c *Cutter) mayBeOver(i, bytes int) bool {
+	return limits.WorstCase(c.At(i).Bytes+2*protocol.BatchOverhead) > bytes
+}
+
+// largestAlone finds the record, other than offloaded ones, that makes the largest batch by itself, if that is over floor.
+// Otherwise the size is 0.
 func (c *Cutter) largestAlone(limit limits.Limit, floor int) (index, size int) {
 	for i := range c.Count {
-		// A record's own length leaves out its batch's header and, at most, a wrapper message's.
-		if limits.WorstCase(c.At(i).Bytes+2*protocol.BatchOverhead) <= max(floor, size) {
+		if !c.mayBeOver(i, max(floor, size)) || c.isOffloaded(i) {
 			continue
 		}
 		if alone := c.Build(limit, i, i+1).Size.Bytes; alone > max(floor, size) {

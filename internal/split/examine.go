@@ -33,7 +33,7 @@ func Examine(data []byte, limit limits.Limit, budget protocol.Room, now time.Tim
 		e.Invalid = violation.Code
 	}
 	for i := range c.Count {
-		if limits.WorstCase(c.At(i).Bytes+2*protocol.BatchOverhead) <= limit.Bytes {
+		if !c.mayBeOver(i, limit.Bytes) {
 			continue
 		}
 		if alone := c.Build(limit, i, i+1).Size.Bytes; alone > limit.Bytes {

@@ -35,6 +35,9 @@ func NextBatch(records []byte) (batch, rest []byte) {
 // Offset returns the base offset of a batch from NextBatch, or the offset of a message.
 func Offset(batch []byte) int64 { return int64(binary.BigEndian.Uint64(batch)) }
 
+// Magic returns the format of a batch from NextBatch.
+func Magic(batch []byte) int8 { return int8(batch[magicAt]) }
+
 // IsMessage reports whether a batch from NextBatch has magic 0 or 1.
 func IsMessage(batch []byte) bool { return batch[magicAt] < 2 }
 
@@ -68,4 +71,18 @@ func Open(batch []byte, budget protocol.Room) (*protocol.Records, error) {
 	}
 	records.Close()
 	return nil, nil
+}
+
+// MayHaveBeen reports whether a message from NextBatch may be a stub that a broker has converted for an old consumer.
+func MayHaveBeen(message []byte, clusterID string, budget protocol.Room) bool {
+	const messageAttributesAt = magicAt + 1
+	if len(message) >= 2*MaxBytes || message[messageAttributesAt]&codecBits == 0 && !bytes.Contains(message, []byte("://")) {
+		return false
+	}
+	records, err := protocol.OpenFetched(message, bounded{budget})
+	if err != nil {
+		return false
+	}
+	defer records.Close()
+	return records.Count == 1 && MayBeURI(records.Fields(0).Value, clusterID)
 }

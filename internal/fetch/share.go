@@ -1,0 +1,123 @@
+package fetch
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/stub"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// This file holds ShareFetch (KIP-932). A consumer acknowledges an acquired offset without a record as a gap, which loses
+// it, and the broker drops a record that has been acquired too often.
+
+const (
+	// sharePause is the time between the tries of a response that is held.
+	sharePause = 500 * time.Millisecond
+	maxGates   = 1024
+)
+
+// gates holds the share groups that acquire nothing until the store responds, each with a stub to try it with.
+type gates struct {
+	mu     sync.Mutex // guards closed
+	closed map[string]stub.Stub
+}
+
+func (g *gates) of(group string) (s stub.Stub, closed bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s, closed = g.closed[observe.Text(group)]
+	return s, closed
+}
+
+func (g *gates) close(group string, s stub.Stub) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed == nil || len(g.closed) >= maxGates { // those of groups that have gone would stay for ever
+		g.closed = map[string]stub.Stub{}
+	}
+	g.closed[strings.Clone(observe.Text(group))] = s
+}
+
+func (g *gates) open(group string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.closed, observe.Text(group))
+}
+
+// deliveries returns how often an entry has been acquired, or 0 if this response has not acquired it.
+func (e *entry) deliveries() int {
+	for _, a := range e.of.acquired {
+		if a.FirstOffset <= e.offset() && e.offset() <= a.LastOffset {
+			return max(int(a.DeliveryCount), 1)
+		}
+	}
+	return 0
+}
+
+// readAcquired reads the objects of all acquired stubs, for as long as that takes.
+func (w *resolution) readAcquired(ctx context.Context) {
+	group := w.request.ShareGroup
+	if s, closed := w.shared.gates.of(group); closed && responded(w.shared.Store.Get(ctx, &s, nil)) {
+		w.shared.gates.open(group)
+	}
+	for due := w.acquiredStubs(); len(due) > 0 && ctx.Err() == nil; sleep(ctx, sharePause) {
+		for entries := range slices.Chunk(due, concurrentReads) {
+			w.read(ctx, slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !w.owns(e) || !w.reserve(e, true) }))
+			if slices.ContainsFunc(entries, isUnreachable) {
+				break
+			}
+		}
+		if due = slices.DeleteFunc(due, func(e *entry) bool { return !e.isOpen() && !isUnreachable(e) }); len(due) == 0 {
+			w.shared.gates.open(group)
+			return
+		}
+		for _, e := range due {
+			if isUnreachable(e) && e.isOwned { // also if the consumer has given up: it would acquire the record again when it is back
+				w.shared.gates.close(group, e.stub)
+			}
+			if isUnreachable(e) && ctx.Err() == nil {
+				w.observe(e)
+			}
+			e.result, e.cause = "", ""
+		}
+	}
+}
+
+func isUnreachable(e *entry) bool { return e.result == observe.StubUnreachable }
+
+// acquiredStubs returns those that are to be read. They all fit, unless the broker has acquired more than max_records.
+func (w *resolution) acquiredStubs() (due []*entry) {
+	bytes := 0
+	for _, p := range w.byTurn {
+		p.acquired = p.Acquired(w.frame)
+		for _, e := range p.entries {
+			switch {
+			case !e.isOpen(), e.deliveries() == 0:
+			case bytes > 0 && bytes+w.valueBytes(e) > max(w.shared.MaxBytes, w.shared.MaxValue):
+				e.result, e.cause = observe.StubUnreachable, "the broker acquired more records than fit in memory; raise --memory"
+			default:
+				due, bytes = append(due, e), bytes+w.valueBytes(e)
+			}
+		}
+	}
+	return due
+}
+
+// stillAcquired returns the ranges without the offsets from first to last. The consumer then does not acknowledge those, and they
+// are delivered again once their locks expire.
+func stillAcquired(ranges []protocol.Acquired, first, last int64) (left []protocol.Acquired) {
+	for _, a := range ranges {
+		if a.FirstOffset < first {
+			left = append(left, protocol.Acquired{FirstOffset: a.FirstOffset, LastOffset: min(a.LastOffset, first-1), DeliveryCount: a.DeliveryCount})
+		}
+		if a.LastOffset > last {
+			left = append(left, protocol.Acquired{FirstOffset: max(a.FirstOffset, last+1), LastOffset: a.LastOffset, DeliveryCount: a.DeliveryCount})
+		}
+	}
+	return left
+}

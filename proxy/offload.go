@@ -1,0 +1,34 @@
+package proxy
+
+import (
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/internal/fetch"
+	"github.com/batchfit/batchfit/internal/footprint"
+	"github.com/batchfit/batchfit/internal/offload"
+)
+
+// openStore gives both directions the offload store that the settings name, if any.
+func (p *Proxy) openStore(dialer *broker.Dialer) error {
+	cfg, m := &p.config, p.shared.Monitor
+	if !cfg.Offloads() {
+		return nil
+	}
+	store, err := offload.Open(cfg, func() ([]kgo.Opt, error) { return dialer.ServiceOptions(cfg, p.cluster.Foreign) }, p.log)
+	if err != nil {
+		return err
+	}
+	p.shared.Produce.StoreURI = store.URI()
+	p.shared.Fetch = &fetch.Shared{
+		Store: offload.Verified{Store: store, Observe: m.StoreRequest}, Topics: p.shared.Produce.Topics, Observe: m.Stub,
+		MaxValue: cfg.LargestOffloaded(), MaxBytes: footprint.FetchMaxBytes(cfg), PassesMissing: cfg.PassesMissing(),
+	}
+	return nil
+}
+
+func (p *Proxy) closeStore() {
+	if p.shared.Fetch != nil {
+		p.shared.Fetch.Store.Close()
+	}
+}
