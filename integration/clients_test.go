@@ -51,12 +51,18 @@ func run(dir, name string, args ...string) error {
 // java returns the command line of a Java driver, built against a version of kafka-clients.
 func java(t *testing.T, version, class string) []string {
 	t.Helper()
-	return buildOnce(t, "java-"+class+"-"+version, func(dir string) ([]string, error) {
-		jars, err := realkafka.Classpath("org.apache.kafka:kafka-clients:" + version)
+	return javaWith(t, version, class, "org.apache.kafka:kafka-clients:"+version)
+}
+
+// javaWith is java for any artifacts, which a name stands for. The heap holds a few copies of the largest record.
+func javaWith(t *testing.T, name, class string, artifacts ...string) []string {
+	t.Helper()
+	return buildOnce(t, "java-"+class+"-"+name, func(dir string) ([]string, error) {
+		jars, err := realkafka.Classpath(artifacts...)
 		if err != nil {
 			return nil, err
 		}
-		return realkafka.Java(dir+string(filepath.ListSeparator)+jars, class), run("clients/java", "javac", "-cp", jars, "-d", dir, class+".java")
+		return realkafka.Java(dir+string(filepath.ListSeparator)+jars, "-Xmx1g", class), run("clients/java", "javac", "-cp", jars, "-d", dir, class+".java")
 	})
 }
 

@@ -65,7 +65,7 @@ func startDriver(t *testing.T, command []string, args ...string) *driver {
 	go func() {
 		defer close(d.exited)
 		lines := bufio.NewScanner(stdout)
-		for lines.Buffer(nil, 16<<20); lines.Scan(); {
+		for lines.Buffer(nil, 256<<20); lines.Scan(); {
 			d.mu.Lock()
 			d.out = append(d.out, lines.Text())
 			d.mu.Unlock()
@@ -127,6 +127,14 @@ func (d *driver) printed(word string) []string {
 		}
 	}
 	return found
+}
+
+// consumed returns the values that a consuming driver has printed.
+func (d *driver) consumed() (values [][]byte) {
+	for _, value := range d.printed("record") {
+		values = append(values, []byte(value))
+	}
+	return values
 }
 
 func (d *driver) linesPrinted() int {

@@ -25,9 +25,13 @@ const roundTrip = 40 * time.Millisecond
 
 // The clusters are started when first needed, and shared: each test has its own topics.
 var (
-	oldKafka = shared(realkafka.Options{Version: "2.0.0", Brokers: 1})
+	oldKafka = shared(realkafka.Options{Version: "2.0.0", Brokers: 1, Properties: []string{
+		"authorizer.class.name=kafka.security.auth.SimpleAclAuthorizer", "allow.everyone.if.no.acl.found=true",
+	}})
 	newKafka = shared(realkafka.Options{Version: "4.4.0", Brokers: 1, Properties: []string{
 		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found=true",
+		"log.cleaner.backoff.ms=500", "group.share.min.record.lock.duration.ms=1000",
+		"share.coordinator.state.topic.replication.factor=1", "share.coordinator.state.topic.min.isr=1", "share.coordinator.state.topic.num.partitions=1",
 	}})
 	threeBrokers = shared(realkafka.Options{Version: "4.4.0", Brokers: 3})
 
@@ -137,11 +141,13 @@ func (c cluster) setLimit(topic string, bytes int) {
 }
 
 // denyConfigs denies DESCRIBE_CONFIGS on a topic, and allows every other operation.
-func (c cluster) denyConfigs(topic string) {
+func (c cluster) denyConfigs(topic string) { c.deny(topic, kadm.OpDescribeConfigs) }
+
+func (c cluster) deny(topic string, operation kadm.ACLOperation) {
 	c.t.Helper()
 	for _, acl := range []*kadm.ACLBuilder{
 		kadm.NewACLs().Allow("User:*").Operations(kadm.OpAll),
-		kadm.NewACLs().Deny("User:*").Operations(kadm.OpDescribeConfigs),
+		kadm.NewACLs().Deny("User:*").Operations(operation),
 	} {
 		results, err := c.Admin.CreateACLs(c.ctx(), acl.Topics(topic).ResourcePatternType(kadm.ACLPatternLiteral))
 		k.Must(c.t, err)
@@ -165,15 +171,26 @@ func (c cluster) end(topic string, partition int32) int64 {
 // read returns the committed records of a partition, straight from the broker.
 func (c cluster) read(topic string, partition int32) []*kgo.Record {
 	c.t.Helper()
+	return c.readAt(c.Addr(), topic, partition)
+}
+
+// readAt is read from any address, such as a proxy's.
+func (c cluster) readAt(address, topic string, partition int32) []*kgo.Record {
+	c.t.Helper()
 	var records []*kgo.Record
-	c.scan(topic, partition, func(r *kgo.Record) { records = append(records, r) })
+	c.scanAt(address, topic, partition, func(r *kgo.Record) { records = append(records, r) })
 	return records
 }
 
 func (c cluster) scan(topic string, partition int32, visit func(*kgo.Record)) {
 	c.t.Helper()
+	c.scanAt(c.Addr(), topic, partition, visit)
+}
+
+func (c cluster) scanAt(address, topic string, partition int32, visit func(*kgo.Record)) {
+	c.t.Helper()
 	end := c.end(topic, partition)
-	consumer := c.client(c.Addr(), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxWait(50*time.Millisecond),
+	consumer := c.client(address, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxWait(50*time.Millisecond),
 		kgo.FetchMaxPartitionBytes(8<<20), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {partition: kgo.NewOffset().At(0)}}))
 	defer consumer.Close()
 	for next := int64(0); next < end; {

@@ -57,7 +57,10 @@ var matrix = []matrixClient{
 	{"KafkaJS 2.2.4", newKafka, withJob(kafkaJS), beforeZstd, nil},
 }
 
-func TestClientMatrix(t *testing.T) {
+func TestClientMatrix(t *testing.T) { runMatrix(t, matrixClient.roundTrip) }
+
+// runMatrix runs a test for each cell of the matrix, and logs the results as a table.
+func runMatrix(t *testing.T, test func(client matrixClient, t *testing.T, c cluster, codec string)) {
 	t.Parallel()
 	var mu sync.Mutex
 	passed, brokers := map[string]bool{}, map[string]string{}
@@ -84,7 +87,7 @@ func TestClientMatrix(t *testing.T) {
 					defer mu.Unlock()
 					passed[client.name+codec], brokers[client.name] = !t.Failed(), c.Version
 				}()
-				client.roundTrip(t, c, codec)
+				test(client, t, c, codec)
 			})
 		}
 	}
@@ -120,10 +123,11 @@ func (client matrixClient) roundTrip(t *testing.T, c cluster, codec string) {
 	report := p.Report()
 	k.Contains(t, client.name, strings.FieldsFunc(report.Clients[0].Software+" ?", func(r rune) bool { return r == ' ' || r == ',' })[0])
 	k.Contains(t, fmt.Sprint(report.Findings), "oversized_batches")
-	var consumed [][]byte
-	for _, value := range startDriver(t, client.command(t, "consume"), p.Addr(), topic, fmt.Sprint(len(values))).finish().printed("record") {
-		consumed = append(consumed, []byte(value))
-	}
-	k.SameValues(t, consumed, values)
+	k.SameValues(t, client.consumer(t, p.Addr(), topic, len(values)).finish().consumed(), values)
 	k.Equal(t, "findings about the consumer", stalls(p.Report()), "")
+}
+
+// consumer starts a consumer in a group, which ends once it has read so many records.
+func (client matrixClient) consumer(t *testing.T, address, topic string, records int, settings ...string) *driver {
+	return startDriver(t, client.command(t, "consume"), append([]string{address, topic, fmt.Sprint(records)}, settings...)...)
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -13,9 +14,15 @@ func produceFranzGo(j job) error {
 		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
 	}
 	// Without the last option, franz-go hides an out-of-order error by writing everything again.
-	client, err := kgo.NewClient(kgo.SeedBrokers(j.bootstrap), kgo.DefaultProduceTopic(j.topic), kgo.ProducerBatchCompression(codecs[j.codec]),
-		kgo.ProducerBatchMaxBytes(int32(j.number("batch", 4<<20))), kgo.ProducerLinger(time.Duration(j.number("linger", 500))*time.Millisecond),
-		kgo.MetadataMinAge(250*time.Millisecond), kgo.StopProducerOnDataLossDetected())
+	options := []kgo.Opt{
+		kgo.SeedBrokers(j.bootstrap), kgo.DefaultProduceTopic(j.topic), kgo.ProducerBatchCompression(codecs[j.codec]),
+		kgo.ProducerLinger(time.Duration(j.number("linger", 500)) * time.Millisecond),
+		kgo.MetadataMinAge(250 * time.Millisecond), kgo.StopProducerOnDataLossDetected(),
+	}
+	if bytes := j.number("batch", 4<<20); bytes != libraryDefault {
+		options = append(options, kgo.ProducerBatchMaxBytes(int32(bytes)))
+	}
+	client, err := kgo.NewClient(options...)
 	if err != nil {
 		return err
 	}
@@ -33,7 +40,12 @@ func produceFranzGo(j job) error {
 }
 
 func consumeFranzGo(j job) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(j.bootstrap), kgo.ConsumeTopics(j.topic), kgo.ConsumerGroup(j.topic))
+	options := []kgo.Opt{kgo.SeedBrokers(j.bootstrap), kgo.ConsumeTopics(j.topic), kgo.ConsumerGroup(j.topic),
+		kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil))}
+	if bytes := j.number("BrokerMaxReadBytes", libraryDefault); bytes != libraryDefault {
+		options = append(options, kgo.BrokerMaxReadBytes(int32(bytes)))
+	}
+	client, err := kgo.NewClient(options...)
 	if err != nil {
 		return err
 	}
@@ -41,7 +53,7 @@ func consumeFranzGo(j job) error {
 	for left := j.count(); left > 0; {
 		fetches := client.PollFetches(context.Background())
 		if err := fetches.Err(); err != nil {
-			return err
+			failedToConsume(err)
 		}
 		for record := range fetches.RecordsAll() {
 			consumed(record.Value)

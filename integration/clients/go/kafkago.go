@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"log"
 	"runtime"
+	"time"
 
 	"github.com/segmentio/kafka-go"
 )
@@ -31,13 +33,18 @@ func produceKafkaGo(j job) error {
 }
 
 func consumeKafkaGo(j job) error {
-	r := kafka.NewReader(kafka.ReaderConfig{Brokers: []string{j.bootstrap}, Topic: j.topic, GroupID: j.topic, MaxWait: 100e6, CommitInterval: 1e9})
-	for range j.count() {
+	r := kafka.NewReader(kafka.ReaderConfig{
+		Brokers: []string{j.bootstrap}, Topic: j.topic, GroupID: j.topic, CommitInterval: time.Second,
+		MaxWait: time.Duration(j.number("MaxWait", 100)) * time.Millisecond, ErrorLogger: log.Default(),
+	})
+	for left := j.count(); left > 0; {
 		m, err := r.ReadMessage(context.Background())
 		if err != nil {
-			return err
+			failedToConsume(err)
+			continue
 		}
 		consumed(m.Value)
+		left--
 	}
 	return r.Close()
 }

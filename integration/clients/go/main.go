@@ -2,7 +2,7 @@
 // stay out of batchfit's dependencies.
 //
 //	clients CLIENT produce BOOTSTRAP TOPIC CODEC [NAME=VALUE ...]
-//	clients CLIENT consume BOOTSTRAP TOPIC COUNT
+//	clients CLIENT consume BOOTSTRAP TOPIC COUNT [NAME=VALUE ...]
 package main
 
 import (
@@ -13,7 +13,11 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 )
+
+// libraryDefault, as the value of a size, leaves the client's own.
+const libraryDefault = 0
 
 type job struct {
 	bootstrap, topic string
@@ -52,7 +56,7 @@ func (j job) count() int {
 func input() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		lines := bufio.NewScanner(os.Stdin)
-		lines.Buffer(nil, 16<<20)
+		lines.Buffer(nil, 256<<20)
 		for lines.Scan() {
 			if !yield([]byte(lines.Text())) {
 				return
@@ -70,3 +74,9 @@ func report(value []byte, err error) {
 }
 
 func consumed(value []byte) { fmt.Printf("record %s\n", value) }
+
+// failedToConsume prints an error that reached the application, which then polls again.
+func failedToConsume(err error) {
+	fmt.Printf("error %v\n", err)
+	time.Sleep(100 * time.Millisecond)
+}

@@ -21,7 +21,7 @@ func produceSarama(j job) error {
 	if err != nil {
 		return err
 	}
-	cfg.Producer.MaxMessageBytes, cfg.Producer.Flush.Frequency = j.number("MaxMessageBytes", 20<<20), 500*time.Millisecond
+	cfg.Producer.MaxMessageBytes, cfg.Producer.Flush.Frequency = cmp.Or(j.number("MaxMessageBytes", 20<<20), cfg.Producer.MaxMessageBytes), 500*time.Millisecond
 	cfg.Producer.Return.Successes = true
 	if err := cfg.Producer.Compression.UnmarshalText([]byte(j.codec)); err != nil {
 		return err
@@ -78,11 +78,18 @@ func consumeSarama(j job) error {
 		return err
 	}
 	cfg.Consumer.Offsets.Initial, cfg.Consumer.MaxWaitTime = sarama.OffsetOldest, 100*time.Millisecond
+	cfg.Consumer.Return.Errors = true
+	sarama.MaxResponseSize = int32(j.number("MaxResponseSize", int(sarama.MaxResponseSize)))
 	group, err := sarama.NewConsumerGroup([]string{j.bootstrap}, j.topic, cfg)
 	if err != nil {
 		return err
 	}
 	defer group.Close()
+	go func() {
+		for err := range group.Errors() {
+			failedToConsume(err)
+		}
+	}()
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	return group.Consume(ctx, []string{j.topic}, &saramaReader{j.count(), stop})

@@ -1,3 +1,4 @@
+import java.lang.reflect.InvocationTargetException;
 import java.time.Duration;
 import java.util.List;
 import java.util.Properties;
@@ -21,9 +22,14 @@ public class Consume {
         KafkaConsumer<String, String> consumer = new KafkaConsumer<>(settings);
         consumer.subscribe(List.of(args[1]));
         for (int left = Integer.parseInt(args[2]); left > 0; ) {
-            for (ConsumerRecord<?, ?> record : poll(consumer)) {
-                System.out.println("record " + record.value());
-                left--;
+            try {
+                for (ConsumerRecord<?, ?> record : poll(consumer)) {
+                    System.out.println("record " + record.value());
+                    left--;
+                }
+            } catch (InvocationTargetException e) {
+                System.out.println("error " + e.getCause());
+                Thread.sleep(100);
             }
         }
         consumer.close();

@@ -29,6 +29,7 @@ async function produce() {
 
 async function consume() {
   const consumer = kafka.consumer({ groupId: topic, maxWaitTimeInMs: 100 })
+  consumer.on(consumer.events.CRASH, ({ payload }) => console.log(`error ${payload.error.message} (restarts: ${payload.restart})`))
   await consumer.connect()
   await consumer.subscribe({ topic, fromBeginning: true })
   let left = Number(argument)
