@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/stub"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
@@ -60,6 +61,27 @@ func TestTheLoadNoticesAnErrorForAnyPartition(t *testing.T) {
 	k.Must(t, produceError(k.ResponseFrame(1, resp)))
 	resp.Topics[1].Partitions[2] = k.Rejection(kerr.MessageTooLarge)
 	k.Contains(t, produceError(k.ResponseFrame(1, resp)).Error(), "MESSAGE_TOO_LARGE")
+}
+
+func TestTheSinkRespondsToEachFetchWithAMegabyteOfTheBatchesAskedFor(t *testing.T) {
+	s, err := startSink(nil)
+	k.Must(t, err)
+	defer s.Close()
+	client := k.Dial(t, s.Addr().String())
+	for partition, records := range map[int32]int{oneBatch: 1000, batchesOf16Records: 16, batchesOfOneRecord: 1, compressedBatchesOfOneRecord: 1} {
+		req := k.ParseExchange(newFetchRequest(12, partition).frame[4:]).Request
+		fetched := k.Ask[*kmsg.FetchResponse](client, req).Topics[0].Partitions[0].RecordBatches
+		k.Equal(t, "it is within 2% of a megabyte", len(fetched) > 980_000 && len(fetched) < 1_020_000, true)
+		for offset := int64(0); len(fetched) > 0; offset += int64(records) {
+			var encoded []byte
+			encoded, fetched = stub.NextBatch(fetched)
+			batch, err := k.Decode(encoded)
+			k.Must(t, err)
+			k.Equal(t, "base offset", stub.Offset(encoded), offset)
+			k.Equal(t, "records in a batch", len(batch.Records), records)
+			k.Equal(t, "it is compressed", batch.Codec != k.None, partition == compressedBatchesOfOneRecord)
+		}
+	}
 }
 
 func TestTheLZ4BatchHasTheSizesInItsName(t *testing.T) {

@@ -66,8 +66,7 @@ func run() error {
 		}
 	}
 	if wanted.MatchString("idle") {
-		batchfits := pathsByTLS[false].batchfits
-		return measureIdle(batchfits[len(batchfits)-1])
+		return measureIdle(pathsByTLS[false].defaultBatchfit())
 	}
 	return nil
 }
@@ -78,6 +77,9 @@ func compare(w work, all paths) error {
 	paths, producers := all.batchfits, map[*path]*producer{}
 	if baseline == nil {
 		paths = slices.Concat(all.references, paths)
+	}
+	if w.offload {
+		paths = slices.Concat(paths, []*path{all.offloading})
 	}
 	for _, p := range paths {
 		if err := p.start(); err != nil {
@@ -122,6 +124,13 @@ func compare(w work, all paths) error {
 		fmt.Printf("| %s | %s | %s | %.0f | %.0f | %.0f µs | %.0f µs | %s |\n", w.name, p.name, cost,
 			median(rs, func(r result) float64 { return r.rate }), median(rs, func(r result) float64 { return r.megabytes }),
 			median(rs, func(r result) float64 { return r.median }), median(rs, func(r result) float64 { return r.p99 }), memory)
+	}
+	if w.offload {
+		on, off := results[all.offloading], results[all.defaultBatchfit()]
+		for i := range on {
+			on[i].ratio = on[i].cpu / off[i].cpu
+		}
+		fmt.Printf("| %s | offload on, over off | | %.2f | | | | | |\n", w.name, median(on, func(r result) float64 { return r.ratio }))
 	}
 	return nil
 }

@@ -28,7 +28,11 @@ type paths struct {
 	references []*path
 	// batchfits end with the one that has its default journal.
 	batchfits []*path
+	// offloading is that one with a folder as its store.
+	offloading *path
 }
+
+func (p paths) defaultBatchfit() *path { return p.batchfits[len(p.batchfits)-1] }
 
 func (p paths) haproxy() *path { return p.references[1] }
 
@@ -99,11 +103,12 @@ func makePaths(dir string, s security) (all paths, err error) {
 	}
 
 	// The journal is set by a variable, which a release without one ignores.
-	add := func(name, binary, state string) {
+	serve := func(name, binary, state string, flags ...string) *path {
 		address := realkafka.FreeAddress(97)
 		args := []string{"env", "BATCHFIT_STATE=" + state, binary, "serve", "--brokers", broker, "--listen", address, "--admin", realkafka.FreeAddress(0)}
-		all.batchfits = append(all.batchfits, through(name, address, slices.Concat(args, s.flags)...))
+		return through(name, address, slices.Concat(args, s.flags, flags)...)
 	}
+	add := func(name, binary, state string) { all.batchfits = append(all.batchfits, serve(name, binary, state)) }
 	if *other != "" {
 		add("other batchfit", *other, filepath.Join(dir, "other"))
 	}
@@ -112,6 +117,7 @@ func makePaths(dir string, s security) (all paths, err error) {
 		add("batchfit, journal in Kafka", *product, "kafka://journal")
 	}
 	add("batchfit", *product, filepath.Join(dir, "state"))
+	all.offloading = serve("batchfit, offload on", *product, filepath.Join(dir, "offloading-state"), "--offload", filepath.Join(dir, "store"))
 	return all, nil
 }
 

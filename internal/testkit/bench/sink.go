@@ -76,23 +76,29 @@ func startSink(secure *tls.Config) (*sink, error) {
 func (s *sink) serve(c peer) {
 	defer c.Close()
 	var produced []byte
-	for fetched := map[uint16][]byte{}; ; {
+	for fetched := map[string][]byte{}; ; {
 		length, head, err := c.next(12)
 		if err != nil {
 			return
 		}
 		var response []byte
-		switch version := binary.BigEndian.Uint16(head[6:]); kmsg.Key(binary.BigEndian.Uint16(head[4:])) {
+		switch kmsg.Key(binary.BigEndian.Uint16(head[4:])) {
 		case kmsg.Produce:
 			produced, err = respondToProduce(produced[:0], c.in, length, &s.logs)
 			response = produced
 		case kmsg.Fetch:
-			if fetched[version] == nil {
-				fetched[version] = fetchResponse(int16(version))
+			var frame []byte
+			if frame, err = k.ReadFrame(c.in); err != nil {
+				return
 			}
-			response = fetched[version]
-			copy(response[4:8], head[8:])
-			_, err = c.in.Discard(length)
+			correlationID := binary.BigEndian.Uint32(frame[4:])
+			clear(frame[4:8])
+			if fetched[string(frame)] == nil {
+				req, _ := k.ParseExchange(frame).Request.(*kmsg.FetchRequest)
+				fetched[string(frame)] = fetchResponse(req)
+			}
+			response = fetched[string(frame)]
+			binary.BigEndian.PutUint32(response[4:], correlationID)
 		default:
 			var frame []byte
 			if frame, err = k.ReadFrame(c.in); err == nil {
@@ -107,14 +113,6 @@ func (s *sink) serve(c peer) {
 			return
 		}
 	}
-}
-
-func fetchResponse(version int16) []byte {
-	partition := kmsg.NewFetchResponseTopicPartition()
-	partition.RecordBatches = k.Uncompressed(k.Noise(1, 1000, 990)).Encode()
-	return k.ResponseFrame(0, &kmsg.FetchResponse{
-		Version: version, Topics: []kmsg.FetchResponseTopic{{Topic: topicName(0), Partitions: []kmsg.FetchResponseTopicPartition{partition}}},
-	})
 }
 
 // describe responds to the proxy's own requests, those for a journal in a topic included.

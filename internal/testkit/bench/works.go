@@ -23,17 +23,18 @@ type work struct {
 	inFlight int
 	prepare  func() (requests []*request, baseline func())
 	tls      bool
+	// offload adds a batchfit with offload on. The work has no record that needs it.
+	offload bool
 }
 
 func works() []work {
 	produce := func(name string, inFlight, topics, partitions, bytes int) work {
 		return work{name: name, inFlight: inFlight, prepare: func() ([]*request, func()) { return produceRequests(topics, partitions, bytes), nil }}
 	}
-	fetch := func(version int16) work {
-		return work{name: fmt.Sprint("fetch 1 MB, v", version), inFlight: 1, prepare: func() ([]*request, func()) {
-			return []*request{newRequest(&kmsg.FetchRequest{Version: version, MaxBytes: 50 << 20})}, nil
-		}}
+	fetch := func(name string, version int16, partition int32) work {
+		return work{name: name, inFlight: 1, prepare: func() ([]*request, func()) { return []*request{newFetchRequest(version, partition)}, nil }}
 	}
+	newest := protocol.MaxVersion(kmsg.Fetch)
 	alsoWithTLS := []work{
 		produce("produce 1 KB, one at a time", 1, 1, 1, 1000),
 		produce("produce 16 KB, 5 in flight", 5, 1, 1, 16_000),
@@ -42,7 +43,7 @@ func works() []work {
 	}
 	all := slices.Concat(alsoWithTLS, []work{
 		produce("split 2 MB", 1, 1, 1, 2_000_000),
-		fetch(protocol.MaxVersion(kmsg.Fetch)), fetch(12),
+		fetch(fmt.Sprint("fetch 1 MB, v", newest), newest, oneBatch), fetch("fetch 1 MB, v12", 12, oneBatch),
 		produce("1 KB over 10 topics", 1, 10, 1, 1000),
 		produce("1 KB over 10000 topics", 1, 10_000, 1, 1000),
 		produce("100 partitions of 1 KB in a request", 5, 1, 100, 1000),
@@ -58,6 +59,21 @@ func works() []work {
 	}
 	for _, w := range alsoWithTLS {
 		w.name, w.tls = "TLS: "+w.name, true
+		all = append(all, w)
+	}
+	for _, w := range []work{
+		fetch("fetch 1 MB in one batch", newest, oneBatch),
+		fetch("fetch 1 MB in batches of 16 records", newest, batchesOf16Records),
+		fetch("fetch 1 MB in batches of one record", newest, batchesOfOneRecord),
+		fetch("fetch 1 MB in lz4 batches of one record", newest, compressedBatchesOfOneRecord),
+		produce("produce 16 KB, 5 in flight", 5, 1, 1, 16_000),
+		produce("produce 900 KB, 5 in flight", 5, 1, 1, 900_000),
+		produce("produce one record, 5 in flight", 5, 1, 1, 1000),
+		{name: "produce one lz4 record, 5 in flight", inFlight: 5, prepare: func() ([]*request, func()) {
+			return []*request{newProduceRequest(topicName(0), 1, oneLZ4Record())}, nil
+		}},
+	} {
+		w.name, w.offload = "offload: "+w.name, true
 		all = append(all, w)
 	}
 	return all
