@@ -30,7 +30,7 @@ var (
 	}})
 	newKafka = shared(realkafka.Options{Version: "4.4.0", Brokers: 1, Properties: []string{
 		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found=true",
-		"log.cleaner.backoff.ms=500", "group.share.min.record.lock.duration.ms=1000",
+		"log.cleaner.backoff.ms=500", "group.share.min.record.lock.duration.ms=1000", "group.share.min.heartbeat.interval.ms=500",
 		"share.coordinator.state.topic.replication.factor=1", "share.coordinator.state.topic.min.isr=1", "share.coordinator.state.topic.num.partitions=1",
 	}})
 	threeBrokers = shared(realkafka.Options{Version: "4.4.0", Brokers: 3})
