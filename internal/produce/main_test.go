@@ -29,7 +29,7 @@ func newShared(cfg config.Config) *produce.Shared {
 	return shared
 }
 
-var kafka = limits.Broker{ClusterID: "cluster", DescribeConfigs: 1, ListOffsets: 5, DefaultLimit: limits.Default}
+var kafka = limits.Broker{ClusterID: "cluster", DescribeConfigs: 1, ListOffsets: 5, MetadataWithIDs: 12, DefaultLimit: limits.Default}
 
 func requestFrame(req kmsg.Request, correlationID int32) []byte {
 	return kmsg.NewRequestFormatter(kmsg.FormatterClientID("test")).AppendRequest(nil, req, correlationID)

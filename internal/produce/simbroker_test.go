@@ -75,9 +75,10 @@ type batchRange struct {
 }
 
 // noteMisleading notes the sends under which a known limit can strike.
-func (b *simBroker) noteMisleading(log *simLog, data []byte, resp k.Response, late, unheralded bool) {
+func (b *simBroker) noteMisleading(at int, data []byte, resp k.Response, late, unheralded bool) {
 	sent, _ := k.Decode(data)
-	r := batchRange{*sent.Producer, len(sent.Records)}
+	b.resolve(at, sent.Records)
+	log, r := b.logs[at], batchRange{*sent.Producer, len(sent.Records)}
 	if late && (b.noEcho || b.appendTime != 0 || b.configsDenied || !b.client.distinctTimestamps) {
 		log.misleading = append(log.misleading, misleadingSend{r, unheralded})
 	}
@@ -122,7 +123,13 @@ func (b *simBroker) handle(c *simConn, sent simSend) kmsg.Response {
 	case *kmsg.MetadataRequest:
 		resp := &kmsg.MetadataResponse{Version: req.Version}
 		for _, t := range req.Topics {
-			resp.Topics = append(resp.Topics, kmsg.MetadataResponseTopic{Topic: new(topicName("", t.TopicID)), TopicID: t.TopicID})
+			if t.Topic == nil {
+				t.Topic = new(topicName("", t.TopicID))
+			} else {
+				t.TopicID = topicID(*t.Topic)
+				t.TopicID[15] = b.offload.topicLife
+			}
+			resp.Topics = append(resp.Topics, kmsg.MetadataResponseTopic{Topic: t.Topic, TopicID: t.TopicID})
 		}
 		return resp
 	case *kmsg.DescribeConfigsRequest:
@@ -171,14 +178,19 @@ func (b *simBroker) produce(c *simConn, sent simSend, req *kmsg.ProduceRequest) 
 		c.close()
 		return nil
 	}
+	if isProbe(req) {
+		return b.probe(c, req)
+	}
 	failed := false
 	resp := k.RespondToEach(req, func(t kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPartition) k.Response {
 		at := partitionAt(t.Topic, t.TopicID, p.Partition)
 		entry := k.Rejection(kerr.TopicAuthorizationFailed)
 		if c.authorized {
 			log, of := b.logs[at], sent.of.batches[at]
-			if entry = b.append(log, p.Records, of); b.client.reusesSequences {
-				b.noteMisleading(log, p.Records, entry, b.client.hasReused(at, of), bytes.Equal(p.Records, of.data) || !c.hasWritten[at])
+			end := len(log.Records)
+			entry = b.append(log, p.Records, of)
+			if b.resolve(at, log.Records[end:]); b.client.reusesSequences {
+				b.noteMisleading(at, p.Records, entry, b.client.hasReused(at, of), bytes.Equal(p.Records, of.data) || !c.hasWritten[at])
 			}
 			c.hasWritten[at] = c.hasWritten[at] || errcode.Authorized(entry.ErrorCode)
 		}

@@ -133,6 +133,9 @@ func (c *simClient) newBatch(s *stream, count int) *k.Batch {
 		if !c.evenSizes {
 			size = 11 + c.IntN(6)
 		}
+		if c.offloads { // the large ones fit under some limits, and not under others
+			size = 7*size + c.IntN(8)/7*(250+c.IntN(900))
+		}
 		value := binary.BigEndian.AppendUint32(nil, c.made<<8)
 		for len(value) < size {
 			value = append(value, byte(c.Uint32())&c.noiseMask)
@@ -285,7 +288,7 @@ func (c *simClient) take(s *stream, b *k.Batch, resp k.Response) {
 		s.acknowledged = append(s.acknowledged, k.Values(b.Records)...)
 	case errcode.Retriable(code):
 		c.require(c.guarantee != noRetry, "the client has to retry")
-		if s.retrying = true; c.conn.store != nil && c.clock.Before(c.conn.store.stalledUntil) {
+		if s.retrying = true; c.conn.store != nil && c.clock.Before(c.conn.store.stalledUntil) || c.clock.Before(c.offload.downUntil) {
 			c.backoffUntil = c.clock.Add(time.Second) // other errors pass at once, and a prompt retry meets more races
 		}
 	case !c.idempotent: // checkObservation decides whether it may fail

@@ -33,8 +33,13 @@ func newSimProxy(w *world) *simProxy {
 	if w.IntN(2) == 0 { // the mode then applies only once a topic's name is known
 		cfg.Mode, cfg.Rules = config.Flag, []config.Rule{{Topic: "events", Mode: w.mode}, {Topic: "orders", Mode: w.mode}}
 	}
-	w.lives++
+	if w.lives++; w.offloads {
+		cfg.Offload = "store"
+	}
 	p := &simProxy{world: w, name: fmt.Sprint("proxy ", w.lives), shared: newShared(cfg), oneOpen: w.IntN(3) == 0, scarce: w.IntN(6) == 0}
+	if w.offloads {
+		p.shared.StoreURI = storeURI
+	}
 	if w.state != noJournal {
 		p.shared.Ledger = ledger.New([]int{1, 30}[w.IntN(2)]) // at 1, each partition evicts the others
 		p.store = newSimStore(p)
@@ -49,6 +54,8 @@ type simConn struct {
 	number     int
 	authorized bool
 	hasWritten [3]bool // to each of partitions
+	probed     bool
+	uploads    []simUpload
 	pipeline   *produce.Pipeline
 	open       int // its share of held
 
@@ -149,6 +156,9 @@ func (c *simConn) steps(enabled []func()) []func() {
 	if c.pipeline.HasWork() {
 		enabled = append(enabled, c.step)
 	}
+	if len(c.uploads) > 0 && (c.gone || !c.clock.Before(c.offload.slowUntil)) {
+		enabled = append(enabled, c.endUpload)
+	}
 	if c.identifying {
 		enabled = append(enabled, c.identify)
 	}
@@ -204,7 +214,10 @@ func (c *simConn) seeClientGone() {
 	c.pipeline.ClientGone()
 }
 
-func (c *simConn) step() { c.take(c.pipeline.Step(c.clock)) }
+func (c *simConn) step() {
+	c.take(c.pipeline.Step(c.clock))
+	c.beginUploads()
+}
 
 func (c *simConn) identify() {
 	c.identifying, c.identified = false, true
@@ -234,7 +247,7 @@ func (c *simConn) take(out produce.Output) {
 		sent := simSend{Exchange: k.ParseExchange(frame), at: c.clock, isPiece: map[int]bool{}}
 		c.require(sent.Request != nil && sent.Key == send.Key && sent.CorrelationID == send.For.CorrelationID, "a frame is not what its Send says")
 		sent.of = c.requests[slices.IndexFunc(c.requests, func(r *simRequest) bool { return r.id == sent.CorrelationID })]
-		if req := sent.Produce(); req != nil {
+		if req := sent.Produce(); req != nil && !isProbe(req) {
 			c.require((req.Acks == 0) == send.Acks0, "a Send is wrong about acks")
 			sent.of.acks0 = send.Acks0
 			c.checkProduce(&sent, req)
@@ -272,8 +285,9 @@ func (c *simConn) checkWindow(at int, withPieces bool) {
 
 // noteResponse keeps what checkWindow needs.
 func (c *simConn) noteResponse(resp kmsg.Response) {
+	probe := len(c.inFlight[0].isPiece) == 0
 	c.inFlight = c.inFlight[1:]
-	if produced, ok := resp.(*kmsg.ProduceResponse); ok {
+	if produced, ok := resp.(*kmsg.ProduceResponse); ok && !probe {
 		for _, t := range produced.Topics {
 			for _, p := range t.Partitions {
 				at := partitionAt(t.Topic, t.TopicID, p.Partition)
@@ -293,7 +307,7 @@ func (c *simConn) checkProduce(sent *simSend, req *kmsg.ProduceRequest) {
 		for _, p := range t.Partitions {
 			const countAt = 57
 			at := partitionAt(t.Topic, t.TopicID, p.Partition)
-			sent.isPiece[at] = int(binary.BigEndian.Uint32(p.Records[countAt:])) != len(r.batches[at].Records)
+			sent.isPiece[at] = int(binary.BigEndian.Uint32(p.Records[countAt:])) != len(r.batches[at].Records) || bytes.Contains(p.Records, []byte(storeURI))
 			sent.hasPiece = sent.hasPiece || sent.isPiece[at]
 			c.checkWindow(at, sent.isPiece[at])
 		}
@@ -373,6 +387,10 @@ func (c *simConn) observe(r *produce.Request) {
 		if observed++; o.Outcome == observe.Split {
 			c.split++
 		}
+		if o.Outcome == observe.Offloaded {
+			c.offload.offloaded++
+			c.require(o.Offload.StoreError == "" || o.Pieces == 0 || o.Recovered || len(o.BrokerErrors) > 0, "a part of a batch is written though the store has failed")
+		}
 		if o.Recovered {
 			c.recovered++
 		}
@@ -391,6 +409,7 @@ func (c *simConn) close() {
 		return
 	}
 	c.closed, c.wakeAt = true, time.Time{}
+	c.cancelUploads()
 	for _, r := range slices.Concat(c.finished, c.pipeline.Close(c.clock)) {
 		c.observe(r)
 	}

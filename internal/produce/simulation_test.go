@@ -126,7 +126,7 @@ func TestSimulatedFaultsNeverLoseOrDoubleARecord(t *testing.T) {
 	for i, p := range profiles {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()
-			var ran, split, recovered, pipelined int
+			var ran, split, recovered, pipelined, offloaded int
 			for seed := i; seed < max(*schedules, *onlySchedule+1) && !anyFailed(); seed += len(profiles) {
 				if *onlySchedule >= 0 && seed != *onlySchedule {
 					continue
@@ -136,9 +136,11 @@ func TestSimulatedFaultsNeverLoseOrDoubleARecord(t *testing.T) {
 					t.Fatalf("schedule %d (-schedule shows its steps): %s\n%s", seed, w.failure, strings.Join(w.trace, "\n"))
 				}
 				ran, split, recovered, pipelined = ran+1, split+w.split, recovered+w.recovered, pipelined+w.fullWindows
+				offloaded += w.offload.offloaded
 			}
-			t.Logf("%d schedules, %d batches split, %d retries recovered, %d times five sends in flight", ran, split, recovered, pipelined)
+			t.Logf("%d schedules, %d batches split, %d offloaded, %d retries recovered, %d times five sends in flight", ran, split, offloaded, recovered, pipelined)
 			k.Equal(t, "batches were split", ran < 100 || split > 0, true)
+			k.Equal(t, "records were offloaded", ran < 100 || offloaded > 0, true)
 			idempotent := newWorld(0, p).client.idempotent
 			k.Equal(t, "pieces were pipelined", ran < 100 || pipelined > 0 || !idempotent, true)
 			retried := p.guarantee != noRetry && idempotent
@@ -168,7 +170,9 @@ type world struct {
 	compress       config.Compression
 	maxRequestSize int
 	state          state
+	offloads       bool
 
+	offload  simObjects
 	client   simClient
 	replicas []*simProxy
 	lives    int
@@ -213,6 +217,9 @@ func newWorld(seed uint64, p profile) *world {
 	if c.alwaysOversized {
 		w.compress = ""
 	}
+	if int(seed)/len(profiles)%3 == 2 {
+		withOffload(w)
+	}
 	if *onlySchedule >= 0 {
 		w.trace = []string{fmt.Sprintf("state %d, no echo %t, mode %s, compress %q, max request %d, configs denied %t, append time %d, v%d, acks %d, %d in flight, renews timestamps %t",
 			w.state, w.noEcho, w.mode, w.compress, w.maxRequestSize, w.configsDenied, w.appendTime, c.version, c.acks, c.maxInFlight, c.renewsTimestamps)}
@@ -228,6 +235,9 @@ func newWorld(seed uint64, p profile) *world {
 // anyLimit returns a limit at which a piece holds one to six records.
 func (w *world) anyLimit() int {
 	const codecFraming = 40 // so that a record still fits alone once it is compressed
+	if w.offloads {
+		return 400 + w.IntN(400)
+	}
 	if w.compress != "" || w.client.codec != k.None && !w.client.idempotent {
 		return 120 + codecFraming + w.IntN(110)
 	}
@@ -277,6 +287,7 @@ func (w *world) run() {
 			}
 		}
 		setAlarm(w.client.backoffUntil)
+		setAlarm(w.offload.slowUntil)
 		switch {
 		case w.faultsLeft > 0 && !w.client.done() && w.IntN(80) == 0:
 			w.faultsLeft--
@@ -367,6 +378,8 @@ func (w *world) inject(f fault) {
 		if w.state != noJournal {
 			w.injectInJournal(f)
 		}
+	case storeSlow, storeDown, storeFailsAfter, killedUploading:
+		w.injectInStore(f)
 	case clientGivesUp:
 		w.client.giveUp(w.client.streams[w.IntN(len(w.client.streams))])
 	case killedMeanwhile:
@@ -381,6 +394,7 @@ func (w *world) inject(f fault) {
 	case producerExpires:
 		w.broker.expires = true
 	case topicRecreated:
+		w.offload.topicLife++
 		for _, log := range w.broker.logs {
 			log.deleted = append(log.deleted, log.Records)
 			log.Log = w.broker.newLog()
