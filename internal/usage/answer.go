@@ -56,6 +56,9 @@ func (s *Summary) conclude(all []Need, shortest time.Duration) {
 	case shortest.Round(time.Minute) < leastWatched:
 		s.Answer = Unknown
 		say(true, "Too early to tell: no client needed it in "+span+", but an answer takes at least an hour, and better a week.")
+	case !s.OffloadAt.IsZero():
+		s.Answer = Unknown
+		say(true, "It cannot tell: no client needed it in "+span+", but topics may retain stubs from up to "+clock(s.OffloadAt)+". If none does, it can go as far as it has seen.")
 	default:
 		s.Answer = Yes
 		say(true, "Yes, as far as it has seen: no client needed it in "+span+". A job that runs "+rarerThan(shortest)+" may not have run in that time.")

@@ -20,7 +20,12 @@ const (
 	MaxBytes = 2 << 20
 )
 
-var reasons = []observe.Outcome{observe.Split, observe.Compressed, observe.Regrouped, observe.Bridged}
+// A release without offload rejects a part with a reason that it does not know, and could then answer yes. So the reasons of
+// offload are stored in a field of their own, with "split" for such a release.
+var (
+	reasons        = []observe.Outcome{observe.Split, observe.Compressed, observe.Regrouped, observe.Bridged}
+	offloadReasons = []string{string(observe.Offloaded), resolved}
+)
 
 // part is a record, or some of one.
 type part struct {
@@ -29,6 +34,7 @@ type part struct {
 	complete bool
 	// lastBatch is in Unix seconds.
 	lastBatch int64
+	offloadAt time.Time
 	watched   periods
 	needs     []Need
 }
@@ -39,6 +45,7 @@ type storedPart struct {
 	WrittenAt int64        `json:"written_at"`
 	Complete  bool         `json:"complete,omitempty"`
 	LastBatch int64        `json:"last_batch,omitempty"`
+	OffloadAt int64        `json:"last_offload_setting,omitempty"`
 	Watched   [][2]int64   `json:"watched,omitempty"`
 	Needs     []storedNeed `json:"needs,omitempty"`
 }
@@ -53,16 +60,24 @@ type storedNeed struct {
 	Batches   int    `json:"batches"`
 	First     int64  `json:"first"`
 	Last      int64  `json:"last"`
+	Offload   string `json:"offload_reason,omitempty"`
 }
 
 // encode returns the part in pieces of at most maxBytes, or in one if that is 0.
 func (p *part) encode(maxBytes int) [][]byte {
 	s := storedPart{Version: formatVersion, WrittenAt: p.writtenAt.UnixMilli(), Complete: p.complete, LastBatch: p.lastBatch * 1000}
+	if !p.offloadAt.IsZero() {
+		s.OffloadAt = p.offloadAt.UnixMilli()
+	}
 	for _, period := range p.watched {
 		s.Watched = append(s.Watched, [2]int64{period.From.UnixMilli(), period.To.UnixMilli()})
 	}
 	for _, n := range slices.SortedFunc(slices.Values(p.needs), latestFirst) {
-		s.Needs = append(s.Needs, storedNeed{n.ClientID, n.Address, n.User, n.Topic, n.Reason, n.SoftLimit, n.Batches, n.FirstAt.UnixMilli(), n.LastAt.UnixMilli()})
+		stored := storedNeed{n.ClientID, n.Address, n.User, n.Topic, n.Reason, n.SoftLimit, n.Batches, n.FirstAt.UnixMilli(), n.LastAt.UnixMilli(), ""}
+		if slices.Contains(offloadReasons, n.Reason) {
+			stored.Reason, stored.Offload = string(observe.Split), n.Reason
+		}
+		s.Needs = append(s.Needs, stored)
 	}
 	return s.encode(maxBytes)
 }
@@ -97,12 +112,18 @@ func decode(data []byte) (*part, error) {
 		return time.UnixMilli(min(max(millis, 0), year9000)).UTC()
 	}
 	p := &part{writtenAt: at(s.WrittenAt), complete: s.Complete, lastBatch: at(s.LastBatch).Unix()}
+	if s.OffloadAt != 0 {
+		p.offloadAt = at(s.OffloadAt)
+	}
 	for _, period := range s.Watched {
 		p.watched = append(p.watched, Period{at(period[0]), at(period[1])})
 	}
 	for _, n := range s.Needs {
 		if !slices.Contains(reasons, observe.Outcome(n.Reason)) {
 			return nil, errors.New("it names an unknown reason")
+		}
+		if slices.Contains(offloadReasons, n.Offload) {
+			n.Reason = n.Offload
 		}
 		need := Need{observe.Text(n.ClientID), observe.Text(n.Address), observe.Text(n.User), observe.Text(n.Topic), n.Reason, n.SoftLimit, max(n.Batches, 1), at(n.First), at(n.Last)}
 		if need.Topic == Other {

@@ -19,6 +19,7 @@ func Merge(summaries ...Summary) Summary {
 		}
 		all.Now, all.LastBatchAt = later(all.Now, s.Now), later(all.LastBatchAt, s.LastBatchAt)
 		all.Since, all.WatchingSince = earlier(all.Since, s.Since), earlier(all.WatchingSince, s.WatchingSince)
+		all.OffloadAt = later(all.OffloadAt, s.OffloadAt)
 		all.Watched = periods(all.Watched).with(s.Watched...)
 		for _, caveat := range s.Caveats {
 			if !slices.Contains(all.Caveats, caveat) {

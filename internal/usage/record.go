@@ -21,8 +21,8 @@ const (
 
 // Record keeps which clients have needed the proxy, and when it was watching. It is safe for concurrent use.
 type Record struct {
-	bridge   bool
-	security []string
+	bridge, offloads bool
+	security         []string
 	// lastBatch is in Unix seconds. A batch that fits touches nothing else.
 	lastBatch atomic.Int64
 
@@ -32,13 +32,18 @@ type Record struct {
 	// watchedAt is the end of this process's time in watched.
 	watchedAt time.Time
 	paused    bool
+	// offloadAt is the latest time at which a proxy with this record had --offload, or zero. It never expires.
+	offloadAt time.Time
 	store     storeState
 }
 
 // New returns a Record that starts watching now. It is in memory only until UseStore, and Run keeps it watching.
 func New(cfg *config.Config, now time.Time) *Record {
-	r := &Record{bridge: cfg.Bridge, security: securityCaveats(&cfg.Security), needs: needs{}, watchedAt: stamp(now)}
+	r := &Record{bridge: cfg.Bridge, offloads: cfg.Offloads(), security: securityCaveats(&cfg.Security), needs: needs{}, watchedAt: stamp(now)}
 	r.store.id, r.store.writtenAt = rand.Text(), stamp(now)
+	if r.offloads { // that is news, as the first stub may be followed by a kill
+		r.offloadAt, r.store.hasNews = stamp(now), true
+	}
 	return r
 }
 
@@ -69,6 +74,8 @@ func (r *Record) sawBatch(second int64) {
 // note takes a batch that is stored, whole or in part.
 func (r *Record) note(b *observe.Batch, whole bool) {
 	switch {
+	case b.Offload.Records > 0: // whichever limit it was over, only the proxy resolves its stubs
+		r.need(b, observe.Offloaded, false)
 	case b.Outcome == observe.Split, b.Outcome == observe.Compressed, b.Outcome == observe.Regrouped:
 		r.need(b, b.Outcome, b.OverSoftLimitOnly())
 	case !whole: // its first pieces are stored
@@ -84,8 +91,11 @@ func (r *Record) note(b *observe.Batch, whole bool) {
 }
 
 func (r *Record) need(b *observe.Batch, reason observe.Outcome, softLimit bool) {
-	k := key{observe.Text(b.ClientID), observe.Text(b.Host), observe.Text(b.User), observe.Text(b.Topic), string(reason), softLimit}
-	at := stamp(b.Time)
+	r.count(key{observe.Text(b.ClientID), observe.Text(b.Host), observe.Text(b.User), observe.Text(b.Topic), string(reason), softLimit}, b.Time)
+}
+
+func (r *Record) count(k key, at time.Time) {
+	at = stamp(at)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e := r.needs.entry(k, at)
@@ -103,6 +113,9 @@ func (r *Record) watch(now time.Time) {
 		from = now
 	case pause < 0: // callers take the time before the lock
 		return
+	}
+	if r.offloads {
+		r.offloadAt = later(r.offloadAt, now)
 	}
 	if r.watchedAt = now; !r.paused {
 		r.watched = r.watched.with(Period{from, now})
@@ -133,7 +146,8 @@ func (r *Record) Summary(now, since time.Time) Summary {
 	if len(r.watched) > 0 {
 		s.WatchingSince = earlier(r.watched[0].From, s.Now)
 	}
-	s.Watched, s.RecordID, s.Caveats = r.watched.within(s.Since, s.Now), r.store.id, slices.Concat(r.store.caveats(), r.security)
+	s.Watched, s.RecordID, s.Caveats = r.watched.within(s.Since, s.Now), r.store.id, slices.Concat(r.store.caveats(), r.security, offloadCaveats(r.offloadAt))
+	s.OffloadAt = r.offloadAt
 	all := make([]Need, 0, len(r.needs))
 	for _, e := range r.needs {
 		all = append(all, e.Need)

@@ -91,8 +91,11 @@ func (r *Record) Load(data []byte, now time.Time) error {
 	p.lastBatch = min(p.lastBatch, now.Unix())
 	r.sawBatch(p.lastBatch)
 	r.watched, r.store.lastBatch = r.watched.with(p.watched...), max(r.store.lastBatch, p.lastBatch)
+	// A release without offload leaves offloadAt out, so its complete part does not replace ours in a log.
+	complete := p.complete && (r.offloadAt.IsZero() || !p.offloadAt.IsZero())
+	r.offloadAt = later(r.offloadAt, earlier(p.offloadAt, stamp(now)))
 	if p.writtenAt.Sub(now) < writeInterval { // a clock that runs ahead must not put off the next write
-		if r.store.anyWriteAt = later(r.store.anyWriteAt, p.writtenAt); p.complete {
+		if r.store.anyWriteAt = later(r.store.anyWriteAt, p.writtenAt); complete {
 			r.store.completeAt = later(r.store.completeAt, p.writtenAt)
 		}
 	}
@@ -175,7 +178,7 @@ func (r *Record) nextPart(now time.Time, last bool) *part {
 	defer r.mu.Unlock()
 	r.watch(now)
 	s := &r.store
-	p := &part{writtenAt: now, lastBatch: r.lastBatch.Load(), complete: s.SharedName == "" || now.Sub(s.completeAt).Abs() >= s.RewriteEvery}
+	p := &part{writtenAt: now, lastBatch: r.lastBatch.Load(), offloadAt: r.offloadAt, complete: s.SharedName == "" || now.Sub(s.completeAt).Abs() >= s.RewriteEvery}
 	// A log deletes its oldest parts first, so a part claims only the time whose needs it lists.
 	if p.watched = r.watched.within(s.writtenAt, now); p.complete {
 		p.watched = r.watched.within(time.Time{}, now)
@@ -186,9 +189,10 @@ func (r *Record) nextPart(now time.Time, last bool) *part {
 		}
 		e.unshared, e.unwritten = 0, false
 	}
+	hadNews := s.hasNews
 	s.hasNews = false
 	anotherJustWrote := s.anyWriteAt.After(s.writtenAt) && now.Sub(s.anyWriteAt) < writeInterval-writeJitter
-	addsNothing := !p.complete && len(p.needs) == 0 && p.lastBatch-s.lastBatch <= int64(writeInterval.Seconds())
+	addsNothing := !p.complete && !hadNews && len(p.needs) == 0 && p.lastBatch-s.lastBatch <= int64(writeInterval.Seconds())
 	if anotherJustWrote && addsNothing && !last && s.failure == nil {
 		s.writtenAt = s.anyWriteAt
 		return nil

@@ -13,7 +13,8 @@ const (
 // Summary answers "Can I remove the proxy?". It is part of the report's JSON, so its field names are a promise to users.
 // Lists are never null.
 type Summary struct {
-	// Answer is "no" if a client needed the proxy in the window, "yes" if none did, and "unknown" if too little was seen.
+	// Answer is "no" if a client needed the proxy in the window, "yes" if none did, and "unknown" if too little was seen
+	// or topics may retain stubs.
 	Answer string `json:"answer"`
 	// Text gives the answer and its grounds, and ends with the Caveats.
 	Text string `json:"text"`
@@ -27,6 +28,8 @@ type Summary struct {
 	Watched        []Period  `json:"watched"`
 	// LastBatchAt is when any batch was last stored through the proxy, to the second.
 	LastBatchAt time.Time `json:"last_batch,omitzero"`
+	// OffloadAt is when a proxy last ran with --offload, whatever the window. With it, the answer is never "yes".
+	OffloadAt time.Time `json:"last_offload_setting,omitzero"`
 	// Needs are those of the window, and Earlier those from before it. They come latest first.
 	Needs   []Need `json:"needs"`
 	Earlier []Need `json:"earlier_needs"`
@@ -42,7 +45,7 @@ type Need struct {
 	Address  string `json:"address"`
 	User     string `json:"sasl_user,omitempty"`
 	Topic    string `json:"topic"`
-	// Reason is "split", "compressed", "regrouped" or "bridged".
+	// Reason is "split", "compressed", "regrouped", "bridged" or "offloaded"; or "resolved" for a consumer of stubs.
 	Reason string `json:"reason"`
 	// SoftLimit is true if the batches were over only the operator's limit, so that the broker would have taken them whole.
 	SoftLimit bool `json:"soft_limit,omitempty"`

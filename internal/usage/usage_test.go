@@ -68,8 +68,12 @@ type process struct {
 }
 
 // start runs a record on the store, if there is one. A shared store has kept only the last day.
-func start(t *testing.T, s *store) process {
-	r := usage.New(new(config.Config), time.Now())
+func start(t *testing.T, s *store, settings ...func(*config.Config)) process {
+	var cfg config.Config
+	for _, set := range settings {
+		set(&cfg)
+	}
+	r := usage.New(&cfg, time.Now())
 	if s != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
