@@ -60,7 +60,9 @@ func (f *Finding) rank() int {
 
 // kindOrder puts causes before their consequences.
 func (f *Finding) kindOrder() int {
-	return slices.Index([]string{"oversized_batches", "record_too_large", "records_not_stored", "retry_storm", "unseen_loss", "near_limit", "recompression", "refused_by_kafka_4"}, f.Kind)
+	return slices.Index([]string{
+		"oversized_batches", "record_too_large", "records_offloaded", "forged_stub", "records_not_stored", "retry_storm", "unseen_loss", "near_limit", "recompression", "refused_by_kafka_4",
+	}, f.Kind)
 }
 
 func (c *collector) into(r *Report) {

@@ -53,6 +53,9 @@ type Stall struct {
 	// Partitions counts those of a commit, and Error is the broker's code for a write.
 	Partitions int
 	Error      int16
+
+	// stub is nil unless the attempt was at one.
+	stub *stubFailure
 }
 
 // attemptsNeeded returns how many in a row show that it is stuck.
@@ -60,7 +63,7 @@ func (s *Stall) attemptsNeeded() int {
 	switch {
 	case s.Kind == ResponseTooLarge: // a tool that reads one batch and exits looks the same
 		return 5
-	case s.Kind == FetchSkips, s.Kind == NoFetchVersion, s.Error == kerr.InvalidCommitOffsetSize.Code, s.Error != 0 && s.Bytes > limits.DefaultBefore25:
+	case s.stub != nil, s.Kind == FetchSkips, s.Kind == NoFetchVersion, s.Error == kerr.InvalidCommitOffsetSize.Code, s.Error != 0 && s.Bytes > limits.DefaultBefore25:
 		return 1
 	}
 	return 3
@@ -85,6 +88,8 @@ type stall struct {
 	smallerStored bool
 	// askedAgain is true if the client has asked for the same offset more than once.
 	askedAgain bool
+	// firstOffset is that of the first attempt.
+	firstOffset int64
 }
 
 func (s *stall) isOpen() bool { return s.endedAt.IsZero() }
@@ -99,7 +104,7 @@ func (s *stall) isConfirmed(now time.Time) bool {
 
 // expiry returns when the run ends unless there is another attempt.
 func (s *stall) expiry() time.Time {
-	if s.Kind == FetchSkips || s.smallerStored || s.attempts < s.attemptsNeeded() {
+	if s.Kind == FetchSkips || s.Kind == stubsPassed || s.smallerStored || s.attempts < s.attemptsNeeded() {
 		return s.lastAt.Add(healthyFor)
 	}
 	return s.lastAt.Add(givenUpAfter)
@@ -113,7 +118,7 @@ func consumerSubject(who observe.Client) stallSubject {
 }
 
 func (s *Stall) subject() stallSubject {
-	if s.Kind == CommitTooLarge || s.Kind == AssignmentTooLarge {
+	if s.Kind == CommitTooLarge || s.Kind == AssignmentTooLarge || s.Kind == shareGroupDrops {
 		return stallSubject{group: s.Group}
 	}
 	return consumerSubject(s.Client)
@@ -176,7 +181,7 @@ func (c *Consumers) begin(subject stallSubject, offset int64, now time.Time) *st
 	if c.stalls == nil {
 		c.stalls = map[stallSubject][]*stall{}
 	}
-	s := &stall{Stall: Stall{Offset: offset}, firstAt: now}
+	s := &stall{Stall: Stall{Offset: offset}, firstAt: now, firstOffset: offset}
 	c.stalls[subject], c.count = append(c.stalls[subject], s), c.count+1
 	c.open.Add(1)
 	return s
@@ -257,6 +262,8 @@ func (c *Consumers) FetchesAt(who observe.Client, topic string, partition int32,
 	c.follow(consumerSubject(who), now, func(s *stall) {
 		switch {
 		case s.Partition != partition || s.Topic != topic:
+		case s.stub != nil:
+			s.passesStub(offset, now)
 		case s.Kind == FetchSkips:
 			if largest >= s.Bytes {
 				s.endedAt = now

@@ -68,11 +68,15 @@ func stallFinding(runs []stall, snapshot *Engine) Finding {
 		s.describeLargeResponse(&f, who)
 	case NoFetchVersion:
 		s.describeOldMember(&f, who)
-	default:
+	case CommitTooLarge, AssignmentTooLarge:
 		s.describeWrite(&f, who)
+	default:
+		s.describeStub(&f, who, snapshot.settings, len(open))
 	}
 	if len(open) > 1 {
 		f.Evidence += fmt.Sprintf(" The same holds for at least %d of its partitions.", len(open))
+	}
+	if len(open) > 1 && s.stub == nil {
 		f.Options = f.Options[:1] // skipping one batch would not be enough
 	}
 	subject := s.subject() // so a group's finding keeps its id when another member writes

@@ -65,6 +65,9 @@ func (s *situation) optionsForError(code int16, t *trouble) []Option {
 		if cause := s.cause(unfit, oversized); t.kind == failing && s.isCurrent(cause) && !s.isContained(cause) { // these were in flight behind it
 			return s.optionsForBatches(cause)
 		}
+		if cause := s.find(offloaded); t.kind == failing && s.isCurrent(cause) && !cause.saved && cause.storeFailed {
+			return []Option{repairStore()}
+		}
 		return []Option{restart}
 	case kerr.InvalidProducerEpoch.Code, kerr.ProducerFenced.Code, kerr.InvalidTxnState.Code, kerr.InvalidProducerIDMapping.Code:
 		return []Option{step(inClient, "restart the producer, with a transactional.id that no other producer has").noting("If its transaction timed out, raise transaction.timeout.ms too.")}

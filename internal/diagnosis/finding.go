@@ -47,6 +47,8 @@ type Finding struct {
 	Errors           map[string]int `json:"errors,omitempty"`
 	// Record is the latest that was too large.
 	Record *Record `json:"record,omitempty"`
+	// Stub is the latest whose record a consumer did not get.
+	Stub *Stub `json:"stub,omitempty"`
 
 	// The figures behind the evidence, where they apply.
 	Batches       int     `json:"batches,omitempty"`
@@ -66,6 +68,15 @@ type Record struct {
 	KeyBytes    int    `json:"key_bytes"`
 	HeaderBytes int    `json:"header_bytes"`
 	ValueBytes  int    `json:"value_bytes"`
+}
+
+// Stub tells where a stub is, and which object it names.
+type Stub struct {
+	Partition int32 `json:"partition"`
+	Offset    int64 `json:"offset"`
+	// Object is the path within the store. It and ValueBytes are absent if the stub is malformed.
+	Object     string `json:"object,omitempty"`
+	ValueBytes int    `json:"value_bytes,omitempty"`
 }
 
 // The values of Severity, State and About.

@@ -91,6 +91,11 @@ func (e *Engine) forgetTroubles(f *flow) {
 	f.troubles, f.awaitsHealthy, f.storm = nil, false, storm{}
 }
 
+// isOversized is b.Outcome.Oversized, except that a forged stub is rejected at any size.
+func isOversized(b *observe.Batch) bool {
+	return b.Outcome.Oversized() && (!b.Offload.Forged || b.Bytes > b.Limit)
+}
+
 func isNear(b *observe.Batch) bool {
 	return float64(b.Bytes) > nearShare*float64(b.Limit) && b.Bytes <= b.Limit
 }
@@ -114,7 +119,7 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 	if len(f.failures) == 0 {
 		f.storm.records, f.storm.resentRecords, f.storm.resentBatches = 0, 0, 0
 	}
-	if b.Idempotent && b.Outcome == observe.Split && e.own.journalNeededAt.IsZero() {
+	if b.Idempotent && (b.Outcome == observe.Split || b.Outcome == observe.Offloaded) && e.own.journalNeededAt.IsZero() {
 		e.own.journalNeededAt = b.Time
 	}
 	if e.timelines+timelinesPerBatch > e.maxTimelines {
@@ -138,8 +143,12 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 		f.storm.resend(b, failure)
 	}
 
-	tooLarge := b.Outcome.Oversized()
+	tooLarge := isOversized(b)
 	switch soft := b.OverSoftLimitOnly() && b.Outcome != observe.Rejected && b.Outcome != observe.Ended; {
+	case b.Offload.Forged:
+		add(forged, 0, true)
+	case b.Outcome == observe.Offloaded, b.Offload.StoreError != "":
+		add(offloaded, 0, true)
 	case soft:
 		add(overSoft, 0, false)
 	case !tooLarge || b.Outcome == observe.Rejected && !errcode.TooLarge(failure.Code): // a message set that could not be bridged
@@ -157,7 +166,7 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 	case failure.Records == 0:
 	case len(failedIn) == 0 && !untold:
 		add(failing, failure.Code, true)
-	case b.Acks == 0:
+	case b.Acks == 0 && !b.Offload.Forged:
 		add(unseen, 0, true)
 	}
 	// Compressing what came uncompressed is harmless, unless that is what takes it over the limit.

@@ -13,12 +13,18 @@ import (
 	"github.com/batchfit/batchfit/protocol"
 )
 
+// sizeKinds are the troubles in which oversized batches fail, and failureKinds those in which any do.
+var (
+	sizeKinds    = []troubleKind{unfit, oversized, offloaded}
+	failureKinds = []troubleKind{unfit, oversized, offloaded, failing, forged}
+)
+
 // findings returns one for each of the flow's troubles that is worth telling, whether in the window or not.
 func (s *situation) findings() (found []Finding) {
 	for _, t := range s.troubles {
 		f, lost := s.outline(t)
 		variant, isTold := "", true
-		if t.kind == unseen && s.cause(unfit, oversized) == nil || t.kind == resent && s.cause(unfit, oversized, failing) == nil {
+		if t.kind == unseen && s.cause(sizeKinds...) == nil || t.kind == resent && s.cause(failureKinds...) == nil {
 			continue // there was no room for its cause
 		}
 		switch t.kind {
@@ -26,6 +32,10 @@ func (s *situation) findings() (found []Finding) {
 			s.recordTooLarge(&f, t, lost)
 		case oversized:
 			s.oversizedBatches(&f, t, lost)
+		case offloaded:
+			s.recordsOffloaded(&f, t, lost)
+		case forged:
+			s.forgedStub(&f, t, lost)
 		case overSoft:
 			s.overSoftLimit(&f, t)
 			variant = "soft"
@@ -53,7 +63,7 @@ func (s *situation) findings() (found []Finding) {
 
 // hasSizeTroubleBeside reports whether batches were over the limit while others were near it.
 func (s *situation) hasSizeTroubleBeside(nearness *trouble) bool {
-	for _, t := range []*trouble{s.find(unfit), s.find(oversized), s.find(overSoft)} {
+	for _, t := range []*trouble{s.find(unfit), s.find(oversized), s.find(offloaded), s.find(overSoft)} {
 		if t != nil && (s.isCurrent(t) || !nearness.lastAt.After(s.endedAt(t))) {
 			return true
 		}
@@ -61,12 +71,17 @@ func (s *situation) hasSizeTroubleBeside(nearness *trouble) bool {
 	return false
 }
 
-// outline returns what every finding of a flow has. One from before the window has all its counts.
-func (s *situation) outline(t *trouble) (Finding, *losses) {
-	since := s.since
-	if t.lastAt.Before(since) {
-		since = time.Time{}
+// start returns from when a trouble is counted. One from before the window has all its counts.
+func (s *situation) start(t *trouble) time.Time {
+	if t.lastAt.Before(s.since) {
+		return time.Time{}
 	}
+	return s.since
+}
+
+// outline returns what every finding of a flow has.
+func (s *situation) outline(t *trouble) (Finding, *losses) {
+	since := s.start(t)
 	sum, _ := t.since(since)
 	f := Finding{
 		Topic: observe.Text(s.name), FirstSeen: t.timeline[0].first(), LastSeen: t.lastAt,
@@ -126,15 +141,20 @@ func (s *situation) recordTooLarge(f *Finding, t *trouble, lost *losses) {
 	} else {
 		latest += fmt.Sprintf(" It has %s%s, %d bytes of headers and a value of %d bytes.", at, key, r.HeaderBytes, r.ValueBytes)
 	}
-	var whole, saved string
+	var whole, fate string
 	if t.records > 1 {
 		whole = "The whole batch fails with it."
 	}
-	if f.State == Contained {
-		saved = "batchfit now compresses such records, and they are stored."
+	switch {
+	case f.State == Active:
+		fate = s.whyNotOffloaded(t)
+	case f.State == Contained && s.isOffloadedNow(t):
+		fate = "batchfit now offloads such records. " + throughProxy
+	case f.State == Contained:
+		fate = "batchfit now compresses such records, and they are stored."
 	}
 	f.Evidence = sentences(fmt.Sprintf("%s records that cannot fit to %s; %s had one.", s.sends(f), s.topicAndLimit(t), count(f.Batches, "batch", "batches")),
-		s.limitThen(f, t), latest, whole, lost.String(), saved, endedResends(t))
+		s.limitThen(f, t), latest, whole, lost.String(), fate, endedResends(t))
 	s.addInvalidRecords(f, t)
 }
 
@@ -258,6 +278,10 @@ func (s *situation) follow(f *Finding, cause *trouble) Finding {
 		s.recordTooLarge(&of, cause, lost)
 	case oversized:
 		s.oversizedBatches(&of, cause, lost)
+	case offloaded:
+		s.recordsOffloaded(&of, cause, lost)
+	case forged:
+		s.forgedStub(&of, cause, lost)
 	default:
 		s.recordsNotStored(&of, cause, lost)
 	}
@@ -273,8 +297,11 @@ func (s *situation) unseenLoss(f *Finding, t *trouble, lost *losses) {
 	if at := t.endedAt(s.now); !at.IsZero() {
 		f.State, f.EndedAt = Ended, at
 	}
-	s.follow(f, s.cause(unfit, oversized))
-	f.Evidence = sentences(fmt.Sprintf("%s oversized batches with acks=0 to %s.", s.sends(f), s.topicAndLimit(t)), s.limitThen(f, t), lost.String(),
+	cause, why := s.cause(sizeKinds...), ""
+	if s.follow(f, cause); cause.storeFailed {
+		why = "The offload store failed."
+	}
+	f.Evidence = sentences(fmt.Sprintf("%s oversized batches with acks=0 to %s.", s.sends(f), s.topicAndLimit(t)), s.limitThen(f, t), why, lost.String(),
 		fmt.Sprintf("The client is never told; with %s it would see its errors.", s.who.acks))
 }
 
@@ -283,7 +310,7 @@ func (s *situation) retryStorm(f *Finding, t *trouble) {
 	if f.State, f.EndedAt = Active, s.storm.storedAt; !f.EndedAt.IsZero() {
 		f.State = Ended
 	}
-	cause := s.cause(unfit, oversized, failing)
+	cause := s.cause(failureKinds...)
 	of := s.follow(f, cause)
 	f.Severity, f.RecordsNotStored, f.RecordsInDoubt, f.Errors = of.Severity, of.RecordsNotStored, of.RecordsInDoubt, of.Errors
 	_, lost := s.outline(cause)
@@ -297,6 +324,8 @@ func (s *situation) retryStorm(f *Finding, t *trouble) {
 		why = "Retrying cannot make a batch smaller."
 	case errcode.OutOfOrder(s.storm.code):
 		why = "They get " + observe.ErrorName(s.storm.code) + " behind a batch that failed; the count that follows is for that one."
+	case cause.storeFailed:
+		why = "They get REQUEST_TIMED_OUT while the offload store fails."
 	case cause.kind == oversized && cause.splitMode:
 		why = "Without idempotence, each retry stores the first pieces again."
 	}

@@ -36,6 +36,7 @@ func TestEngineAndItsReportStayWithinTheirMemory(t *testing.T) {
 		for key := range kmsg.Key(kmsg.MaxKey) {
 			e.Request(who, key, 0, now)
 		}
+		e.Stub(&observe.Stub{Time: now, Client: who, Topic: fmt.Sprintf("%0249d", i), Result: observe.StubMissing, Object: strings.Repeat("o", 533), Cause: strings.Repeat("c", 1000)})
 		for flow := range 5 {
 			topic := fmt.Sprintf("%0249d", (i+flow)%clients)
 			for n := range 130 { // every kind of trouble, at sizes in every bucket

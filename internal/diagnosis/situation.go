@@ -98,6 +98,9 @@ func (s *situation) isCurrent(t *trouble) bool { return t != nil && s.endedAt(t)
 // causeGoneAt returns when the topic's configs, the proxy's settings or the broker's state changed so that the worst of a
 // trouble's batches would be healthy, or zero.
 func (s *situation) causeGoneAt(t *trouble) time.Time {
+	if t.kind == forged {
+		return time.Time{}
+	}
 	if t.kind == failing {
 		if isTransient(t.code) && !t.waits() {
 			return t.healthySince
@@ -168,14 +171,16 @@ func (s *situation) isContained(t *trouble) bool {
 		return false
 	}
 	switch t.kind {
-	case unfit: // --compress has made such a record fit since
-		later := s.find(oversized)
-		return later != nil && later.saved && later.lastAt.After(t.lastAt) && later.largestRecord >= t.largestRecord && s.policy.Compress.Codec() != 0
+	case unfit:
+		later := s.find(oversized) // --compress may have made such a record fit since
+		return s.isOffloadedNow(t) || later != nil && later.saved && later.lastAt.After(t.lastAt) && later.largestRecord >= t.largestRecord && s.policy.Compress.Codec() != 0
 	case oversized:
 		if record := s.find(unfit); s.isCurrent(record) && !record.lastAt.Before(t.lastAt) {
-			return false
+			return s.isOffloadedNow(record)
 		}
 		return (t.saved || !t.splitMode) && s.failureDespiteSplitting(t) == nil
+	case offloaded:
+		return s.offloads() && t.saved
 	case overSoft:
 		return (t.saved || !t.splitMode) && !t.hasRecordOverLimit()
 	}

@@ -89,7 +89,7 @@ func (s *situation) optionsForRecord(t *trouble) []Option {
 		byProxy = byProxy.with(keepingGzip)
 	}
 
-	return offered(s.higherLimit(t), asSent, byClient, byProxy, s.smallerRecords(t, beside))
+	return offered(s.higherLimit(t), asSent, byClient, byProxy, s.offloading(t), s.smallerRecords(t, beside))
 }
 
 // smallerRecords also caps their batches, unless batchfit splits those. Beside is what the other records of one take.
@@ -114,7 +114,7 @@ func (s *situation) smallerRecords(t *trouble, beside int) Option {
 // worst returns the largest sizes among the flow's current troubles with size, so that one change ends them all.
 func (s *situation) worst(t *trouble) evidence {
 	worst := t.evidence
-	for _, other := range []*trouble{s.find(unfit), s.find(oversized), s.find(overSoft), s.find(near)} {
+	for _, other := range []*trouble{s.find(unfit), s.find(oversized), s.find(offloaded), s.find(overSoft), s.find(near)} {
 		if s.isCurrent(other) {
 			worst.bytes, worst.sent = max(worst.bytes, other.bytes), max(worst.sent, other.sent)
 		}

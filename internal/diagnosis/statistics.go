@@ -136,7 +136,7 @@ func (r *rates) add(b *observe.Batch, failed bool) {
 	if failed {
 		slot.Failed++
 	}
-	if b.Outcome.Oversized() {
+	if isOversized(b) {
 		if slot.Oversized++; failed {
 			slot.OversizedFailed++
 		}

@@ -27,7 +27,7 @@ type topic struct {
 
 func (t *topic) note(b *observe.Batch, failure observe.Failure) {
 	t.count(b)
-	if t.sizes.add(b.Bytes); failure.Records > 0 || b.Outcome.Oversized() {
+	if t.sizes.add(b.Bytes); failure.Records > 0 || isOversized(b) {
 		t.sizes.mark(b.Bytes, failure.Records > 0)
 	}
 	own := cmp.Or(b.TopicLimit, b.Limit)

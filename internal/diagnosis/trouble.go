@@ -1,6 +1,7 @@
 package diagnosis
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -53,8 +54,10 @@ type troubleKind uint8
 const (
 	unfit        troubleKind = iota // it holds a record that is over the limit even alone
 	oversized                       // it is over the limit without such a record
+	offloaded                       // it holds such a record, for the offload store
 	overSoft                        // it is over only the operator's limit, and went to the broker
 	failing                         // it failed, and its size is not the reason
+	forged                          // it holds a record that would pass for a stub
 	unseen                          // it was too large, and lost with acks=0
 	resent                          // it came again after it had failed
 	near                            // it is close to the limit
@@ -64,7 +67,8 @@ const (
 // maxErrors bounds the kinds of error that a trouble, or a flow, tells apart.
 const maxErrors = 8
 
-// trouble counts a flow's batches of one kind, and keeps the evidence.
+// trouble counts a flow's batches of one kind, and keeps the evidence. For offloaded, its records and bytes are only those that
+// went to the store.
 type trouble struct {
 	kind troubleKind
 	// code is the error of a failing batch. Each has a trouble of its own.
@@ -101,6 +105,9 @@ type evidence struct {
 	alone                    observe.AloneSizes
 	// beside is the most that the other records of such a batch took.
 	beside int
+	// The most that such a record had in its value and in the rest, and why the latest was not offloaded.
+	largestValue, largestKeyAndHeaders int
+	obstacle                           observe.Obstacle
 
 	limit              int
 	overRequestLimit   bool
@@ -111,8 +118,10 @@ type evidence struct {
 	invalid            int16
 	outcome            observe.Outcome
 	compressedWith     protocol.Codec
-	// saved is true if the proxy got the latest batch stored, by splitting or compressing it.
-	saved       bool
+	// saved is true if the proxy got the latest batch stored, by splitting, compressing or offloading.
+	saved bool
+	// storeFailed is true if the offload store is the cause of the latest failure.
+	storeFailed bool
 	user, cause string
 }
 
@@ -120,19 +129,25 @@ func (t *trouble) note(b *observe.Batch, failure observe.Failure) {
 	if b.StoredCodec != t.storedCodec || b.Codec != t.codec || !t.endedAt(b.Time).IsZero() {
 		t.evidence = evidence{}
 	}
-	t.recur(b.Time, tallyOf(b))
+	counts := tallyOf(b)
+	if t.kind == offloaded {
+		counts.records, counts.bytes = b.Offload.Records, b.Offload.Bytes
+	}
+	t.recur(b.Time, counts)
 	t.bytes, t.sent, t.largestRecord = max(t.bytes, b.Bytes), max(t.sent, b.SentBytes), max(t.largestRecord, b.LargestRecord)
 	t.meanRecord, t.growth = max(t.meanRecord, b.Bytes/max(b.Records, 1)), max(t.growth, float64(b.Bytes)/float64(max(b.SentBytes, 1)))
 	if b.UnfitRecord > 0 {
 		t.record, t.recordIndex, t.recordBytes, t.beside = b.Unfit, b.UnfitIndex, b.UnfitRecord, max(t.beside, b.Bytes-b.UnfitRecord)
 		t.alone = t.alone.Max(observe.AloneSizes{Counted: b.UnfitRecord, Sent: b.Alone.Sent, Gzipped: b.Alone.Gzipped})
+		t.largestValue, t.largestKeyAndHeaders = max(t.largestValue, b.Unfit.ValueBytes), max(t.largestKeyAndHeaders, b.Unfit.KeyBytes+b.Unfit.HeaderBytes)
+		t.obstacle = b.Offload.Obstacle
 	}
 	t.limit, t.overRequestLimit, t.codec, t.storedCodec = b.Limit, b.OverRequestLimit(), b.Codec, b.StoredCodec
 	t.partition, t.records, t.acks0, t.splitMode, t.user = b.Partition, b.Records, b.Acks == 0, b.SplitMode, b.User
 	t.invalid, t.outcome, t.compressedWith = b.Invalid, b.Outcome, b.CompressedWith
-	t.saved = failure.Records == 0 && (b.Outcome == observe.Split || b.Outcome == observe.Compressed)
+	t.saved = failure.Records == 0 && (b.Outcome == observe.Split || b.Outcome == observe.Compressed || b.Outcome == observe.Offloaded)
 	if failure.Records > 0 {
-		t.cause = observe.Text(b.Cause)
+		t.cause, t.storeFailed = observe.Text(cmp.Or(b.Offload.StoreError, b.Cause)), b.Offload.StoreError != ""
 	}
 }
 

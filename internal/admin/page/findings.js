@@ -42,6 +42,13 @@ const record = (r) => html('details', 'record', html('summary', '', 'Find the la
     ['Value', count(r.value_bytes, 'byte')],
   ]))
 
+const stub = (s) => facts('place stub', [
+  ['Partition', String(s.partition)],
+  ['Offset', code(String(s.offset))],
+  ['Object', s.object ? code(s.object) : 'none: the stub is malformed'],
+  ['Value', s.object && count(s.value_bytes ?? 0, 'byte')],
+])
+
 // saysMore is false for a text such as "set the topic's max.message.bytes to 2000000".
 const saysMore = (c) => c.text.replace(/^set (the (producer|consumer|topic|broker)'s |batchfit's )?/, '') !== `${c.setting} to ${c.value}`
 
@@ -82,7 +89,7 @@ function finding(f) {
           ['SASL user', f.sasl_user && nameLink('user', f.sasl_user)],
           ['Software', f.software && wrappable(f.software)],
         ]),
-        figures(f), losses(f), evidence(f.evidence), f.record && record(f.record)),
+        figures(f), losses(f), evidence(f.evidence), f.record && record(f.record), f.stub && stub(f.stub)),
       remedy(f)))
 }
 

@@ -14,6 +14,8 @@ const reasons = {
   compressed: 'Batches were compressed to fit',
   regrouped: 'Requests were made smaller',
   bridged: 'An old message format was converted',
+  offloaded: 'Records were offloaded',
+  resolved: 'It consumed offloaded records',
 }
 
 const need = (n) => row(idOf(n), [
