@@ -56,7 +56,7 @@ func (m *Metrics) Recorder() Recorder { return Recorder{metrics: m} }
 // observe counts a batch in its topic's histograms, and returns the series of its topic and its client. It needs mu.
 func (r *Recorder) observe(b *observe.Batch) (*topicSeries, *clientSeries) {
 	m := r.metrics
-	if max(len(m.topics), len(m.clients)) >= m.maxLabels && b.Time.Sub(m.sweptAt) >= sweepInterval {
+	if m.isFull() {
 		m.sweep(b.Time)
 	}
 
@@ -106,14 +106,21 @@ func (m *Metrics) client(key clientKey) *clientSeries {
 	return series
 }
 
+func (m *Metrics) isFull() bool { return max(len(m.topics), len(m.clients)) >= m.maxLabels }
+
+// sweep drops the idle series, unless it has done so within the sweepInterval.
 func (m *Metrics) sweep(now time.Time) {
+	if now.Sub(m.sweptAt) < sweepInterval {
+		return
+	}
 	m.sweptAt, m.sweeps = now, m.sweeps+1
 	for key, series := range m.clients {
 		if now.Sub(series.usedAt) > idleAfter {
 			delete(m.clients, key)
 			labels := prometheus.Labels{"topic": key.topic, "client_id": key.clientID}
-			m.notStored.DeletePartialMatch(labels)
-			m.failedAgain.DeletePartialMatch(labels)
+			for _, vec := range []*prometheus.CounterVec{m.notStored, m.failedAgain, m.offload.acks0Lost, m.offload.forged} {
+				vec.DeletePartialMatch(labels)
+			}
 		}
 	}
 	for label, series := range m.topics {
@@ -123,7 +130,7 @@ func (m *Metrics) sweep(now time.Time) {
 		delete(m.topics, label)
 		for _, vec := range []*prometheus.MetricVec{
 			m.records.MetricVec, m.pieces.MetricVec, m.interleaved.MetricVec, m.recovered.MetricVec, m.failed.MetricVec,
-			m.brokerErrors.MetricVec, m.limit.MetricVec,
+			m.brokerErrors.MetricVec, m.limit.MetricVec, m.offload.records.MetricVec, m.offload.bytes.MetricVec, m.offload.stubs.MetricVec,
 		} {
 			vec.DeletePartialMatch(prometheus.Labels{"topic": label})
 		}

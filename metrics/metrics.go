@@ -36,6 +36,8 @@ type Metrics struct {
 	waiting *prometheus.GaugeVec
 	waited  *prometheus.CounterVec
 
+	offload offloadSeries
+
 	sources atomic.Pointer[Sources]
 
 	maxLabels int
@@ -51,9 +53,6 @@ type Metrics struct {
 // New registers the series. At most maxLabels topics, and as many pairs of topic and client id, get series of
 // their own; the rest are counted under the label "(other)".
 func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
-	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
-	}
 	m := &Metrics{
 		records:      counter("batchfit_records_total", "Records that clients sent, resends included.", "topic"),
 		pieces:       counter("batchfit_pieces_total", "Pieces of split batches that the broker stored.", "topic"),
@@ -91,18 +90,24 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		waited:      counter("batchfit_memory_wait_seconds_total", "Time that connections have waited for memory.", "pool"),
 		waitedSoFar: map[string]time.Duration{},
 
+		offload: newOffloadSeries(),
+
 		maxLabels: maxLabels,
 		topics:    map[string]*topicSeries{},
 		clients:   map[clientKey]*clientSeries{},
 	}
 	var err error
-	for _, c := range []prometheus.Collector{
+	for _, c := range append(m.offload.collectors(),
 		batchCounters{m}, scraped{m}, m.notStored, m.failedAgain, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, topicHistograms{m}, m.limit,
 		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.evictions, m.faults, m.bound, m.waiting, m.waited,
-	} {
+	) {
 		err = errors.Join(err, registry.Register(c))
 	}
 	return m, err
+}
+
+func counter(name, help string, labels ...string) *prometheus.CounterVec {
+	return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 }
 
 // Batch counts a batch.
@@ -137,6 +142,9 @@ func (m *Metrics) countUnusual(b *observe.Batch, topic *topicSeries, client *cli
 		m.failedAgain.WithLabelValues(client.key.topic, client.key.clientID, failure.Name()).Inc()
 	default:
 		m.notStored.WithLabelValues(client.key.topic, client.key.clientID, failure.Name()).Add(float64(failure.Records))
+	}
+	if b.Outcome != observe.Fit {
+		m.offload.count(b, client.key)
 	}
 	if b.Pieces > 0 {
 		m.pieces.WithLabelValues(topic.label).Add(float64(b.Pieces))

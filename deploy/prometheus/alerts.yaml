@@ -121,6 +121,60 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no working journal"
           description: Oversized batches of idempotent producers time out, or are not exactly-once across a restart. The proxy's log says which, and why.
+      - alert: BatchfitOffloadStoreDown
+        # The gauge keeps the result of the latest request, so this also asks that requests go on failing.
+        expr: >-
+          batchfit_offload_store_up == 0
+          and ignoring (result) rate(batchfit_offload_store_requests_total{result="failed"}[2m]) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Each {{ $labels.operation }} of {{ $labels.instance }} to the offload store fails"
+          description: Batches with a record to offload time out, or consumers wait at a stub. Run "batchfit report" for the cause.
+      - alert: BatchfitOffloadLosesRecords
+        expr: >-
+          sum by (topic, client_id) (
+            batchfit_offload_acks0_records_lost_total
+            unless (batchfit_offload_acks0_records_lost_total == last_over_time(batchfit_offload_acks0_records_lost_total[5m] offset 10m)
+              unless on (job, instance) process_start_time_seconds > time() - 600)
+            unless on (job, instance) (process_start_time_seconds < time() - 900 unless last_over_time(process_start_time_seconds[5m] offset 10m))
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "Records that {{ or $labels.client_id `(no client id)` }} sent to {{ $labels.topic }} with acks=0 were lost, as the offload store failed"
+          description: Run "batchfit report" for the cause and the remedy.
+      - alert: BatchfitOffloadedRecordUnreadable
+        expr: >-
+          sum by (topic, result) (
+            batchfit_stubs_total{result=~"missing|passed|too_large"}
+            unless (batchfit_stubs_total == last_over_time(batchfit_stubs_total[5m] offset 10m)
+              unless on (job, instance) process_start_time_seconds > time() - 600)
+            unless on (job, instance) (process_start_time_seconds < time() - 900 unless last_over_time(process_start_time_seconds[5m] offset 10m))
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "A consumer of {{ $labels.topic }} did not get an offloaded record: {{ $labels.result }}"
+          description: Run "batchfit report" for the offset and the remedy.
+      - alert: BatchfitConsumersWaitAtStubs
+        expr: >-
+          sum by (topic) (rate(batchfit_stubs_total{result="unreachable"}[2m])) > 0
+          unless on () ALERTS{alertname="BatchfitOffloadStoreDown", operation="get"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Consumers of {{ $labels.topic }} keep waiting for offloaded records"
+          description: Run "batchfit report" for the offset and the cause.
+      - alert: BatchfitRecordsOffloaded
+        expr: >-
+          sum by (topic) (
+            batchfit_offloaded_records_total
+            unless (batchfit_offloaded_records_total == last_over_time(batchfit_offloaded_records_total[5m] offset 1h)
+              unless on (job, instance) process_start_time_seconds > time() - 3600)
+          )
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.topic }} has offloaded records, so its consumers must read through batchfit"
+          description: Run "batchfit report" for the producers.
       - alert: BatchfitWaitsForMemory
         expr: sum by (instance) (batchfit_memory_waiting_connections) > 0
         for: 10m

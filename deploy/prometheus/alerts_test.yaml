@@ -290,3 +290,66 @@ tests:
             exp_annotations:
               summary: cut-off reaches no broker
               description: Run "batchfit report" for the cause.
+  - name: a store that keeps failing alerts, and one whose last request failed long ago does not
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_offload_store_up{instance="down",operation="get"}', values: 1 0x20}
+      - {series: 'batchfit_offload_store_requests_total{instance="down",operation="get",result="failed"}', values: _ 5+5x20}
+      - {series: 'batchfit_stubs_total{instance="down",topic="span",result="unreachable"}', values: _ 5+5x20}
+      - {series: 'batchfit_offload_store_up{instance="idle",operation="put"}', values: 1 0x20}
+      - {series: 'batchfit_offload_store_requests_total{instance="idle",operation="put",result="failed"}', values: _ 1x20}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: BatchfitOffloadStoreDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: down, operation: get}
+            exp_annotations:
+              summary: Each get of down to the offload store fails
+              description: Batches with a record to offload time out, or consumers wait at a stub. Run "batchfit report" for the cause.
+      - {eval_time: 10m, alertname: BatchfitConsumersWaitAtStubs}
+  - name: consumers that wait alert though the store serves others
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_stubs_total{topic="span",result="unreachable"}', values: 5+5x20}
+      - {series: 'batchfit_stubs_total{topic="blip",result="unreachable"}', values: 1 2x20}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: BatchfitConsumersWaitAtStubs
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: span}
+            exp_annotations:
+              summary: Consumers of span keep waiting for offloaded records
+              description: Run "batchfit report" for the offset and the cause.
+  - name: one offloaded record, one loss and one missing object each alert, and the alerts end
+    interval: 1m
+    input_series:
+      - {series: 'batchfit_offloaded_records_total{topic="span"}', values: _x20 1x90}
+      - {series: 'batchfit_offload_acks0_records_lost_total{topic="span",client_id="tracer"}', values: _x20 7x90}
+      - {series: 'batchfit_stubs_total{topic="span",result="missing"}', values: _x20 1x90}
+      - {series: 'batchfit_stubs_total{topic="span",result="resolved"}', values: 1+1x110}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: BatchfitOffloadedRecordUnreadable}
+      - eval_time: 22m
+        alertname: BatchfitOffloadedRecordUnreadable
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: span, result: missing}
+            exp_annotations:
+              summary: "A consumer of span did not get an offloaded record: missing"
+              description: Run "batchfit report" for the offset and the remedy.
+      - eval_time: 22m
+        alertname: BatchfitOffloadLosesRecords
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: span, client_id: tracer}
+            exp_annotations:
+              summary: Records that tracer sent to span with acks=0 were lost, as the offload store failed
+              description: Run "batchfit report" for the cause and the remedy.
+      - eval_time: 70m
+        alertname: BatchfitRecordsOffloaded
+        exp_alerts:
+          - exp_labels: {severity: info, topic: span}
+            exp_annotations:
+              summary: span has offloaded records, so its consumers must read through batchfit
+              description: Run "batchfit report" for the producers.
+      - {eval_time: 45m, alertname: BatchfitOffloadedRecordUnreadable}
+      - {eval_time: 45m, alertname: BatchfitOffloadLosesRecords}
+      - {eval_time: 90m, alertname: BatchfitRecordsOffloaded}

@@ -1,5 +1,5 @@
-// Package eventlog writes a line for each oversized batch and each failed connection, until they become a
-// storm: repeats are counted, and reported in a summary.
+// Package eventlog writes a line for each oversized batch, each failed connection and each failure of offload, until
+// they become a storm: repeats are counted, and reported in a summary.
 package eventlog
 
 import (
@@ -27,6 +27,10 @@ type subject struct {
 	failed, recovered bool
 	fault             observe.Fault
 	cause             string
+
+	forged, storeFailed, acks0 bool // acks0 is set only with storeFailed
+	operation                  observe.StoreOperation
+	stub                       observe.StubResult
 }
 
 // repeats sums the events of a subject that got no line.
@@ -69,6 +73,8 @@ func (l *Log) Batch(b *observe.Batch) {
 		return
 	}
 	s := subject{clientID: observe.Text(b.ClientID), topic: observe.Text(b.Topic), outcome: b.Outcome, failed: b.Error != 0 || b.NoResponse, recovered: b.Recovered}
+	s.forged, s.storeFailed = b.Offload.Forged, b.Offload.StoreError != ""
+	s.acks0 = s.storeFailed && b.Acks == 0
 	if !l.isNews(s, b.Records, b.Bytes) {
 		return
 	}
@@ -79,7 +85,7 @@ func (l *Log) Batch(b *observe.Batch) {
 		Int("batch_bytes", b.Bytes).Int("records", b.Records).Stringer("codec", b.Codec).
 		Int("limit_bytes", b.Limit).Str("limit_source", string(b.LimitSource)).
 		Str("outcome", string(b.Outcome))
-	if b.Outcome.Oversized() {
+	if b.Outcome.Oversized() && !b.Offload.Forged {
 		line.Int("largest_record_bytes", b.LargestRecord).Int("largest_record_index", b.LargestIndex)
 	}
 	if b.CompressedWith != protocol.None {
@@ -88,6 +94,7 @@ func (l *Log) Batch(b *observe.Batch) {
 	if b.Outcome == observe.Split || b.Pieces > 0 {
 		line.Int("pieces", b.Pieces)
 	}
+	addOffload(line, &b.Offload)
 	if b.Recovered {
 		line.Bool("recovered", true)
 	}
@@ -144,7 +151,7 @@ func withoutNumbers(cause string) string {
 }
 
 func (s subject) level() zerolog.Level {
-	if fixed := s.outcome == observe.Split || s.outcome == observe.Compressed || !s.outcome.Oversized(); fixed && !s.failed {
+	if fixed := s.outcome == observe.Split || s.outcome == observe.Compressed || s.outcome == observe.Offloaded || !s.outcome.Oversized(); fixed && !s.failed {
 		return zerolog.InfoLevel
 	}
 	return zerolog.WarnLevel
@@ -152,6 +159,20 @@ func (s subject) level() zerolog.Level {
 
 func (s subject) headline() string {
 	switch {
+	case s.operation != "":
+		return "request to the offload store failed"
+	case s.stub != "":
+		return stubHeadlines[s.stub]
+	case s.forged:
+		return "batch rejected, as a record would pass for a stub"
+	case s.storeFailed && s.acks0:
+		return "oversized batch with acks=0 lost, as the offload store failed"
+	case s.storeFailed:
+		return "oversized batch not sent, as the offload store failed"
+	case s.outcome == observe.Offloaded && s.failed:
+		return "oversized batch with records to offload not delivered in full"
+	case s.outcome == observe.Offloaded:
+		return "oversized records offloaded"
 	case s.outcome == observe.Fit:
 		return "batch with acks=0 rejected by the broker, and lost"
 	case s.outcome == observe.Split && s.failed:
@@ -214,6 +235,10 @@ func (l *Log) summarize() {
 		case r.events == 0:
 		case s.fault != "":
 			l.out.Warn().Str("fault", string(s.fault)).Int("times", r.events).Msg("summary: the fault was repeated")
+		case s.operation != "":
+			l.out.Warn().Str("operation", string(s.operation)).Int("times", r.events).Msg("summary: " + s.headline())
+		case s.stub != "":
+			l.out.Warn().Str("client_id", s.clientID).Str("topic", s.topic).Str("result", string(s.stub)).Int("times", r.events).Msg("summary: " + s.headline())
 		default:
 			l.out.WithLevel(s.level()).Str("client_id", s.clientID).Str("topic", s.topic).Str("outcome", string(s.outcome)).
 				Int("batches", r.events).Int("records", r.records).Int("bytes", r.bytes).Int("largest_batch_bytes", r.largest).

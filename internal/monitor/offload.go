@@ -2,12 +2,17 @@ package monitor
 
 import "github.com/batchfit/batchfit/internal/observe"
 
-// StoreRequest reports a request to the offload store.
+// StoreRequest reports a request to the offload store, and keeps nothing that r points to.
 func (m *Monitor) StoreRequest(r *observe.StoreRequest) {
-	m.Log.Debug().Str("operation", string(r.Operation)).Int("bytes", r.Bytes).Err(r.Err).Msg("offload store request")
+	m.Metrics.StoreRequest(r)
+	m.Events.StoreRequest(r)
+	m.Diagnosis.StoreRequest(r)
 }
 
-// Stub reports what a consumer got for a stub.
+// Stub reports what a consumer got for a stub, and keeps nothing that s points to.
 func (m *Monitor) Stub(s *observe.Stub) {
-	m.Log.Debug().Str("topic", observe.Text(s.Topic)).Int32("partition", s.Partition).Int64("offset", s.Offset).Str("result", string(s.Result)).Msg("stub")
+	m.Metrics.Stub(s)
+	m.Events.Stub(s)
+	m.Diagnosis.Stub(s)
+	m.Usage.Stub(s)
 }

@@ -30,6 +30,11 @@ type Line struct {
 	LargestRecord int             `json:"largest_record_bytes,omitempty"`
 	Pieces        int             `json:"pieces,omitempty"`
 	Error         string          `json:"error,omitempty"`
+
+	OffloadedRecords int `json:"offloaded_records,omitempty"`
+	OffloadedBytes   int `json:"offloaded_bytes,omitempty"`
+	// OffloadProblem says why a record was not offloaded, or that one would pass for a stub.
+	OffloadProblem string `json:"offload_problem,omitempty"`
 }
 
 // Gap stands in the stream for the lines that its reader lost.
@@ -43,10 +48,28 @@ func (l Line) String() string {
 	if l.Pieces > 0 {
 		text += fmt.Sprintf("  %d pieces", l.Pieces)
 	}
+	if l.OffloadedRecords > 0 {
+		text += fmt.Sprintf("  %d offloaded (%d B)", l.OffloadedRecords, l.OffloadedBytes)
+	}
 	if l.Error != "" {
 		text += "  " + l.Error
 	}
+	if l.OffloadProblem != "" {
+		text += "  " + observe.Printable(l.OffloadProblem)
+	}
 	return text
+}
+
+func offloadProblem(o *observe.Offload) string {
+	switch {
+	case o.Forged:
+		return "a record would pass for a stub"
+	case o.StoreError != "":
+		return "the offload store failed: " + observe.Text(o.StoreError)
+	case o.Obstacle != "":
+		return "a record is not offloaded, as " + string(o.Obstacle)
+	}
+	return ""
 }
 
 // Filter chooses batches. Topic and Client are patterns, as in a rule. Empty fields match everything.
@@ -112,6 +135,7 @@ func (h *Hub) Batch(b *observe.Batch) {
 		line := Line{
 			Time: b.Time, ClientID: observe.Text(b.ClientID), Client: b.Client, Topic: observe.Text(b.Topic), Partition: b.Partition, Bytes: b.Bytes,
 			Records: b.Records, Codec: b.Codec.String(), Limit: b.Limit, Outcome: b.Outcome, LargestRecord: b.LargestRecord, Pieces: b.Pieces,
+			OffloadedRecords: b.Offload.Records, OffloadedBytes: b.Offload.Bytes, OffloadProblem: offloadProblem(&b.Offload),
 		}
 		if b.Error != 0 {
 			line.Error = observe.ErrorName(b.Error)
