@@ -37,6 +37,8 @@ type Listed struct {
 	stub.Object
 	Size      int64
 	WrittenAt time.Time
+	// chunks has the length of each chunk in a store topic.
+	chunks map[chunkPlace]int
 }
 
 func wrongSize(size int64, s *stub.Stub) error {
