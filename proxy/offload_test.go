@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -33,6 +33,15 @@ func objectsIn(t *testing.T, folder string) (paths []string) {
 		return err
 	}))
 	return paths
+}
+
+func objectAt(t *testing.T, uri []byte) []byte {
+	t.Helper()
+	parsed, err := url.Parse(string(uri))
+	k.Must(t, err)
+	object, err := os.ReadFile(parsed.Path)
+	k.Must(t, err)
+	return object
 }
 
 func consumeAll(t *testing.T, address string, n int) (records []*kgo.Record) {
@@ -86,9 +95,7 @@ func TestOffloadedRecordsComeBackAsTheyWereSent(t *testing.T) {
 			}
 			stubs := slices.DeleteFunc(consumeAll(t, cluster.ListenAddrs()[0], len(sent)), func(r *kgo.Record) bool { return len(r.Headers) == 3 })
 			k.Equal(t, "stubs", len(stubs), 3)
-			object, err := os.ReadFile(strings.TrimPrefix(string(stubs[0].Value), "file://"))
-			k.Must(t, err)
-			k.SameValues(t, [][]byte{object}, [][]byte{sent[7].Value})
+			k.SameValues(t, [][]byte{objectAt(t, stubs[0].Value)}, [][]byte{sent[7].Value})
 			k.Equal(t, "objects", len(objectsIn(t, folder)), 3)
 			k.Equal(t, "a batch was offloaded", p.Batches("offloaded") > 0, true)
 		})

@@ -184,6 +184,13 @@ func TestResidentMemory(t *testing.T) {
 			s.crowd(100, noise("events", 20))()
 			s.wantRecords(100 * 20_000)
 		}},
+		{name: "records are offloaded, and consumers get ten thousand stubs each", flags: []string{"--offload", t.TempDir()}, run: func(s scene) {
+			s.crowd(20, produceFrame("events", k.Batch{Magic: 2, Codec: k.LZ4, Records: k.Noise(1, 1, 5_000_000)}))()
+			s.wantRecords(20)
+			s.crowd(30, loadtest.Frame("consumer", loadtest.FetchTimes(10_000)))()
+			k.Equal(s.T, "each gets a record", s.Metric("batchfit_offload_store_bytes_total") >= (20+30)*5_000_000, true)
+			k.Equal(s.T, "faults", s.Metric("batchfit_connection_faults_total"), 0)
+		}},
 		{name: "a light client is served beside producers that wait on a slow broker", run: func(s scene) {
 			loadtest.Flood(s.T, s.Address, 20, noise(loadtest.SlowTopic, 5))
 			s.WaitForPressure()

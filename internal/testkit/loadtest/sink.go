@@ -2,6 +2,7 @@ package loadtest
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -26,10 +27,13 @@ const (
 	slowResponse = 2500 * time.Millisecond
 )
 
-// Sink is a broker that counts what it is sent, and stores nothing. It never responds to JoinGroup.
+// Sink is a broker that counts what it is sent, and stores next to nothing. It never responds to JoinGroup.
 type Sink struct {
 	// Records and Bytes are those that were accepted, and Joins the JoinGroup requests.
 	Records, Bytes, Joins atomic.Int64
+
+	// lone is the latest batch of one record. A Fetch gets it as often as its fetch offset says.
+	lone atomic.Pointer[[]byte]
 
 	t         testing.TB
 	listener  net.Listener
@@ -96,6 +100,9 @@ func (s *Sink) respond(e *k.Exchange) net.Buffers {
 			time.Sleep(slowResponse)
 		}
 		resp = k.RespondToEach(req, s.accept)
+	case *kmsg.FetchRequest:
+		partition := kmsg.FetchResponseTopicPartition{RecordBatches: bytes.Repeat(*s.lone.Load(), int(req.Topics[0].Partitions[0].FetchOffset))}
+		resp = &kmsg.FetchResponse{Version: req.Version, Topics: []kmsg.FetchResponseTopic{{Topic: req.Topics[0].Topic, Partitions: []kmsg.FetchResponseTopicPartition{partition}}}}
 	case *kmsg.MetadataRequest:
 		own, _ := s.listener.Addr().(*net.TCPAddr)
 		resp = &kmsg.MetadataResponse{Version: req.Version, Brokers: []kmsg.MetadataResponseBroker{{NodeID: 1, Host: own.IP.String(), Port: int32(own.Port)}}}
@@ -124,10 +131,20 @@ func (s *Sink) accept(_ kmsg.ProduceRequestTopic, p kmsg.ProduceRequestTopicPart
 	if batch.UnsafeReadFrom(p.Records) != nil || len(p.Records) > Limit {
 		return k.Rejection(kerr.MessageTooLarge)
 	}
+	if batch.NumRecords == 1 {
+		s.lone.Store(new(slices.Clone(p.Records)))
+	}
 	resp := kmsg.NewProduceResponseTopicPartition()
 	resp.BaseOffset = s.Records.Add(int64(batch.NumRecords)) - int64(batch.NumRecords)
 	s.Bytes.Add(int64(len(p.Records)))
 	return resp
+}
+
+// FetchTimes returns a request for the latest batch of one record, so many times over.
+func FetchTimes(times int) *kmsg.FetchRequest {
+	req := kmsg.NewPtrFetchRequest()
+	req.Version, req.Topics = 11, []kmsg.FetchRequestTopic{{Topic: "events", Partitions: []kmsg.FetchRequestTopicPartition{{FetchOffset: int64(times)}}}}
+	return req
 }
 
 // AllTopics gets a response of 4.5 MB with 10000 topics.
