@@ -199,6 +199,23 @@ func TestNothingOfABatchIsWrittenWhileTheStoreFails(t *testing.T) {
 	}
 }
 
+// A broker accepts any sequence number from a producer that it does not know.
+func TestNoBatchOvertakesAProducersFirstWhileTheStoreFails(t *testing.T) {
+	broker, _, c, folder := startOffloading(t)
+	mend := breakStore(t, folder)
+	batches := []k.Batch{idempotent(giant(1), 0), idempotent(small(2), 1), idempotent(small(3), 6)}
+	for _, want := range []*kerr.Error{kerr.RequestTimedOut, kerr.RequestTimedOut, nil} {
+		if want == nil {
+			mend()
+		}
+		c.Send(k.Produce(topic, batches[0]), k.Produce(topic, batches[1]), k.Produce(topic, batches[2]))
+		for range batches {
+			k.WantCode(t, c.Response(), want)
+		}
+	}
+	wantOffloaded(t, broker, 1, batches...)
+}
+
 func TestARecordWithAcks0IsOffloadedThoughItsClientHasGone(t *testing.T) {
 	broker, _, c, _ := startOffloading(t)
 	c.Send(withoutAcks(k.Produce(topic, withGiants(1, 4))), withoutAcks(k.Produce(topic, giant(2))))

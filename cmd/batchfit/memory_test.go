@@ -70,6 +70,15 @@ func TestDefaultsShrinkToFitAContainer(t *testing.T) {
 	}
 }
 
+func TestOffloadMaxFollowsTheLargestRequestDownUnlessItIsSet(t *testing.T) {
+	s, _, log := startIn(t, loadtest.Settings{Limit: 1 << 30}, "--offload", "store")
+	k.Equal(t, "--offload-max", s.OffloadMax, s.MaxClientRequest)
+	k.Equal(t, "the bound is within the limit", footprint.Bound(&s.Config) <= 1<<30, true)
+	k.Contains(t, log, "offload_max")
+	s, _, _ = startIn(t, loadtest.Settings{Limit: 1 << 30}, "--offload", "store", "--offload-max", "80MB")
+	k.Equal(t, "--offload-max", s.OffloadMax, 80_000_000)
+}
+
 func TestDefaultsStayWhereThereIsMemoryForThem(t *testing.T) {
 	for _, limit := range []int{0, 2 << 30} {
 		s, goLimit, log := startIn(t, loadtest.Settings{Limit: limit})

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"crypto/tls"
 	"encoding/binary"
 	"flag"
@@ -129,6 +130,8 @@ func TestResidentMemory(t *testing.T) {
 		flags     []string
 		run       func(scene)
 		roundTrip time.Duration
+		// sidecarLimit, unless 0, takes the place of the shipped one.
+		sidecarLimit int
 		// long scenes run under the defaults only with -all-scenes, and longest ones under any settings.
 		long, longest bool
 	}{
@@ -184,7 +187,7 @@ func TestResidentMemory(t *testing.T) {
 			s.crowd(100, noise("events", 20))()
 			s.wantRecords(100 * 20_000)
 		}},
-		{name: "records are offloaded, and consumers get ten thousand stubs each", flags: []string{"--offload", t.TempDir()}, run: func(s scene) {
+		{name: "records are offloaded, and consumers get ten thousand stubs each", flags: []string{"--offload", t.TempDir()}, sidecarLimit: 576 << 20, run: func(s scene) {
 			s.crowd(20, produceFrame("events", k.Batch{Magic: 2, Codec: k.LZ4, Records: k.Noise(1, 1, 5_000_000)}))()
 			s.wantRecords(20)
 			s.crowd(30, loadtest.Frame("consumer", loadtest.FetchTimes(10_000)))()
@@ -237,6 +240,9 @@ func TestResidentMemory(t *testing.T) {
 				continue
 			}
 			t.Run(test.name+"/"+settings.Name, func(t *testing.T) {
+				if settings.Limit > 0 {
+					settings.Limit = cmp.Or(test.sidecarLimit, settings.Limit)
+				}
 				sink := loadtest.NewSink(t, test.roundTrip)
 				p := loadtest.Start(t, binary, settings, sink.Addr(), test.flags...)
 				test.run(scene{t, sink, settings, p})

@@ -133,6 +133,7 @@ func (l *Log) WaitingForMemory(m *observe.Memory) {
 	l.mu.Unlock()
 	if due {
 		l.out.Warn().Int("waiting_for_frames", m.Frames.Connections).Int("waiting_for_working_memory", m.Working.Connections).
+			Int("waiting_to_fetch", m.Fetched.Connections).
 			Int("held_bytes", m.Held).Int("slow_broker_connections", m.Slow).
 			Str("heaviest_client_id", observe.Text(m.Heaviest.ID)).Str("heaviest_client", m.Heaviest.Host).Int("heaviest_bytes", m.HeaviestBytes).
 			Msg("connections are waiting for memory")

@@ -28,8 +28,8 @@ func Fit(c *config.Config, limit int, isSet func(flag string) bool) (lowest int)
 		c.Memory = size("memory", full.Memory, 8*miB)
 		c.MaxClientRequest = size("max-client-request", full.MaxClientRequest, 2*miB)
 		c.MaxDecompressed = size("max-decompressed", full.MaxDecompressed, 4*miB)
-		if c.Offloads() {
-			c.OffloadMax = size("offload-max", full.OffloadMax, 2*miB)
+		if c.Offloads() && !isSet("offload-max") { // no request brings a larger value
+			c.OffloadMax = min(full.OffloadMax, c.MaxClientRequest)
 		}
 		c.MaxConnections = scaled("max-connections", full.MaxConnections, leastConnections)
 		c.MaxProducers = scaled("max-producers", full.MaxProducers, leastProducers)

@@ -12,7 +12,7 @@ const kiB, miB = 1 << 10, 1 << 20
 // The parts that no setting changes.
 const (
 	// Program is the pages of the binary, which Go's memory limit does not count.
-	Program = 32 * miB
+	Program = 37 * miB
 	// Journal is what the journal keeps in memory.
 	Journal = 16 * miB
 	// Admin is the metrics, and the admin server with its responses.
@@ -64,7 +64,7 @@ func Responses(c *config.Config) int { return max(int(c.Memory)/16, leastRespons
 
 // Statistics returns the memory for what is known of topics and clients, and for making a report of it.
 func Statistics(c *config.Config) int {
-	return (min(max(int(c.Memory), 96*miB), 512*miB) - 64*miB) * 5 / 16
+	return (min(max(int(c.Memory), 112*miB), 512*miB) - 80*miB) * 5 / 16
 }
 
 // Decoded returns the most that the topics and partitions of one Produce request may take once decoded.

@@ -20,6 +20,8 @@ type gap struct {
 	producerID int64
 	next       Range // starts where the next of them must
 	behind     int
+	// unsent is true if the broker may not have seen that batch. Without state for the producer, it would store the next.
+	unsent bool
 }
 
 // Review takes each batch's final response, in the order of the requests. Behind a batch that is to be retried, the
@@ -33,14 +35,26 @@ func (s *Session) Review(b *PartitionBatch, resp *errcode.Response) {
 	if behind && errcode.OutOfOrder(resp.ErrorCode) && s.isNextBehindGap(b) {
 		errcode.Set(resp, kerr.RequestTimedOut.Code, gapReason)
 	}
-	switch before := s.gaps[b.Partition].behind; {
+	switch before := s.gaps[b.Partition]; {
 	case errcode.Retriable(resp.ErrorCode) && (behind || len(s.gaps) < maxGaps):
-		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), 0}
-	case behind && errcode.Stored(resp.ErrorCode) && before+1 < maxBehind:
-		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), before + 1}
+		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), 0, behind && before.unsent}
+	case behind && errcode.Stored(resp.ErrorCode) && before.behind+1 < maxBehind:
+		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), before.behind + 1, before.unsent}
 	default:
 		delete(s.gaps, b.Partition)
 	}
+}
+
+// HoldBehind follows Review for a batch that the proxy has failed by itself. Those in flight behind it are then not sent.
+func (s *Session) HoldBehind(b *PartitionBatch) {
+	if g, found := s.gaps[b.Partition]; found && b.Idempotent() {
+		g.unsent = true
+		s.gaps[b.Partition] = g
+	}
+}
+
+func (s *Session) isBehindUnsent(b *PartitionBatch) bool {
+	return len(s.gaps) > 0 && s.gaps[b.Partition].unsent && s.isBehindGap(b)
 }
 
 func (s *Session) isBehindGap(b *PartitionBatch) bool {
@@ -52,7 +66,7 @@ func (s *Session) isBehindGap(b *PartitionBatch) bool {
 func (s *Session) HeldBack(b *PartitionBatch) (reason string) {
 	s.lock()
 	defer s.unlock()
-	if s.crowdsGap(s.ledger.find(b), b) {
+	if s.isBehindUnsent(b) || s.crowdsGap(s.ledger.find(b), b) {
 		return gapReason
 	}
 	return ""

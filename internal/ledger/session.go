@@ -77,6 +77,9 @@ func (s *Session) open(b *PartitionBatch) *producer {
 
 // CanForward reports whether any batch may be sent unsplit with no further look at the ledger or the journal.
 func (s *Session) CanForward(b *PartitionBatch, now time.Time) bool {
+	if s.isBehindUnsent(b) {
+		return false
+	}
 	if !b.Idempotent() || s.caughtUp && !s.ledger.hasPieces.Load() {
 		return true
 	}

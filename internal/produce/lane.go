@@ -56,7 +56,9 @@ func (p *Pipeline) dropLanes() {
 func (p *Pipeline) leaveLane(b *partition) {
 	for b != nil && b.before == nil && b.state >= omitted {
 		if b.state == done && b.policy.Mode == config.Split {
-			p.session.Review(&b.PartitionBatch, &b.response)
+			if p.session.Review(&b.PartitionBatch, &b.response); b.delivery != nil && b.delivery.hasStubs {
+				p.session.HoldBehind(&b.PartitionBatch)
+			}
 		}
 		next := b.behind
 		if b.state == done && !errcode.Stored(b.response.ErrorCode) {

@@ -59,6 +59,7 @@ type stream struct {
 	sequence    int32
 	// Of all the batches made, pending have no final response, and sent are on the connection.
 	all, pending, sent, givenUp []*k.Batch
+	wasSent                     map[*k.Batch]bool
 	// retrying is true from an error until all that was in flight has its response.
 	retrying     bool
 	acknowledged [][]byte
@@ -94,14 +95,15 @@ type simRequest struct {
 // sentBatch is a batch as it was sent once.
 type sentBatch struct {
 	k.Batch
-	of   *k.Batch
-	data []byte
+	of      *k.Batch
+	data    []byte
+	isRetry bool
 }
 
 // start stores one batch in each partition, since a broker accepts any sequence from a producer that it does not know.
 func (c *simClient) start(streams int) {
 	for at := range streams {
-		s := &stream{at: at, inexact: map[*k.Batch]bool{}, batchesLeft: 2 + (2+c.IntN(8))/streams}
+		s := &stream{at: at, wasSent: map[*k.Batch]bool{}, inexact: map[*k.Batch]bool{}, batchesLeft: 2 + (2+c.IntN(8))/streams}
 		if !c.strictStart && c.IntN(4) == 0 {
 			s.sequence = math.MaxInt32 - int32(c.IntN(100))
 		}
@@ -233,7 +235,8 @@ func (c *simClient) produce(conn *simConn, batches map[int]*k.Batch) *simRequest
 		if batches[at] == nil {
 			continue
 		}
-		sent[at] = &sentBatch{*batches[at], batches[at], batches[at].Encode()}
+		sent[at] = &sentBatch{*batches[at], batches[at], batches[at].Encode(), c.streams[at].wasSent[batches[at]]}
+		c.streams[at].wasSent[batches[at]] = true
 		if len(req.Topics) == 0 || req.Topics[len(req.Topics)-1].Topic != p.topic {
 			req.Topics = append(req.Topics, kmsg.ProduceRequestTopic{Topic: p.topic, TopicID: topicID(p.topic)})
 		}

@@ -389,7 +389,9 @@ func (c *simConn) observe(r *produce.Request) {
 		}
 		if o.Outcome == observe.Offloaded {
 			c.offload.offloaded++
-			c.require(o.Offload.StoreError == "" || o.Pieces == 0 || o.Recovered || len(o.BrokerErrors) > 0, "a part of a batch is written though the store has failed")
+			// Only a retry, or a record that the broker has rejected, comes to the store after the first piece.
+			isRetry := of.batches[slices.Index(partitions, simPartition{o.Topic, o.Partition})].isRetry
+			c.require(o.Offload.StoreError == "" || o.Pieces == 0 || isRetry || o.Recovered || len(o.BrokerErrors) > 0, "a part of a batch is written though the store has failed")
 		}
 		if o.Recovered {
 			c.recovered++

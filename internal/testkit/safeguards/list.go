@@ -38,6 +38,24 @@ var safeguards = []safeguard{
 	{"sequence numbers wrap", "ledger/batch.go",
 		"(sequence - r.sequence) << 1 >> 1", "sequence - r.sequence"},
 
+	// Offload
+	{"no piece leaves before the batch's values are stored", "produce/offload.go",
+		"due := lacking(b.Count)", "due := lacking(piece.To)"},
+	{"a value whose upload has failed gets no stub", "produce/offload.go",
+		"case err == nil:", "case err == nil || !errors.Is(err, context.Canceled):"},
+	{"nothing is stored for a connection that may not write", "produce/offload.go",
+		"case len(u.due) > 0 && !p.permits.mayWrite(b.topic, now):", "case false:"},
+	{"a topic's id is confirmed after the upload", "produce/offload.go",
+		"u.running+1, !d.needsIDLookup()", "u.running+1, true"},
+	{"a batch stays open until its uploads have ended", "produce/offload.go",
+		`u.running > 0 && (reason != "" || len(u.due) == 0)`, `u.running > 0 && reason == "" && len(u.due) == 0`},
+	{"a record that the broker rejects alone is offloaded then", "produce/delivery.go",
+		"if sent.isPiece && sent.To-sent.From == 1 && d.cutter", "if false && d.cutter"},
+	{"no batch overtakes one that the store has failed", "produce/lane.go",
+		"b.delivery != nil && b.delivery.hasStubs {", "false {"},
+	{"a client's record does not become a stub in a piece", "produce/forged.go",
+		"if stub.Passes(records, i) {", "if false {"},
+
 	// The journal
 	{"no piece leaves before the journal has its plan", "produce/intent.go",
 		"return !d.pipeline.waits(wait) && err == nil", "_ = wait\n\treturn err == nil"},
@@ -146,7 +164,7 @@ var safeguards = []safeguard{
 	{"so does an unsplit batch behind pieces", "ledger/session.go",
 		" && !p.oldestUnwritten().hasPiecesBehind", ""},
 	{"unsplit batches wait behind pieces that are to be retried", "ledger/gaps.go",
-		"return len(s.gaps) > 0 &&", "return false &&"},
+		"return len(s.gaps) > 0 && s.isBehindGap(b) &&", "return false &&"},
 	{"no batch follows one that went ahead of its topic's configs", "produce/lane.go",
 		" || earlier.provisional && earlier.policy.Mode == config.Split", ""},
 
@@ -160,7 +178,7 @@ var safeguards = []safeguard{
 	{"acks=0 overtakes no batch in flight", "produce/step.go",
 		"if acks0 && p.mayFollowBatches(", "if false && p.mayFollowBatches("},
 	{"nothing is sent before the broker is identified", "produce/step.go",
-		"case p.mustIdentify(r):", "case p.broker == nil && r.Key == kmsg.Produce:"},
+		"case p.mustIdentify(r),", "case p.broker == nil && r.Key == kmsg.Produce,"},
 	{"SaslHandshake waits for earlier batches", "produce/step.go",
 		"r.Key != kmsg.SASLHandshake ||", "true ||"},
 	{"pieces wait out a throttle", "produce/held.go",
