@@ -13,7 +13,10 @@ import (
 	"github.com/batchfit/batchfit/config"
 )
 
-// settings are the flags that serve and check share.
+// commandGroup is the group of the flags that are not settings, and so no keys of the settings file.
+const commandGroup = "This command:"
+
+// settings are the flags that serve, check and offload share.
 type settings struct {
 	File string `name:"config" placeholder:"FILE" help:"Settings file in YAML. Its keys are these flags' names, and rules. Flags win over variables, and those over the file."`
 	config.Config
@@ -27,15 +30,18 @@ type settings struct {
 
 // load returns the settings of a command line, with those of its settings file, and checks them. Kong has to parse
 // twice, as only the first time tells which file to read.
-func load(args []string) (*settings, error) {
+func load(args []string) (*settings, error) { return loadBeside(nil, args) }
+
+// loadBeside is load for a command with arguments of its own, and flags in commandGroup.
+func loadBeside(own kong.Plugins, args []string) (*settings, error) {
 	parse := func(options ...kong.Option) (*settings, []*kong.Flag, error) {
 		var s settings
-		parser := kong.Must(&s, append(options, kong.DefaultEnvars("BATCHFIT"), kong.NoDefaultHelp())...)
+		parser := kong.Must(&struct{ kong.Plugins }{append(kong.Plugins{&s}, own...)}, append(options, kong.DefaultEnvars("BATCHFIT"), kong.NoDefaultHelp())...)
 		parsed, err := parser.Parse(args)
 		if err == nil {
 			s.set = flagsSet(parsed)
 		}
-		return &s, slices.DeleteFunc(parser.Model.Flags, func(f *kong.Flag) bool { return f.Name == "config" }), err
+		return &s, slices.DeleteFunc(parser.Model.Flags, func(f *kong.Flag) bool { return f.Name == "config" || f.Tag.Group == commandGroup }), err
 	}
 	s, flags, err := parse()
 	if err != nil {

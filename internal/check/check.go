@@ -30,7 +30,7 @@ import (
 const timeout = 30 * time.Second
 
 // Run fails if a file is unusable, if a broker cannot be reached or rejects the credentials, or if the brokers
-// belong to more than one cluster, or if the journal that --state names cannot be used. It opens no port.
+// belong to more than one cluster, or if the journal or the store that the settings name cannot be used. It opens no port.
 func Run(ctx context.Context, cfg config.Config, defaultState string, out io.Writer) error {
 	if _, err := certs.Open(certs.Files{CA: cfg.TLSClientCA, Cert: cfg.TLSCert, Key: cfg.TLSKey}, zerolog.Nop()); err != nil {
 		return fmt.Errorf("TLS on the listeners: %w", err)
@@ -41,12 +41,15 @@ func Run(ctx context.Context, cfg config.Config, defaultState string, out io.Wri
 	}
 	fmt.Fprintln(out, "The settings are valid.")
 	printRules(out, &cfg)
+	brokers := route.NewCluster(cfg.Seeds(), dialer, zerolog.Nop())
+	return errors.Join(printCluster(ctx, out, cfg, defaultState, dialer, brokers), printStore(ctx, out, &cfg, dialer, brokers))
+}
 
+func printCluster(ctx context.Context, out io.Writer, cfg config.Config, defaultState string, dialer *broker.Dialer, brokers *route.Cluster) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	_, port, _ := net.SplitHostPort(cfg.Listen)
 	listenPort, _ := strconv.Atoi(port)
-	brokers := route.NewCluster(cfg.Seeds(), dialer, zerolog.Nop())
 	ports := route.NewPorts(brokers, listenPort, cfg.BrokerPorts)
 	if err := brokers.Probe(ctx); err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,13 +15,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/ledger"
+	"github.com/batchfit/batchfit/internal/topicclient"
 )
 
 // The timestamps by which ListOffsets is asked for a partition's ends.
 const latest, earliest = -1, -2
 
 // replicas is the replication factor of a topic that is created, if as many brokers are up.
-const replicas = 3
+const replicas = topicclient.Replicas
 
 var (
 	errNoPartition    = errors.New("the response leaves out the partition")
@@ -53,25 +53,10 @@ func newTopicClient(topic string, options []kgo.Opt) (*topicClient, error) {
 
 // explain names what failed, and the likely remedy. It returns nil for nil.
 func explain(doing string, err error) error {
-	remedy := ""
-	_, closed := errors.AsType[*kgo.ErrFirstReadEOF](err)
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, kerr.SaslAuthenticationFailed): // the broker's message can quote a token
-		return errors.New("the broker rejected the credentials of --service-sasl-mechanism")
-	case errors.Is(err, kerr.TopicAuthorizationFailed), errors.Is(err, kerr.ClusterAuthorizationFailed):
-		remedy = "; the proxy's own account needs READ and WRITE on it, and CREATE if it is missing"
-	case errors.Is(err, kerr.InvalidRecord):
-		remedy = "; if it is compacted, set cleanup.policy=delete on it"
-	case errors.Is(err, kerr.IllegalSaslState):
-		remedy = "; if the listener does not use SASL, drop --service-sasl-mechanism"
-	case errors.Is(err, kerr.UnsupportedSaslMechanism):
-		remedy = "; set --service-sasl-mechanism to one of the broker's sasl.enabled.mechanisms"
-	case closed, errors.Is(err, io.EOF):
-		remedy = "; if the cluster requires SASL, set --service-sasl-mechanism"
+	if errors.Is(err, kerr.InvalidRecord) {
+		err = fmt.Errorf("%w; if it is compacted, set cleanup.policy=delete on it", err)
 	}
-	return fmt.Errorf("%s its topic: %w%s", doing, err, remedy)
+	return topicclient.Explain(doing+" its topic", err, "the proxy's own account needs READ and WRITE on it, and CREATE if it is missing")
 }
 
 // find fails with UNKNOWN_TOPIC_OR_PARTITION if the topic is missing.
@@ -109,20 +94,11 @@ func (c *topicClient) findOrCreate(ctx context.Context, retention time.Duration)
 }
 
 func (c *topicClient) create(ctx context.Context, retention time.Duration, validateOnly bool) error {
-	millis := func(d time.Duration) *string { return new(strconv.FormatInt(d.Milliseconds(), 10)) }
-	req := kmsg.NewPtrCreateTopicsRequest()
-	req.TimeoutMillis, req.ValidateOnly = int32(ledger.JournalTimeout.Milliseconds()), validateOnly
-	req.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: c.topic, NumPartitions: 1, ReplicationFactor: int16(min(c.brokers, replicas)), Configs: []kmsg.CreateTopicsRequestTopicConfig{
-		{Name: "cleanup.policy", Value: new("delete")}, {Name: "retention.ms", Value: millis(retention)}, {Name: "retention.bytes", Value: new("-1")},
-		{Name: "segment.ms", Value: millis(max(retention/4, 4*time.Hour))}, // only whole segments are deleted
-	}}}
-	resp, err := req.RequestWith(ctx, c)
-	for i := 0; err == nil && i < len(resp.Topics); i++ {
-		if err = kerr.ErrorForCode(resp.Topics[i].ErrorCode); err != nil && resp.Topics[i].ErrorMessage != nil {
-			err = fmt.Errorf("%w (%s)", err, *resp.Topics[i].ErrorMessage)
-		}
-	}
-	return explain("creating", err)
+	millis := func(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
+	return explain("creating", topicclient.NewTopic{Name: c.topic, Partitions: 1, Brokers: c.brokers, Timeout: ledger.JournalTimeout, ValidateOnly: validateOnly, Configs: map[string]string{
+		"cleanup.policy": "delete", "retention.ms": millis(retention), "retention.bytes": "-1",
+		"segment.ms": millis(max(retention/4, 4*time.Hour)), // only whole segments are deleted
+	}}.Create(ctx, c))
 }
 
 // checkConfigs fails for a compacted topic, and warns of one that deletes entries early.

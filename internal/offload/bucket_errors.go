@@ -40,7 +40,7 @@ func (b *bucketStore) explain(doing string, err error) error {
 	switch {
 	case strings.Contains(err.Error(), "get identity:"): // the SDK has no type for it
 		return fmt.Errorf("%s the store's bucket %s: no AWS credentials could be had (%s); set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the process a role",
-			doing, b.bucket, cmp.Or(observe.Printable(code), "no source responded with any"))
+			doing, b.bucket, observe.Printable(cmp.Or(code, "no source responded with any")))
 	case noResponse:
 		if err = unsent.Err; errors.Unwrap(err) != nil {
 			err = errors.Unwrap(err) // without the URL, which differs for each object
@@ -60,7 +60,7 @@ func (b *bucketStore) explain(doing string, err error) error {
 		remedy = "; allow s3:PutObject and s3:GetObject under the prefix, s3:DeleteObject for prune, and s3:ListBucket, without which S3 gives 403 for a missing key too"
 	}
 	if status >= http.StatusMultipleChoices {
-		err = fmt.Errorf("HTTP %d %s", status, observe.Printable(code))
+		err = fmt.Errorf("HTTP %d %s", status, observe.Printable(cmp.Or(code, http.StatusText(status), "error")))
 	}
 	return fmt.Errorf("%s the store's bucket %s: %w%s", doing, b.bucket, err, remedy)
 }

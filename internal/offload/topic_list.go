@@ -25,9 +25,9 @@ func (t *topicStore) List(ctx context.Context, cluster string, visit func(Listed
 		return nil
 	}
 	found := listing{}
-	for partition := int32(0); err == nil && m.Has(partition); partition++ {
+	if err == nil {
 		err = holding(ctx, t.reads, func() error {
-			return t.topic.Scan(ctx, m, partition, fetchBytes, func(batch []byte) error { return found.add(cluster, partition, batch) })
+			return t.topic.Scan(ctx, m, fetchBytes, func(partition int32, batch []byte) error { return found.add(cluster, partition, batch) })
 		})
 	}
 	if err != nil {

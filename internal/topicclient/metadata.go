@@ -12,8 +12,9 @@ import (
 type Metadata struct {
 	ClusterID, Name string
 	// ID is zero where brokers have no topic ids.
-	ID      [16]byte
-	Brokers []int32
+	ID       [16]byte
+	Internal bool
+	Brokers  []int32
 	// Partitions are at their own index.
 	Partitions []kmsg.MetadataResponseTopicPartition
 	// Err is the topic's error code, such as UNKNOWN_TOPIC_OR_PARTITION.
@@ -22,13 +23,33 @@ type Metadata struct {
 
 // Describe asks for a topic's metadata, without creating it. If the error is the topic's own, the Metadata is not nil.
 func Describe(ctx context.Context, from kmsg.Requestor, name string) (*Metadata, error) {
-	_, topics, err := describe(ctx, from, []kmsg.MetadataRequestTopic{{Topic: &name}})
+	return describeOne(ctx, from, kmsg.MetadataRequestTopic{Topic: &name})
+}
+
+func describeOne(ctx context.Context, from kmsg.Requestor, which kmsg.MetadataRequestTopic) (*Metadata, error) {
+	_, topics, err := describe(ctx, from, []kmsg.MetadataRequestTopic{which})
 	if err != nil {
 		return nil, err
 	} else if len(topics) != 1 {
 		return nil, ErrNoEntry
 	}
 	return topics[0], topics[0].Err
+}
+
+// ErrNoLookupByID is for a broker before Kafka 3.1, which cannot be asked about a topic id.
+var ErrNoLookupByID = errors.New("the broker cannot look up a topic id")
+
+// DescribeID is Describe for a topic id. A topic that the ACLs hide gives TOPIC_AUTHORIZATION_FAILED, not UNKNOWN_TOPIC_ID.
+func DescribeID(ctx context.Context, from kmsg.Requestor, id [16]byte) (*Metadata, error) {
+	const firstWithLookup = 12
+	empty := kmsg.NewPtrMetadataRequest()
+	empty.Topics = []kmsg.MetadataRequestTopic{}
+	if resp, err := empty.RequestWith(ctx, from); err != nil {
+		return nil, err
+	} else if resp.Version < firstWithLookup {
+		return nil, ErrNoLookupByID
+	}
+	return describeOne(ctx, from, kmsg.MetadataRequestTopic{TopicID: id})
 }
 
 // DescribeAll returns the topics that the ACLs let this client describe. Nothing shows whether there are others.
@@ -51,7 +72,7 @@ func describe(ctx context.Context, from kmsg.Requestor, which []kmsg.MetadataReq
 		brokers = append(brokers, broker.NodeID)
 	}
 	for _, topic := range resp.Topics {
-		m := &Metadata{ClusterID: clusterID, ID: topic.TopicID, Brokers: brokers, Err: kerr.ErrorForCode(topic.ErrorCode)}
+		m := &Metadata{ClusterID: clusterID, ID: topic.TopicID, Internal: topic.IsInternal, Brokers: brokers, Err: kerr.ErrorForCode(topic.ErrorCode)}
 		if topic.Topic != nil {
 			m.Name = *topic.Topic
 		}

@@ -47,12 +47,24 @@ func Records(batch []byte) ([]*kgo.Record, error) {
 	return fetched.Records, fetched.Err
 }
 
-// Scan visits every batch of a partition, those of aborted and open transactions too, up to the end that it has when the
-// call begins. It fails if it cannot show that it has, or if the topic is no longer the one that was described.
-func (t *Topic) Scan(ctx context.Context, described *Metadata, partition, fetchBytes int32, visit func(batch []byte) error) error {
+// Scan visits every batch of every partition, those of aborted and open transactions too, up to the end that the partition
+// has when its turn comes. It fails if it cannot show that it has, or if the topic is no longer the one that was described.
+func (t *Topic) Scan(ctx context.Context, described *Metadata, fetchBytes int32, visit func(partition int32, batch []byte) error) error {
+	for partition := int32(0); ; partition++ {
+		latest, err := t.Metadata(ctx) // it can have more partitions by now
+		if err != nil || !latest.Has(partition) && !described.Has(partition) {
+			return err
+		}
+		if err := t.scanPartition(ctx, described, partition, fetchBytes, func(batch []byte) error { return visit(partition, batch) }); err != nil {
+			return fmt.Errorf("partition %d: %w", partition, err)
+		}
+	}
+}
+
+func (t *Topic) scanPartition(ctx context.Context, described *Metadata, partition, fetchBytes int32, visit func(batch []byte) error) error {
 	retry := func(attempt func(*Metadata) error) error {
 		return t.Retry(ctx, func(m *Metadata) error {
-			if m.ID != described.ID {
+			if m.ID != described.ID || m.ClusterID != described.ClusterID {
 				return Final(ErrRecreated)
 			}
 			return attempt(m)
@@ -93,8 +105,5 @@ func (t *Topic) Scan(ctx context.Context, described *Metadata, partition, fetchB
 			return nil
 		})
 	}
-	if err != nil {
-		return fmt.Errorf("partition %d: %w", partition, err)
-	}
-	return nil
+	return err
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/batchfit/batchfit/internal/offload"
 	"github.com/batchfit/batchfit/internal/stub"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/protocol"
 )
 
 // Open opens the store that --offload would name, until the test ends. A topic needs the options of its client.
@@ -205,4 +206,14 @@ func cancelledCalls(t *testing.T, writer, reader offload.Store) {
 		}
 	}
 	k.Must(t, Read(t.Context(), reader, Put(t, writer, topic, 5000)))
+}
+
+// Record returns a stub as the proxy would write it. It must be produced alone to be one.
+func Record(s *stub.Stub, topic string, partition int32) *kgo.Record {
+	fields := s.For(protocol.Fields{Key: []byte("secret key of " + s.Object.Name)})
+	record := &kgo.Record{Topic: topic, Partition: partition, Key: fields.Key, Value: fields.Value}
+	for key, value := range fields.Headers() {
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: string(key), Value: value})
+	}
+	return record
 }

@@ -1,0 +1,111 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/batchfit/batchfit/internal/offload"
+	"github.com/batchfit/batchfit/internal/stub"
+	"github.com/batchfit/batchfit/internal/topicclient"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// State says whether a stub would be resolved, or why not.
+type State string
+
+// The states. Only a look into the store turns Unchecked into Present or Missing.
+const (
+	Unchecked      State = "unchecked"
+	Present        State = "present"
+	Missing        State = "missing"
+	OtherStore     State = "other-store"
+	OtherTopic     State = "other-topic"
+	Malformed      State = "malformed"
+	UnknownVersion State = "unknown-version"
+)
+
+// Entry describes a stub, and has nothing of its record's key or headers.
+type Entry struct {
+	Partition int32 `json:"partition"`
+	Offset    int64 `json:"offset"`
+	// Time is the record's timestamp, if it has one.
+	Time  time.Time `json:"time,omitzero"`
+	State State     `json:"state"`
+	// These are empty for a stub that cannot be read.
+	Size   int    `json:"size,omitempty"`
+	SHA256 string `json:"sha256,omitempty"`
+	Object string `json:"object,omitempty"`
+
+	stub stub.Stub
+}
+
+// entryOf returns nil unless a batch is a stub.
+func (inv *Inventory) entryOf(topic stub.Topic, partition int32, batch []byte) (*Entry, error) {
+	records, err := stub.Open(batch, protocol.FixedRoom(0)) // it sets its own bound
+	if records == nil {
+		return nil, err
+	}
+	defer records.Close()
+	e := &Entry{Partition: partition, Offset: stub.Offset(batch), State: Unchecked}
+	if at := time.UnixMilli(records.MaxTimestamp).UTC(); records.MaxTimestamp >= 0 && at.Year() <= 9999 { // JSON has no later year
+		e.Time = at
+	}
+	switch e.stub, _, err = stub.Read(records.Fields(0)); {
+	case errors.Is(err, stub.ErrVersion):
+		e.State = UnknownVersion
+	case errors.Is(err, stub.ErrMalformed):
+		e.State = Malformed
+	case err != nil:
+		return nil, err
+	case !topic.Owns(e.stub.Object):
+		e.State = OtherTopic
+	case inv.store != nil && e.stub.Store != inv.store.URI():
+		e.State = OtherStore
+	}
+	if err == nil {
+		e.Size, e.SHA256, e.Object = e.stub.Size, hex.EncodeToString(e.stub.SHA256[:]), e.stub.Object.Path()
+	}
+	return e, nil
+}
+
+// List visits a topic's stubs in order, those of aborted and open transactions too. With check, it asks the store for each
+// object's size.
+func (inv *Inventory) List(ctx context.Context, name string, check bool, visit func(*Entry) error) error {
+	if check && inv.store == nil {
+		return errNoStore
+	}
+	topic := topicclient.New(inv.client, name)
+	m, err := topic.Metadata(ctx)
+	if err != nil {
+		return explain(name, err)
+	}
+	var notTheTopics error
+	err = topic.Scan(ctx, m, fetchBytes, func(partition int32, batch []byte) error {
+		e, err := inv.entryOf(ownerOf(m), partition, batch)
+		if e == nil {
+			return err
+		}
+		if check && e.State == Unchecked {
+			e.State, notTheTopics = inv.lookUp(ctx, e)
+		}
+		if notTheTopics == nil {
+			notTheTopics = visit(e)
+		}
+		return notTheTopics
+	})
+	return cmp.Or(notTheTopics, explain(name, err))
+}
+
+func (inv *Inventory) lookUp(ctx context.Context, e *Entry) (State, error) {
+	switch err := inv.store.Get(ctx, &e.stub, nil); {
+	case errors.Is(err, offload.ErrMissing):
+		return Missing, nil
+	case err != nil:
+		return Unchecked, fmt.Errorf("the object of offset %d in partition %d: %w", e.Offset, e.Partition, err)
+	}
+	return Present, nil
+}
