@@ -129,5 +129,10 @@ func (client matrixClient) roundTrip(t *testing.T, c cluster, codec string) {
 
 // consumer starts a consumer in a group, which ends once it has read so many records.
 func (client matrixClient) consumer(t *testing.T, address, topic string, records int, settings ...string) *driver {
+	c := client.kafka(t)
+	k.Eventually(t, "the group's coordinator is ready", func() bool { // KafkaJS reports a crash while it loads
+		_, err := c.Admin.FetchOffsets(c.ctx(), topic)
+		return err == nil
+	})
 	return startDriver(t, client.command(t, "consume"), append([]string{address, topic, fmt.Sprint(records)}, settings...)...)
 }

@@ -1,6 +1,7 @@
 """Drives kafka-python: produce BOOTSTRAP TOPIC CODEC [NAME=LITERAL ...], or consume BOOTSTRAP TOPIC COUNT [NAME=LITERAL ...]."""
 
 import ast
+import logging
 import sys
 import time
 import types
@@ -27,6 +28,7 @@ def produce(bootstrap, topic, codec, *settings):
 
 def consume(bootstrap, topic, count, *settings):
     """Reads in a group, or else partition 0 from the setting "offset"."""
+    logging.basicConfig(level=logging.WARNING)
     config = parse(settings)
     if (offset := config.pop("offset", None)) is None:
         consumer = KafkaConsumer(topic, bootstrap_servers=bootstrap, group_id=topic, auto_offset_reset="earliest", **config)
