@@ -64,8 +64,14 @@ const brokerPorts = 7
 
 func proxyProcessAt(t testing.TB, address, brokers string, flags ...string) *realkafka.Process {
 	t.Helper()
+	return proxyProcessWith(t, nil, address, brokers, flags...)
+}
+
+// proxyProcessWith also gives it variables, each as NAME=VALUE.
+func proxyProcessWith(t testing.TB, env []string, address, brokers string, flags ...string) *realkafka.Process {
+	t.Helper()
 	p := &realkafka.Process{Address: address, LogFile: filepath.Join(t.TempDir(), "log")}
-	p.Args = slices.Concat(batchfit(t), []string{"serve", "--brokers", brokers, "--listen", address, "--broker-ports", fmt.Sprint(brokerPorts), "--admin", "127.0.0.1:0", "--state", t.TempDir()}, flags)
+	p.Args = slices.Concat([]string{"env"}, env, batchfit(t), []string{"serve", "--brokers", brokers, "--listen", address, "--broker-ports", fmt.Sprint(brokerPorts), "--admin", "127.0.0.1:0", "--state", t.TempDir()}, flags)
 	k.Must(t, p.Restart(os.Kill))
 	t.Cleanup(func() {
 		if p.Stop(os.Kill); t.Failed() {

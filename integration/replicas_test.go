@@ -38,12 +38,17 @@ func waitForJournal(t testing.TB, p *realkafka.Process) {
 
 func (c cluster) twoReplicas(brokers string) *replicas {
 	c.t.Helper()
+	return c.twoReplicasWith(nil, brokers)
+}
+
+func (c cluster) twoReplicasWith(env []string, brokers string, flags ...string) *replicas {
+	c.t.Helper()
 	r := &replicas{address: realkafka.FreeAddress(brokerPorts), turns: map[int]int{}, conns: map[net.Conn]bool{}}
 	_, portText, _ := net.SplitHostPort(r.address)
 	first, _ := strconv.Atoi(portText)
 	state := journalTopic()
 	for _, host := range replicaHosts {
-		p := proxyProcessAt(c.t, net.JoinHostPort(host, portText), brokers, "--state", state, "--advertise-host", "127.0.0.1")
+		p := proxyProcessWith(c.t, env, net.JoinHostPort(host, portText), brokers, append([]string{"--state", state, "--advertise-host", "127.0.0.1"}, flags...)...)
 		waitForJournal(c.t, p)
 		r.processes = append(r.processes, p)
 	}

@@ -3,13 +3,11 @@
 package integration
 
 import (
-	"bytes"
 	"flag"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -38,16 +36,23 @@ func TestSoak(t *testing.T) {
 	k.Must(t, err)
 	defer started.Close()
 	c := cluster{started, t}
-	// Half of the producers are far from the brokers, so that the faults meet pipelined pieces.
-	pairs := []*replicas{c.twoReplicas(c.Addr()), c.twoReplicas(c.DistantAddr())}
+	// Half of the producers are far from the brokers, so that the faults meet pipelined pieces. The near ones offload to
+	// S3, which has faults of its own, and the far ones to a topic on the brokers that are killed.
+	var bucket moodyStore
+	pairs := []*replicas{
+		c.twoReplicasWith(beforeS3(t, bucket.handle), c.Addr(), "--offload", storeOf(t, "S3")),
+		c.twoReplicasWith(nil, c.DistantAddr(), "--offload", storeOf(t, "topic")),
+	}
 
-	topics, producers := map[string]string{}, map[string]*driver{}
+	topics, addresses, producers, consumers := map[string]string{}, map[string]string{}, map[string]*driver{}, map[string]func(){}
 	for i, client := range slices.Sorted(maps.Keys(strictProducers)) {
 		for j, timestamps := range timestampTypes {
 			pair := (i + j) % 2
 			name := client + ", " + timestamps + ", " + []string{"near", "far"}[pair]
 			topics[name] = c.topic(tenRecords, "message.timestamp.type="+timestamps)
-			producers[name] = strictProducers[client](t, pairs[pair].address, topics[name])
+			addresses[name] = pairs[pair].address
+			producers[name] = strictProducers[client](t, addresses[name], topics[name])
+			consumers[name] = c.follow(name, addresses[name], topics[name])
 		}
 	}
 	end := time.Now().Add(*soakTime)
@@ -59,11 +64,14 @@ func TestSoak(t *testing.T) {
 				if next-producer.linesPrinted() >= soakBacklog {
 					records = 1 // librdkafka's driver polls for results only when it has input
 				}
-				producer.send(lines(next, records, soakRecordBytes)...)
-				next += records
+				for range records {
+					producer.send(soakLine(next))
+					next++
+				}
 			}
 		})
 	}
+	feeders.Go(func() { bucket.vary(rand.New(rand.NewPCG(*soakSeed, 1)), end) })
 
 	choices := rand.New(rand.NewPCG(*soakSeed, 0))
 	brokerKills, proxyKills, cuts := 0, 0, 0
@@ -96,8 +104,10 @@ func TestSoak(t *testing.T) {
 	feeders.Wait()
 	t.Logf("%d kills of a broker, %d of a replica, and %d cuts of all connections; at least %d retries were found partly or wholly stored",
 		brokerKills, proxyKills, cuts, strings.Count(pairs[0].log()+pairs[1].log(), `"recovered":true`))
+	t.Log(&bucket)
 	for name, producer := range producers {
-		c.audit(name, topics[name], producer.finish())
+		c.audit(name, addresses[name], topics[name], producer.finish())
+		consumers[name]()
 	}
 	most := 0
 	for _, node := range c.Nodes {
@@ -106,15 +116,18 @@ func TestSoak(t *testing.T) {
 	k.Equal(t, "most sends in flight", most, 5)
 }
 
-// audit checks a producer's acknowledged records against the log.
-func (c cluster) audit(name, topic string, producer *driver) {
+// audit checks a producer's acknowledged records against the log, which it reads through a proxy.
+func (c cluster) audit(name, address, topic string, producer *driver) {
 	stored := map[string]int{}
-	doubled, reordered, last := 0, 0, -1
-	c.scan(topic, 0, func(r *kgo.Record) {
+	offloaded, doubled, reordered, last := 0, 0, 0, -1
+	c.scanAt(address, topic, 0, func(r *kgo.Record) {
 		id := string(r.Value[:8])
-		number, _ := strconv.Atoi(id)
-		if !bytes.Equal(r.Value, line(number, soakRecordBytes)) {
+		number, intact := isSoakLine(r.Value)
+		if !intact {
 			c.t.Errorf("%s: record %s was changed", name, id)
+		}
+		if len(r.Value) > soakRecordBytes {
+			offloaded++
 		}
 		if stored[id]++; stored[id] > 1 {
 			doubled++
@@ -130,8 +143,8 @@ func (c cluster) audit(name, topic string, producer *driver) {
 		}
 	}
 	failed := len(producer.printed("error"))
-	c.t.Logf("%s: %d acknowledged, %d failed, %d lost, %d doubled, %d reordered", name, len(acknowledged), failed, lost, doubled, reordered)
-	if len(acknowledged) == 0 || failed+lost+doubled+reordered > 0 || !producer.cmd.ProcessState.Success() {
+	c.t.Logf("%s: %d acknowledged, %d of them offloaded, %d failed, %d lost, %d doubled, %d reordered", name, len(acknowledged), offloaded, failed, lost, doubled, reordered)
+	if len(acknowledged) == 0 || offloaded == 0 || failed+lost+doubled+reordered > 0 || !producer.cmd.ProcessState.Success() {
 		c.t.Errorf("%s did not get through cleanly", name)
 	}
 }
