@@ -68,8 +68,8 @@ func (c fakeCluster) append(partition int32, batch []byte) {
 	k.Must(c.t, err)
 }
 
-func (c fakeCluster) fail(key kmsg.Key, err *kerr.Error, count int) *kfake.FaultHandle {
-	return c.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Err: err, Count: count})
+func (c fakeCluster) fail(key kmsg.Key, err *kerr.Error) {
+	c.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Err: err, Count: -1})
 }
 
 func tryPut(ctx context.Context, store offload.Store, size int) error {
@@ -149,7 +149,7 @@ func TestChunksFitALowLimitWhetherOrNotItCanBeRead(t *testing.T) {
 	for _, denied := range []bool{false, true} {
 		c, topic := newCluster(t).withTopic(1, "max.message.bytes", "3000"), st.NewTopic()
 		if denied {
-			c.fail(kmsg.DescribeConfigs, kerr.TopicAuthorizationFailed, -1)
+			c.fail(kmsg.DescribeConfigs, kerr.TopicAuthorizationFailed)
 		}
 		store := c.open()
 		k.Must(t, st.Read(t.Context(), store, st.Put(t, store, topic, 1_200_000)))
@@ -354,9 +354,9 @@ func TestCheckTriesATopicAndWarnsOfItsConfigs(t *testing.T) {
 	k.Equal(t, "a chunk and its tombstone", c.PartitionInfo(storeTopic, 0).HighWatermark, 2)
 	k.Equal(t, "objects left", len(st.List(t, c.open(), "batchfit-check")), 0)
 
-	c.fail(kmsg.DescribeConfigs, kerr.TopicAuthorizationFailed, -1)
+	c.fail(kmsg.DescribeConfigs, kerr.TopicAuthorizationFailed)
 	wantWarnings(t, check(t, storeFlag, c.seeds()), "DESCRIBE_CONFIGS")
-	c.fail(kmsg.Produce, kerr.TopicAuthorizationFailed, -1)
+	c.fail(kmsg.Produce, kerr.TopicAuthorizationFailed)
 	_, err := tryCheck(t, storeFlag, c.seeds())
 	st.WantDoubt(t, err, "needs READ and WRITE")
 
