@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync/atomic"
 	"text/tabwriter"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -23,12 +24,16 @@ import (
 const (
 	limit = limits.DefaultBefore25
 
-	directTopic, proxiedTopic, ownTopic = "direct", "proxied", "demo"
+	directTopic, proxiedTopic   = "direct", "proxied"
+	failedTopic, offloadedTopic = "documents-no-offload", "documents"
+	store                       = "kafka://batchfit-offload"
+	// These two are for the user's own client.
+	ownTopic, ownTopicWithoutOffload = "demo", "demo-no-offload"
 )
 
 // Options says how to run the demo.
 type Options struct {
-	// Config is the proxy's settings, apart from its brokers.
+	// Config is the proxy's settings, apart from its brokers, its offload store and its rules.
 	Config config.Config
 	// Keep leaves the cluster and the proxy up until the context ends. Only then is Log written to, and
 	// traffic goes on so that the page has something to show.
@@ -46,7 +51,7 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	defer cluster.Close()
 	// kfake enforces the broker's limit, but reports only a topic's.
-	for _, topic := range append([]string{directTopic, proxiedTopic, ownTopic}, liveTopics...) {
+	for _, topic := range append([]string{directTopic, proxiedTopic, failedTopic, offloadedTopic, ownTopic, ownTopicWithoutOffload}, liveTopics...) {
 		if err := cluster.CreateTopic(topic, 1, map[string]string{"max.message.bytes": strconv.Itoa(limit)}); err != nil {
 			return fmt.Errorf("creating the demo's topics: %w", err)
 		}
@@ -64,6 +69,8 @@ func Run(ctx context.Context, options Options) (err error) {
 	options.Config.Brokers = []string{broker}
 	state, noState := os.MkdirTemp("", "batchfit-demo-") // an image may have no folder for that
 	defer func() { err = errors.Join(err, os.RemoveAll(state)) }()
+	options.Config.Offload = store
+	options.Config.Rules = []config.Rule{{Topic: "*-no-offload", Offload: new(false)}, {Topic: uploadsTopic, Offload: new(false)}}
 	p, err := proxy.Listen(options.Config, proxy.Options{Log: log, DefaultState: state, NoDefaultState: noState})
 	if err != nil {
 		return err
@@ -76,10 +83,15 @@ func Run(ctx context.Context, options Options) (err error) {
 		err = errors.Join(err, <-served)
 	}()
 
-	if err := compare(ctx, options.Out, broker, p.Addr()); err != nil || !options.Keep {
+	comparing, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	if err := compare(comparing, options.Out, broker, p.Addr()); err != nil {
 		return err
 	}
-	fmt.Fprintf(options.Out, "\nStill running; Ctrl-C stops it. Produce to the topic %q:\n", ownTopic)
+	if err := compareOffload(comparing, options.Out, broker, p.Addr()); err != nil || !options.Keep {
+		return err
+	}
+	fmt.Fprintf(options.Out, "\nStill running; Ctrl-C stops it. Produce to the topic %q, or to %q, where a record over the limit fails:\n", ownTopic, ownTopicWithoutOffload)
 	fmt.Fprintf(options.Out, "  through batchfit  %s\n  directly          %s\n  live page         http://%s/\n", p.Addr(), broker, p.AdminAddr())
 	logging.Store(true)
 	return keepBusy(ctx, p.Addr())
@@ -104,18 +116,28 @@ func compare(ctx context.Context, out io.Writer, broker, proxyAddress string) er
 		return fmt.Errorf("producing through the proxy: %w", err)
 	}
 
+	err = writeTable(out, "direct", "through batchfit", []row{
+		{"records acknowledged", before.acknowledged, after.acknowledged},
+		{"rejected as too large", before.tooLarge, after.tooLarge},
+		{"read back, in order", before.readBack, after.readBack},
+		{"batches stored", before.batches, after.batches},
+	})
+	if err == nil && after.readBack != len(values) {
+		err = fmt.Errorf("only %d of the %d records sent through the proxy were read back", after.readBack, len(values))
+	}
+	return err
+}
+
+type row struct {
+	name          string
+	before, after int
+}
+
+func writeTable(out io.Writer, before, after string, rows []row) error {
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "\tdirect\tthrough batchfit")
-	row := func(name string, direct, proxied int) { fmt.Fprintf(table, "%s\t%d\t%d\n", name, direct, proxied) }
-	row("records acknowledged", before.acknowledged, after.acknowledged)
-	row("rejected as too large", before.tooLarge, after.tooLarge)
-	row("read back, in order", before.readBack, after.readBack)
-	row("batches stored", before.batches, after.batches)
-	if err := table.Flush(); err != nil {
-		return err
+	fmt.Fprintf(table, "\t%s\t%s\n", before, after)
+	for _, r := range rows {
+		fmt.Fprintf(table, "%s\t%d\t%d\n", r.name, r.before, r.after)
 	}
-	if after.readBack != len(values) {
-		return fmt.Errorf("only %d of the %d records sent through the proxy were read back", after.readBack, len(values))
-	}
-	return nil
+	return table.Flush()
 }

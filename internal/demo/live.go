@@ -12,7 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-var liveTopics = []string{"orders", "span", "uploads"}
+// uploadsTopic has no offload, so that the page has a finding that is active.
+const uploadsTopic = "uploads"
+
+var liveTopics = []string{"orders", "span", uploadsTopic}
 
 // discardLive acknowledges the batches for liveTopics as the cluster would, and stores nothing.
 func discardLive(cluster *kfake.Cluster) func(kmsg.Request) (kmsg.Response, error, bool) {
@@ -53,7 +56,7 @@ func keepBusy(ctx context.Context, bootstrap string) error {
 	}{
 		{"checkout", "orders", 150 * time.Millisecond, func(int) [][]byte { return some(1, 12) }},
 		{"tracer", "span", 700 * time.Millisecond, func(int) [][]byte { return some(60, 1000) }},
-		{"uploader", "uploads", 500 * time.Millisecond, func(round int) [][]byte {
+		{"uploader", uploadsTopic, 500 * time.Millisecond, func(round int) [][]byte {
 			if round%8 == 1 {
 				return append(some(2, 5)[:2:2], make([]byte, 1_400_000))
 			}

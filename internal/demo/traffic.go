@@ -10,6 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/batchfit/batchfit/internal/stub"
 )
 
 const (
@@ -36,17 +38,16 @@ func traffic() [][]byte {
 type outcome struct {
 	acknowledged, tooLarge int
 	readBack, batches      int
+	stubs                  int
 }
 
-// try produces the values to bootstrap, then reads them back straight from the broker.
-func try(ctx context.Context, bootstrap, broker, topic string, values [][]byte) (outcome, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
+// try produces the values to one address, then reads them back from another.
+func try(ctx context.Context, produceTo, readFrom, topic string, values [][]byte) (outcome, error) {
 	var o outcome
-	if err := o.produce(ctx, bootstrap, topic, values); err != nil {
+	if err := o.produce(ctx, produceTo, topic, values); err != nil {
 		return o, err
 	}
-	err := o.read(ctx, broker, topic, values)
+	err := o.read(ctx, readFrom, topic, values)
 	return o, err
 }
 
@@ -102,8 +103,8 @@ func (o *outcome) OnFetchBatchRead(kgo.BrokerMetadata, string, int32, kgo.FetchB
 	o.batches++
 }
 
-func (o *outcome) read(ctx context.Context, broker, topic string, values [][]byte) error {
-	client, err := kgo.NewClient(kgo.SeedBrokers(broker), kgo.ConsumeTopics(topic), kgo.WithHooks(o), kgo.FetchMaxWait(100*time.Millisecond))
+func (o *outcome) read(ctx context.Context, bootstrap, topic string, values [][]byte) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(bootstrap), kgo.ClientID("demo-consumer"), kgo.ConsumeTopics(topic), kgo.WithHooks(o), kgo.FetchMaxWait(100*time.Millisecond))
 	if err != nil {
 		return err
 	}
@@ -121,6 +122,9 @@ func (o *outcome) read(ctx context.Context, broker, topic string, values [][]byt
 		for record := range fetches.RecordsAll() {
 			if seen < len(values) && bytes.Equal(record.Value, values[seen]) {
 				o.readBack++
+			}
+			if n := len(record.Headers); n > 0 && record.Headers[n-1].Key == stub.HeaderKey {
+				o.stubs++
 			}
 			seen++
 		}
