@@ -313,8 +313,9 @@ func TestPageOfTheDemo(t *testing.T) {
 	address := realkafka.FreeAddress(0)
 	startProcess(t, address, batchfit(t)[0], "demo", "--keep", "--listen", realkafka.FreeAddress(97), "--admin", address)
 	b := openTab(t, "http://"+address, desktop)
-	b.awaitText("#findings", "A single record is too large", "tracer", "Contained")
-	b.awaitText("#removal", "tracer", "Batches were split")
+	b.awaitText("#findings", "A single record is too large", "tracer", "Contained", "Records over the limit are offloaded")
+	b.awaitText("#removal", "tracer", "Batches were split", "Records were offloaded", "It consumed offloaded records")
+	k.Contains(t, b.text("#topics"), "3 batches too large, with records to offload")
 	k.Equal(t, "the answer", b.text(".answer .badge"), "No")
 	if *screenshots != "" {
 		time.Sleep(20 * time.Second) // for the charts to fill
@@ -322,6 +323,21 @@ func TestPageOfTheDemo(t *testing.T) {
 	b.resize(desktop, int64(evaluate[[]float64](b, "["+element(".topic")+".getBoundingClientRect().bottom]")[0])+8)
 	b.screenshot("page")
 	b.wantToFit("demo")
+}
+
+func TestPageGivesThePlaceAndTheObjectOfAStubThatStopsAConsumer(t *testing.T) {
+	t.Parallel()
+	const object = "MkU3OEVBNTcwNTJENDM2Qg/1mBQVkoFRBqbVSmzPqAgeg/6f1ed002ab5595859014ebf0951522d9"
+	engine, s := diagnosis.New(), newStage(t)
+	engine.Stub(&observe.Stub{
+		Time: time.Now(), Client: observe.Client{ID: "reader", Host: "10.0.0.7"}, Topic: "documents", Partition: 3, Offset: 41,
+		Bytes: 3_000_000, Object: object, Result: observe.StubMissing, Cause: "<b>no such key</b>",
+	})
+	s.change(func() { s.report.Findings = engine.Report(time.Now()).Findings })
+	b := openTab(t, s.url, desktop)
+	k.Contains(t, b.text(".stub"), "Partition 3", "Offset 41", object, "Value 3,000,000 bytes")
+	k.Contains(t, b.text(".finding"), "Active error", "<b>no such key</b>", "--offload-missing = pass", "Move the consumer to offset 42")
+	b.wantToFit("stub")
 }
 
 // stage serves the page with a report that a test writes, for states that a proxy takes minutes or days to reach.

@@ -5,6 +5,7 @@ package integration
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"flag"
 	"fmt"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/diagnosis"
@@ -48,7 +50,7 @@ var troubledProducers = []troubledProducer{
 	},
 	{
 		name: "on a topic that decompresses", library: "Java", client: "Java 4.4.0", codec: "gzip", topicCodec: "uncompressed",
-		mode: config.Split, values: [][]byte{compressibleLine(0, 105_000)}, kind: "record_too_large", options: 3,
+		mode: config.Split, values: [][]byte{compressibleLine(0, 105_000)}, kind: "record_too_large", options: 4,
 	},
 	{
 		name: "on a topic that recompresses", library: "librdkafka", client: "librdkafka", codec: "zstd", topicCodec: "lz4", settings: []string{"enable.idempotence=false"},
@@ -56,11 +58,11 @@ var troubledProducers = []troubledProducer{
 	},
 	{
 		name: "with a large record among many", library: "Sarama", client: "Sarama", codec: "none",
-		mode: config.Flag, values: append(lines(0, 100, 1000), line(100, 70_000)), kind: "record_too_large", options: 2,
+		mode: config.Flag, values: append(lines(0, 100, 1000), line(100, 70_000)), kind: "record_too_large", options: 3,
 	},
 	{
 		name: "with a record that compresses", library: "franz-go", client: "franz-go", codec: "none",
-		mode: config.Reject, values: append(lines(0, 3, 1000), compressibleLine(3, 105_000)), kind: "record_too_large", options: 4,
+		mode: config.Reject, values: append(lines(0, 3, 1000), compressibleLine(3, 105_000)), kind: "record_too_large", options: 5,
 	},
 	{
 		name: "with acks=0", library: "kafka-go", client: "kafka-go", codec: "snappy", settings: []string{"acks=0"},
@@ -120,9 +122,20 @@ func (p troubledProducer) follow(t *testing.T, option int) {
 			settings.Mode = config.Mode(change.Value)
 		case change.Setting == "--compress":
 			settings.Compress = config.Compression(change.Value)
+		case change.Setting == "--offload":
+			settings.Offload = change.Value + "-" + topic // tests share the cluster
 		default:
 			p.change(t, change)
 		}
+	}
+	if settings.Offloads() {
+		proxy.Stop()
+		proxy = proxytest.Start(t, c.Addr(), proxytest.Mode(settings.Mode), func(c *config.Config) { c.Offload = settings.Offload })
+		produce().wantAcknowledged(len(p.values))
+		k.SameValues(t, valuesThrough(t, proxy, topic, stored, len(p.values)), p.values)
+		k.Equal(t, "records offloaded", proxy.Metric("batchfit_offloaded_records_total"), 1)
+		k.Equal(t, "records not stored", proxy.Report().RecordsNotStored, 0)
+		return
 	}
 	k.Must(t, proxy.Reload(settings))
 	produce().wantAcknowledged(len(p.values))
@@ -139,6 +152,22 @@ func (p troubledProducer) follow(t *testing.T, option int) {
 	for _, f := range proxy.Report().Findings {
 		k.Equal(t, f.Kind+" is active", f.State == diagnosis.Active && f.Kind != "recompression" && f.Kind != "no_journal" && f.Kind != "refused_by_kafka_4", false)
 	}
+}
+
+// valuesThrough consumes so many records of a topic's first partition through the proxy.
+func valuesThrough(t *testing.T, proxy *proxytest.Proxy, topic string, from int64, n int) (values [][]byte) {
+	t.Helper()
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(proxy.Addr()), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {0: kgo.NewOffset().At(from)}}))
+	k.Must(t, err)
+	defer consumer.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), k.Patience)
+	defer cancel()
+	for len(values) < n {
+		fetches := consumer.PollFetches(ctx)
+		k.Must(t, fetches.Err())
+		fetches.EachRecord(func(r *kgo.Record) { values = append(values, r.Value) })
+	}
+	return values
 }
 
 // change makes a change to the client or its application, in its driver's terms.

@@ -85,7 +85,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		bound: prometheus.NewGauge(prometheus.GaugeOpts{Name: "batchfit_memory_bound_bytes", Help: "The most resident memory that the settings allow."}),
 		waiting: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "batchfit_memory_waiting_connections",
-			Help: "Connections that wait for memory: for frames to read a request, for working memory to open or split a batch, or with offload to hold what a consumer has fetched.",
+			Help: "Connections that wait for memory: for frames to read a request, for working memory to open or split a batch, or with --offload to hold what a consumer has fetched.",
 		}, []string{"pool"}),
 		waited:      counter("batchfit_memory_wait_seconds_total", "Time that connections have waited for memory.", "pool"),
 		waitedSoFar: map[string]time.Duration{},
@@ -197,7 +197,11 @@ func (m *Metrics) MemoryBound(bytes int) { m.bound.Set(float64(bytes)) }
 func (m *Metrics) Memory(memory *observe.Memory) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for pool, waits := range map[string]observe.Waits{"frames": memory.Frames, "working": memory.Working, "fetched": memory.Fetched} {
+	pools := map[string]observe.Waits{"frames": memory.Frames, "working": memory.Working}
+	if _, known := m.waitedSoFar["fetched"]; known || memory.Fetched != (observe.Waits{}) { // only offload has that pool
+		pools["fetched"] = memory.Fetched
+	}
+	for pool, waits := range pools {
 		m.waiting.WithLabelValues(pool).Set(float64(waits.Connections))
 		m.waited.WithLabelValues(pool).Add(max(waits.Total-m.waitedSoFar[pool], 0).Seconds())
 		m.waitedSoFar[pool] = waits.Total

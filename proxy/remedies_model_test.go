@@ -162,6 +162,9 @@ func (c modelCluster) validate(e *k.Exchange) {
 		return
 	}
 	batch, _ := k.Decode(e.Produce().Topics[0].Partitions[0].Records)
+	if len(batch.Records) == 0 { // a probe, which the broker rejects by itself
+		return
+	}
 	c.Set(func(s *k.BrokerState) {
 		isOver := func(config string, n int) bool {
 			most, err := strconv.Atoi(s.Configs[config])

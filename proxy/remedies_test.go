@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/diagnosis"
+	"github.com/batchfit/batchfit/internal/stub"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 )
@@ -49,6 +51,17 @@ var failures = []failure{
 	{name: "a large record among many", records: slices.Concat(filled(40, 500, 400), filled(1, 15_000, 15_000))},
 	{name: "a large record that compresses among many", records: slices.Concat(filled(40, 500, 400), filled(1, 21_000, 1000))},
 	{name: "a large record after many", records: slices.Concat(filled(40, 500, 400), filled(1, 15_000, 15_000)), arrange: func(r *remedyTrial) { r.producer.mostRecords = 40 }},
+	{name: "offloaded records", records: slices.Concat(filled(40, 500, 400), filled(1, 15_000, 15_000)), arrange: (*remedyTrial).addStore},
+	{name: "a rule without offload", records: slices.Concat(filled(40, 500, 400), filled(1, 15_000, 15_000)), arrange: func(r *remedyTrial) {
+		r.addStore()
+		r.settings.Rules = []config.Rule{{Topic: "other"}, {Topic: topic, Mode: r.settings.Mode, Offload: new(false)}}
+	}},
+	{name: "a record over --offload-max", records: slices.Concat(filled(2, 500, 400), filled(1, 15_000, 15_000)), arrange: func(r *remedyTrial) {
+		r.addStore()
+		r.settings.OffloadMax = 12_000
+	}},
+	{name: "no keys in records to offload", records: filled(1, 15_000, 15_000), configs: map[string]string{"cleanup.policy": "compact"}, arrange: (*remedyTrial).addStore},
+	{name: "a record over --max-request-size", records: filled(1, 8000, 8000), arrange: func(r *remedyTrial) { r.settings.Mode, r.settings.MaxRequestSize = config.Split, 6000 }},
 	{name: "close to the limit", records: filled(19, 490, 490)},
 	{name: "acks=0", records: filled(50, 500, 400), arrange: func(r *remedyTrial) { r.producer.acks = 0 }},
 	{name: "configs are denied", records: filled(50, 500, 400), arrange: func(r *remedyTrial) {
@@ -166,9 +179,26 @@ func (c remedyCase) try(t *testing.T, then func(*remedyTrial)) {
 func (r *remedyTrial) startProxy() {
 	r.proxy = startVirtualProxy(r.t, r.network, r.cluster.Broker, nil, func(c *config.Config) {
 		c.Mode, c.Limit, c.Compress, c.Rules, c.MaxRequestSize = r.settings.Mode, r.settings.Limit, r.settings.Compress, r.settings.Rules, r.settings.MaxRequestSize
+		c.Offload, c.OffloadMax = r.settings.Offload, r.settings.OffloadMax
 		r.settings = *c
 	})
 	synctest.Wait()
+}
+
+// addStore takes a folder, as a remedy allows: the model broker cannot keep a store's topic.
+func (r *remedyTrial) addStore() { r.settings.Offload = r.t.TempDir() }
+
+// storedValues has each stub's object in its place.
+func (r *remedyTrial) storedValues(from int) (values [][]byte) {
+	for _, record := range r.cluster.Stored(topic, 0).Records[from:] {
+		if n := len(record.Headers); n > 0 && record.Headers[n-1].Key == stub.HeaderKey {
+			object, err := os.ReadFile(strings.TrimPrefix(string(record.Value), "file://"))
+			k.Must(r.t, err)
+			record.Value = object
+		}
+		values = append(values, record.Value)
+	}
+	return values
 }
 
 // produce sends the application's records once, each batch on a new connection.
@@ -189,7 +219,7 @@ func (r *remedyTrial) produce() {
 		_ = client.Close()
 	}
 	synctest.Wait()
-	r.allStored = slices.EqualFunc(k.Values(r.cluster.Stored(topic, 0).Records[before:]), k.Values(r.records), slices.Equal)
+	r.allStored = slices.EqualFunc(r.storedValues(before), k.Values(r.records), slices.Equal)
 }
 
 func (r *remedyTrial) findings() []diagnosis.Finding { return r.proxy.Report().Findings }
@@ -278,12 +308,15 @@ func (r *remedyTrial) changeProxy(name, value string) {
 		"--compress":         func() { r.settings.Compress = config.Compression(value) },
 		"--limit":            func() { r.settings.Limit = size },
 		"--max-request-size": func() { r.settings.MaxRequestSize = size },
+		"--offload":          r.addStore,
+		"--offload-max":      func() { r.settings.OffloadMax = size },
+		"rule 2: offload":    func() { r.settings.Rules[1].Offload = new(value == "true") },
 		"rule 2: mode":       func() { r.settings.Rules[1].Mode = config.Mode(value) },
 		"rule 2: compress":   func() { r.settings.Rules[1].Compress = config.Compression(value) },
 		"rule 2: limit":      func() { r.settings.Rules[1].Limit = &size },
 	}
 	k.Contains(r.t, strings.Join(slices.Collect(maps.Keys(changes)), ","), name)
-	if changes[name](); name == "--max-request-size" {
+	if changes[name](); name == "--max-request-size" || strings.HasPrefix(name, "--offload") {
 		r.proxy.Stop()
 		r.startProxy()
 		return

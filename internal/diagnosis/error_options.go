@@ -25,7 +25,7 @@ func (s *situation) optionsForError(code int16, t *trouble) []Option {
 	switch code {
 	case 0:
 		o := step(inBroker, "find out from the broker's log, and from batchfit's, why the connections end")
-		if t.kind == oversized {
+		if t.kind == oversized || t.kind == offloaded {
 			return []Option{o, step(inClient, "raise the producer's request timeout, if it gives up before all pieces are stored")}
 		}
 		return []Option{o}

@@ -203,8 +203,11 @@ func endedResends(t *trouble) string {
 // addInvalidRecords tells of an error that the broker, which checks size first, has not given yet.
 func (s *situation) addInvalidRecords(f *Finding, t *trouble) {
 	switch {
-	case t.invalid == 0 || f.State == Ended:
+	case t.invalid == 0 || f.State != Active:
 	case s.splits() && !s.isCurrent(s.find(unfit)):
+		f.Options = s.optionsForError(t.invalid, t)
+	case s.splits() && s.wouldOffload(s.find(unfit)):
+		f.Evidence += fmt.Sprintf(" batchfit would offload what is too large, but the records fail with %s.", observe.ErrorName(t.invalid))
 		f.Options = s.optionsForError(t.invalid, t)
 	default:
 		f.Evidence += fmt.Sprintf(" Even in a batch that fits, the records would fail with %s.", observe.ErrorName(t.invalid))

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/batchfit/batchfit/internal/errcode"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/stub"
@@ -27,6 +29,9 @@ func (s *situation) recordsOffloaded(f *Finding, t *trouble, lost *losses) {
 		f.Title, fate = "Records cannot be offloaded", "The broker rejects their batches as too large even with stubs."
 	case failure != nil:
 		f.Title, fate, f.Options = "Records cannot be offloaded", "Their batches fail for a reason other than size.", s.optionsForError(failure.code, t)
+		if failure.code == kerr.RequestTimedOut.Code {
+			f.Options = append(f.Options, step(inClient, "raise the producer's request timeout, if it runs out while the values go to the store"))
+		}
 	}
 	var stored string
 	if sum, _ := t.since(s.start(t)); sum.records > 0 {

@@ -22,6 +22,7 @@ const (
 
 	throughProxy = "Consumers must read the topic through batchfit: any other gets a stub in place of such a record."
 	needsRestart = "That needs a restart of batchfit."
+	needsMemory  = "That needs a restart of batchfit, and raises its memory bound."
 )
 
 func (s *situation) hasStore() bool { return s.engine.settings != nil && s.engine.settings.Offloads() }
@@ -87,7 +88,7 @@ func (s *situation) offloading(t *trouble) (o Option) {
 		o = o.with(higherOffloadMax(t.largestValue))
 	}
 	if s.engine.settings != nil && slices.ContainsFunc(o.Changes, func(c Change) bool { return c.Setting == "--offload" || c.Setting == "--offload-max" }) {
-		o = o.noting(needsRestart)
+		o = o.noting(needsMemory)
 	}
 	return o.noting(throughProxy)
 }
@@ -101,15 +102,23 @@ func higherOffloadMax(valueBytes int) Option {
 }
 
 // isOffloadedNow reports whether records that failed for their size no longer do: a reload has turned offload on for them, or
-// one as large has been offloaded since.
+// a record has been offloaded since.
 func (s *situation) isOffloadedNow(record *trouble) bool {
-	if !s.offloads() || record.obstacle != "" {
-		return false
-	}
 	if later := s.find(offloaded); later != nil && later.lastAt.After(record.lastAt) {
-		return later.saved && (later.largestRecord >= record.largestRecord || s.allowsStubs(record) && record.largestValue <= s.offloadMax())
+		return later.saved && s.wouldOffload(record)
 	}
-	return s.engine.settingsAt.After(record.lastAt) && s.allowsStubs(record) && record.largestValue <= s.offloadMax()
+	return s.engine.settingsAt.After(record.lastAt) && s.wouldOffload(record)
+}
+
+// hasOffloadedSince reports whether the latest batch with a record to offload came after those of a trouble, and is stored.
+func (s *situation) hasOffloadedSince(t *trouble) bool {
+	later := s.find(offloaded)
+	return later != nil && later.saved && later.lastAt.After(t.lastAt)
+}
+
+// wouldOffload reports whether the settings in force offload the records of a trouble, if nothing else is wrong with them.
+func (s *situation) wouldOffload(record *trouble) bool {
+	return s.offloads() && record.obstacle == "" && s.allowsStubs(record) && record.largestValue <= s.offloadMax()
 }
 
 // whyNotOffloaded says why a proxy that has a store does not offload the records of a trouble.

@@ -172,7 +172,7 @@ func stubAt(offset int64, result observe.StubResult) *observe.Stub {
 func TestConsumerThatDoesNotGetARecordHasAFindingWithItsPlace(t *testing.T) {
 	for result, want := range map[observe.StubResult][]string{
 		observe.StubMissing:     {"offloaded_record_missing", "INVALID_RECORD", "1. Restore the object", "2. Set batchfit's --offload-missing to pass", "3. Move the consumer to offset 42"},
-		observe.StubUnreachable: {"offloaded_record_unreachable", "no error", "The cause: the cause", "Remedy: Restore the offload store"},
+		observe.StubUnreachable: {"offloaded_record_unreachable", "no error", "The cause: the cause", "Remedy: Remove that cause"},
 		observe.StubTooLarge:    {"offloaded_record_too_large", "1. Set batchfit's --offload-max to 115MiB", "2. Move the consumer to offset 42"},
 		observe.StubPassed:      {"stubs_passed", "got 1 stub in place", "back to offset 41"},
 	} {

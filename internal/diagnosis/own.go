@@ -232,6 +232,10 @@ func (e *Engine) WaitingForMemory(latest *observe.Memory) {
 			step(inClient, "make the producers' batches smaller"),
 		},
 	}
+	if m.Fetched.Connections > 0 {
+		f.Evidence += fmt.Sprintf(" %s waited to hold a consumer's response, which offload needs whole.", count(m.Fetched.Connections, "connection", "connections"))
+		f.Options = f.Options[:1]
+	}
 	if m.Slow > 0 {
 		f.Evidence += fmt.Sprintf(" A quota or a slow broker held up %s.", count(m.Slow, "connection", "connections"))
 		f.Options = []Option{step(inBroker, "raise the producers' quota or speed up the broker, since more memory would not get their records stored sooner")}

@@ -167,7 +167,7 @@ func (s *situation) replacedAt(t *trouble) time.Time {
 
 // isContained reports whether the proxy saves the records of a trouble that has not ended.
 func (s *situation) isContained(t *trouble) bool {
-	if !s.splits() || t.invalid != 0 {
+	if !s.splits() || t.invalid != 0 && !s.hasOffloadedSince(t) {
 		return false
 	}
 	switch t.kind {

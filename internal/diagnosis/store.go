@@ -6,7 +6,10 @@ import (
 	"github.com/batchfit/batchfit/internal/observe"
 )
 
-const storeDown = "offload_store_down"
+const (
+	storeDown = "offload_store_down"
+	recovers  = "batchfit then recovers by itself. \"batchfit check\" tries the store."
+)
 
 // StoreRequest notes a request to the offload store. Writes and reads have a finding each, since a store can deny one and
 // allow the other. It lasts until such a request succeeds.
@@ -29,5 +32,5 @@ func (e *Engine) StoreRequest(r *observe.StoreRequest) {
 }
 
 func repairStore() Option {
-	return step(inProxy, "restore the offload store, or batchfit's access to it").noting("batchfit then recovers by itself. \"batchfit check\" tries the store.")
+	return step(inProxy, "restore the offload store, or batchfit's access to it").noting(recovers)
 }

@@ -95,14 +95,14 @@ func (s *stall) describeStub(f *Finding, who identity, settings *config.Config, 
 	var problem string
 	switch s.stub.result {
 	case observe.StubUnreachable:
-		f.Title, problem, f.Options = "A consumer waits for the offload store", "cannot be read now", []Option{repairStore()}
+		f.Title, problem, f.Options = "A consumer waits for an offloaded record", "cannot be read now", []Option{step(inProxy, "remove that cause").noting(recovers)}
 	case observe.StubTooLarge:
 		f.Title, problem = "A consumer is stuck at a record over --offload-max", fmt.Sprintf("has %d bytes, which is over --offload-max", s.Bytes)
 		if f.LargestRecord = s.Bytes; settings != nil {
 			f.Limit = settings.LargestOffloaded()
 		}
 		if s.Bytes <= highestOffloadMax {
-			f.Options = []Option{higherOffloadMax(s.Bytes).noting(needsRestart)}
+			f.Options = []Option{higherOffloadMax(s.Bytes).noting(needsMemory)}
 		}
 	case observe.StubPassed:
 		f.Title, problem = "A consumer gets stubs in place of records", "is missing or damaged"

@@ -4,9 +4,10 @@ import { html } from './dom.js'
 import { age, moment, number } from './format.js'
 import { filterURL } from './view.js'
 
-// wrappable lets a name that may be wider than a phone wrap at its punctuation, and not in the middle of a word.
+// wrappable lets a name that may be wider than a phone wrap at its punctuation, and not in the middle of a word. The 32 hex
+// digits of an offloaded object's name wrap in two.
 export const wrappable = (text) =>
-  text.split(/(\S{24,})/).map((part, i) => (i % 2 ? part.split(/(?<=[._/=:,(])/).map((piece) => [piece, html('wbr', '')]) : part))
+  text.split(/(\S{24,})/).map((part, i) => (i % 2 ? part.split(/(?<=[._/=:,(])|(?<=[0-9a-f]{16})(?=[0-9a-f]{16}\b)/).map((piece) => [piece, html('wbr', '')]) : part))
 
 export const code = (text) => html('code', '', wrappable(text))
 
