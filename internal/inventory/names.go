@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -16,7 +17,7 @@ import (
 // folder can be mounted at two paths, and a doubt is to keep an object.
 type names map[string]bool
 
-var objectName = regexp.MustCompile(`/(n?[0-9a-f]{32})\b`)
+var objectName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`/(n?[0-9a-f]{32})\b`) })
 
 // readNames adds what a topic's stubs name, and fails unless it has understood every batch.
 func (inv *Inventory) readNames(ctx context.Context, m *topicclient.Metadata, named names) error {
@@ -55,7 +56,7 @@ func (n names) addLookalike(record *kgo.Record, clusterID string) {
 
 func (n names) addAllIn(text []byte) {
 	const longest = 16 << 10
-	for _, match := range objectName.FindAllSubmatch(text[:min(len(text), longest)], -1) {
+	for _, match := range objectName().FindAllSubmatch(text[:min(len(text), longest)], -1) {
 		n[string(match[1])] = true
 	}
 }

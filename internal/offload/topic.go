@@ -34,7 +34,7 @@ type topicStore struct {
 	// batchBytes is the size of a full chunk's batch. It follows max.message.bytes, and falls when a batch is too large.
 	batchBytes atomic.Int64
 
-	// approval is nil until the topic has been found fit to write to, and after a write has failed.
+	// approval is nil until the topic has been found fit to write to.
 	approval  atomic.Pointer[approval]
 	approving *semaphore.Weighted
 	// warnUnchecked logs that the topic configs cannot be read.

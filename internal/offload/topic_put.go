@@ -57,7 +57,7 @@ func (t *topicStore) Put(ctx context.Context, s *stub.Stub, value []byte) error 
 		tried = append(tried, partition)
 		_, _ = t.topic.Refresh(ctx) // if it fails, so will the upload
 	}
-	t.approval.Store(nil)
+	t.approval.Store(&approval{topicID: topicID}) // the next call looks whether the topic is still there
 	return t.explain("writing to", err)
 }
 
