@@ -35,7 +35,7 @@ func produceKafkaGo(j job) error {
 func consumeKafkaGo(j job) error {
 	r := kafka.NewReader(kafka.ReaderConfig{
 		Brokers: []string{j.bootstrap}, Topic: j.topic, GroupID: j.topic, CommitInterval: time.Second,
-		MaxWait: time.Duration(j.number("MaxWait", 100)) * time.Millisecond, ErrorLogger: log.Default(),
+		ErrorLogger: log.Default(),
 	})
 	for left := j.count(); left > 0; {
 		m, err := r.ReadMessage(context.Background())
@@ -46,5 +46,5 @@ func consumeKafkaGo(j job) error {
 		consumed(m.Value)
 		left--
 	}
-	return r.Close()
+	return nil // Close would wait for the Fetch in flight, up to 10 s
 }
