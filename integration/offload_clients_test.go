@@ -32,6 +32,9 @@ func (client matrixClient) capsRaisedTo(bytes int) (settings []string) {
 	for _, name := range names {
 		settings = append(settings, fmt.Sprint(name, "=", bytes))
 	}
+	if client.name == "kafka-python 2.0.2" { // it never sends a request that it queued while a large one was half sent
+		settings = append(settings, "max_in_flight_requests_per_connection=1")
+	}
 	return settings
 }
 

@@ -39,7 +39,9 @@ func shareConsumer(t *testing.T, p *proxytest.Proxy, topic string, records int, 
 }
 
 // inOrder sorts lines by their numbers, as a share group keeps no order.
-func inOrder(values [][]byte) [][]byte { return slices.SortedFunc(slices.Values(values), bytes.Compare) }
+func inOrder(values [][]byte) [][]byte {
+	return slices.SortedFunc(slices.Values(values), bytes.Compare)
+}
 
 func TestShareConsumerGetsEveryLargeRecord(t *testing.T) {
 	t.Parallel()
