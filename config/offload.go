@@ -8,12 +8,13 @@ import (
 	"strings"
 )
 
+const bucketScheme = "s3://"
+
 const (
-	bucketScheme = "s3://"
-	// defaultOffloadMax leaves space below the 100000000 bytes of a response at which librdkafka and kafka-python stall.
-	defaultOffloadMax = 95_000_000
-	// largestOffloadMax keeps a response that holds such a record within what Kafka's protocol can carry.
-	largestOffloadMax = 1 << 30
+	// DefaultOffloadMax leaves space below the 100000000 bytes of a response at which librdkafka and kafka-python stall.
+	DefaultOffloadMax = 95_000_000
+	// HighestOffloadMax keeps a response that holds such a record within what Kafka's protocol can carry.
+	HighestOffloadMax = 1 << 30
 )
 
 // The values of OffloadMissing.
@@ -65,7 +66,7 @@ func (o *Offloading) OffloadFolder() string {
 }
 
 // LargestOffloaded returns OffloadMax, or its default if that is 0.
-func (o *Offloading) LargestOffloaded() int { return int(cmp.Or(o.OffloadMax, defaultOffloadMax)) }
+func (o *Offloading) LargestOffloaded() int { return int(cmp.Or(o.OffloadMax, DefaultOffloadMax)) }
 
 // PassesMissing reports whether a consumer gets the stub whose object is missing.
 func (o *Offloading) PassesMissing() bool { return strings.EqualFold(o.OffloadMissing, MissingPasses) }
@@ -107,7 +108,7 @@ func (c *Config) checkOffload(wrong func(flag, problem string)) {
 	switch largest := c.LargestOffloaded(); {
 	case largest < smallestGuard:
 		wrong("offload-max", fmt.Sprintf("must be at least 4KiB; is a unit missing, as in %dMB?", largest))
-	case largest > largestOffloadMax:
+	case largest > HighestOffloadMax:
 		wrong("offload-max", "must be at most 1GiB")
 	}
 	if missing := strings.ToLower(c.OffloadMissing); missing != "" && missing != MissingFails && missing != MissingPasses {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/stub"
@@ -13,11 +14,8 @@ const (
 	suggestedStore = "kafka://batchfit-offload"
 	// stubOverhead is more than a stub adds to a record's key and headers, apart from the store's URI and the topic's name.
 	stubOverhead = 700
-	// highestOffloadMax is the most that --offload-max takes.
-	highestOffloadMax = 1 << 30
 	// usualResponseLimit is the size of a response above which librdkafka and kafka-python stall by default.
 	usualResponseLimit = 100_000_000
-	defaultOffloadMax  = 95_000_000
 	firstProduceOfV2   = 3
 
 	throughProxy = "Consumers must read the topic through batchfit: any other gets a stub in place of such a record."
@@ -40,7 +38,7 @@ func (s *situation) ruleStopsOffload() bool {
 
 func (s *situation) offloadMax() int {
 	if s.engine.settings == nil {
-		return defaultOffloadMax
+		return config.DefaultOffloadMax
 	}
 	return s.engine.settings.LargestOffloaded()
 }
@@ -69,7 +67,7 @@ func (s *situation) allowsStubs(t *trouble) bool {
 // offloading returns all that it takes to have the records of a trouble offloaded. It has no changes if that is nothing, or
 // if they cannot be.
 func (s *situation) offloading(t *trouble) (o Option) {
-	if t.kind != offloaded && (!s.allowsStubs(t) || t.largestValue > highestOffloadMax) {
+	if t.kind != offloaded && (!s.allowsStubs(t) || t.largestValue > config.HighestOffloadMax) {
 		return o
 	}
 	if !s.splits() {
@@ -94,8 +92,8 @@ func (s *situation) offloading(t *trouble) (o Option) {
 }
 
 func higherOffloadMax(valueBytes int) Option {
-	o := setting(inProxy, "batchfit's ", "--offload-max", mebibytes(min(withHeadroom(valueBytes), highestOffloadMax)))
-	if valueBytes > defaultOffloadMax {
+	o := setting(inProxy, "batchfit's ", "--offload-max", mebibytes(min(withHeadroom(valueBytes), config.HighestOffloadMax)))
+	if valueBytes > config.DefaultOffloadMax {
 		o.Note = fmt.Sprintf("Most consumers need a higher limit for a response over %s, such as librdkafka's receive.message.max.bytes.", size(usualResponseLimit))
 	}
 	return o

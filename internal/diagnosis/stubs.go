@@ -101,7 +101,7 @@ func (s *stall) describeStub(f *Finding, who identity, settings *config.Config, 
 		if f.LargestRecord = s.Bytes; settings != nil {
 			f.Limit = settings.LargestOffloaded()
 		}
-		if s.Bytes <= highestOffloadMax {
+		if s.Bytes <= config.HighestOffloadMax {
 			f.Options = []Option{higherOffloadMax(s.Bytes).noting(needsMemory)}
 		}
 	case observe.StubPassed:
