@@ -83,10 +83,8 @@ func (b *bucketStore) key(o stub.Object) *string { return new(b.prefix + o.Path(
 
 func (b *bucketStore) Put(ctx context.Context, s *stub.Stub, value []byte) error {
 	return b.explain("writing to", holding(ctx, b.transfers, func() error {
-		body := &loan{bytes: value}
-		defer body.end()
 		_, err := b.client.PutObject(ctx, &s3.PutObjectInput{
-			Bucket: &b.bucket, Key: b.key(s.Object), Body: io.NewSectionReader(body, 0, int64(len(value))), ContentLength: new(int64(len(value))),
+			Bucket: &b.bucket, Key: b.key(s.Object), Body: bodyOf(value), ContentLength: new(int64(len(value))),
 		}, signedWith(s.SHA256))
 		return err
 	}))

@@ -5,8 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"io/fs"
-	"sync"
+	"io"
 
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -23,24 +22,8 @@ func signedWith(digest [sha256.Size]byte) func(*s3.Options) {
 	return s3.WithAPIOptions(func(stack *middleware.Stack) error { return stack.Initialize.Add(set, middleware.Before) })
 }
 
-// loan lets net/http read a caller's bytes until end. Its transport can go on reading a body after the request has failed.
-type loan struct {
-	mu    sync.Mutex
-	bytes []byte
-	ended bool
-}
-
-func (l *loan) ReadAt(into []byte, position int64) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ended {
-		return 0, fs.ErrClosed
-	}
-	return bytes.NewReader(l.bytes).ReadAt(into, position)
-}
-
-func (l *loan) end() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.bytes, l.ended = nil, true
+// bodyOf returns a reader without WriteTo. The SDK cuts net/http off from a body before a request returns, and for that
+// waits for the call in progress, which with WriteTo would be a write of the whole value.
+func bodyOf(value []byte) io.ReadSeeker {
+	return io.NewSectionReader(bytes.NewReader(value), 0, int64(len(value)))
 }
