@@ -62,6 +62,17 @@ func amongSmall(sizes ...int) [][]byte {
 	return values
 }
 
+// thinned puts 300 dots in each 1000 bytes of the values, as some clients send a batch uncompressed unless that saves something.
+func thinned(values [][]byte) [][]byte {
+	dots := bytes.Repeat([]byte("."), 300)
+	for _, value := range values {
+		for at := 700; at < len(value); at += 1000 {
+			copy(value[at:], dots)
+		}
+	}
+	return values
+}
+
 // largeProducer returns an idempotent franz-go producer that takes any record which can be offloaded.
 func (c cluster) largeProducer(address string, options ...kgo.Opt) *kgo.Client {
 	c.t.Helper()
