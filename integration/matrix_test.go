@@ -102,10 +102,7 @@ func (client matrixClient) codecsToTry(row int) []string {
 
 // produce sends oversized batches through the proxy, and checks the log.
 func (client matrixClient) produce(t *testing.T, c cluster, p *proxytest.Proxy, codec string) (topic string, values [][]byte) {
-	values = lines(0, 1000, 1000)
-	for _, value := range values { // some clients send a batch uncompressed unless that saves something
-		copy(value[700:], strings.Repeat(".", 300))
-	}
+	values = thinned(lines(0, 1000, 1000))
 	topic = c.topic("max.message.bytes=50000")
 	startDriver(t, client.command(t, "produce"), append([]string{p.Addr(), topic, codec}, client.settings...)...).send(values...).wantAcknowledged(len(values))
 	stored := c.read(topic, 0)

@@ -48,10 +48,11 @@ func TestOffloadClientMatrix(t *testing.T) {
 		row := slices.IndexFunc(matrix, func(other matrixClient) bool { return other.name == client.name })
 		kind := storeKinds[(row+slices.Index(k.Codecs, codec))%len(storeKinds)]
 		t.Log("store:", kind)
-		p, topic, values := proxytest.Start(t, c.Addr(), offloadTo(storeOf(t, kind))), c.topic(), amongSmall(3_000_000, 20_000_000)
+		p, topic, values := proxytest.Start(t, c.Addr(), offloadTo(storeOf(t, kind))), c.topic(), thinned(amongSmall(3_000_000, 20_000_000))
 
 		client.producer(t, p.Addr(), topic, codec, client.capsRaisedTo(30_000_000)...).send(values...).wantAcknowledged(len(values))
 		c.wantStubs(topic, values)
+		p.WantLog(`"outcome":"offloaded"`, `"codec":"`+codec+`"`)
 		consumer := client.consumer(t, p.Addr(), topic, len(values)).finish()
 		k.SameValues(t, consumer.consumed(), values)
 		k.Equal(t, "the consumer's errors", len(consumer.printed("error")), 0)
