@@ -13,7 +13,8 @@ const (
 	// NoState is the State of a proxy that keeps no journal.
 	NoState = "none"
 
-	topicScheme = "kafka://"
+	topicScheme  = "kafka://"
+	longestTopic = 249
 	// defaultRetention is how long a broker remembers a producer by default (producer.id.expiration.ms).
 	defaultRetention = 24 * time.Hour
 	// leastRetention is the default delivery.timeout.ms: for that long a client retries.
@@ -21,7 +22,7 @@ const (
 )
 
 var (
-	topicSyntax = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+	topicSyntax = regexp.MustCompile(`^[a-zA-Z0-9._-]+$`) // a count of repeats would cost every process 300 KB
 	// likeURL matches what was meant as a URL, and not a Windows drive.
 	likeURL = regexp.MustCompile(`^(?i)(kafka:|kafka//|[a-z][a-z0-9+.-]+:/)`)
 )
@@ -67,7 +68,7 @@ func stateProblem(state string) string {
 // topicProblem says why a topic cannot be one of the proxy's own, if so.
 func topicProblem(topic, use string) string {
 	switch {
-	case !topicSyntax.MatchString(topic) || isDots(topic):
+	case !topicSyntax.MatchString(topic) || len(topic) > longestTopic || isDots(topic):
 		return fmt.Sprintf("%q is not a topic's name; write kafka://TOPIC with no host, since the topic is in the cluster of --brokers", topic)
 	case slices.Contains([]string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__cluster_metadata", "__remote_log_metadata"}, topic):
 		return fmt.Sprintf("%s is Kafka's own topic; name one for %s alone", topic, use)

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-const bucketScheme = "s3://"
+const bucketScheme, longestBucket = "s3://", 63
 
 const (
 	// DefaultOffloadMax leaves space below the 100000000 bytes of a response at which librdkafka and kafka-python stall.
@@ -26,7 +26,7 @@ const (
 )
 
 var (
-	bucketSyntax = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
+	bucketSyntax = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]+[a-z0-9]$`)
 	// prefixSyntax allows only what stands in a URI as it is, so that every reader of a stub finds the same key.
 	prefixSyntax = regexp.MustCompile(`^[a-zA-Z0-9._=-]+(/[a-zA-Z0-9._=-]+)*$`)
 	likeBucket   = regexp.MustCompile(`^(?i)(s3:|s3//|arn:)`)
@@ -79,7 +79,7 @@ func (o *Offloading) storeProblem() string {
 	case !o.Offloads():
 	case topic != "":
 		return topicProblem(topic, "the store")
-	case bucket != "" && !bucketSyntax.MatchString(bucket):
+	case bucket != "" && (!bucketSyntax.MatchString(bucket) || len(bucket) > longestBucket):
 		return fmt.Sprintf("%q is not a bucket's name; write s3://BUCKET/PREFIX, and give another server's address in AWS_ENDPOINT_URL_S3", bucket)
 	case bucket != "" && prefix != "" && (!prefixSyntax.MatchString(prefix) || slices.ContainsFunc(strings.Split(prefix, "/"), isDots)):
 		return fmt.Sprintf("the prefix %q may have only letters, digits, '.', '_', '=' and '-', between single slashes", prefix)

@@ -12,24 +12,24 @@ type FetchTerms struct {
 	// FromReplica is true if a follower sent it.
 	FromReplica bool
 	MaxWait     time.Duration
-	// MaxBytes is 0 before FirstWholeFetch.
+	// MaxBytes is as the client sent it, and 0 before FirstWholeFetch.
 	MaxBytes int
 	// ShareGroup and MaxRecords are those of a ShareFetch.
 	ShareGroup string
 	MaxRecords int
 }
 
-// LimitFetch lowers a consumer's max_bytes in place, and returns the request's terms. A ShareFetch also has its max_records and
+// LimitFetch lowers a consumer's min_bytes and max_bytes in place, and returns the request's terms. A ShareFetch also has its max_records and
 // batch_size lowered to what maxRecords gives for its group. It fails if the request is cut short.
 func LimitFetch(frame []byte, h RequestHeader, maxBytes int, maxRecords func(group string) int) (t FetchTerms, ok bool) {
 	const firstWithReplicaState, consumer, debuggingConsumer = 15, -1, -2
 	c := requestBody(frame, h, h.Key == kmsg.ShareFetch || h.Version >= firstFlexibleFetch)
+	// lower returns the value that the field had.
 	lower := func(most int) int {
 		field := c.held
 		value := int(c.int(4))
 		if c.Ok() && value > most && !t.FromReplica {
 			binary.BigEndian.PutUint32(field, uint32(most))
-			return most
 		}
 		return value
 	}
@@ -47,12 +47,13 @@ func LimitFetch(frame []byte, h RequestHeader, maxBytes int, maxRecords func(gro
 	}
 	t.FromReplica = replica != consumer && replica != debuggingConsumer
 	t.MaxWait = time.Duration(c.int(4)) * time.Millisecond
-	if c.pass(4); h.Key == kmsg.ShareFetch || h.Version >= FirstWholeFetch { // past min_bytes
+	if h.Key == kmsg.ShareFetch || h.Version >= FirstWholeFetch {
+		lower(maxBytes) // min_bytes
 		t.MaxBytes = lower(maxBytes)
 	}
 	if h.Key == kmsg.ShareFetch && h.Version >= 1 {
 		most := maxRecords(t.ShareGroup)
-		t.MaxRecords = lower(most)
+		t.MaxRecords = min(lower(most), most)
 		lower(max(most, 1))
 	}
 	return t, c.Ok()

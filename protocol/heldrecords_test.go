@@ -71,15 +71,12 @@ func TestOnlyAConsumersFetchIsLimited(t *testing.T) {
 			terms, frame := limited(t, req)
 			want := protocol.FetchTerms{FromReplica: replica >= 0, MaxWait: 77 * time.Millisecond}
 			if version >= protocol.FirstWholeFetch {
-				if replica < 0 {
-					req.MaxBytes = 50
+				if want.MaxBytes = 77; replica < 0 {
+					req.MinBytes, req.MaxBytes = 50, 50
 				}
-				want.MaxBytes = int(req.MaxBytes)
 			}
 			k.Equal(t, fmt.Sprint("terms at v", version), terms, want)
-			_, again := limited(t, req)
-			k.Equal(t, "nothing else has changed", bytes.Equal(frame, again), true)
-			k.Equal(t, "max_bytes", k.ParseExchange(frame[4:]).Request.(*kmsg.FetchRequest).MaxBytes == 50, version >= protocol.FirstWholeFetch && replica < 0)
+			k.Equal(t, "the request", bytes.Equal(frame, kmsg.NewRequestFormatter(kmsg.FormatterClientID("test")).AppendRequest(nil, req, 1)), true)
 		}
 	}
 }
@@ -90,8 +87,8 @@ func TestAShareFetchIsLimitedInRecordsToo(t *testing.T) {
 		fill(reflect.ValueOf(req))
 		req.Version, req.GroupID = version, new("queue")
 		terms, frame := limited(t, req)
-		k.Equal(t, "terms", terms, protocol.FetchTerms{MaxWait: 77 * time.Millisecond, MaxBytes: 50, ShareGroup: "queue", MaxRecords: 5})
-		req.MaxBytes, req.MaxRecords, req.BatchSize = 50, 5, 5
+		k.Equal(t, "terms", terms, protocol.FetchTerms{MaxWait: 77 * time.Millisecond, MaxBytes: 77, ShareGroup: "queue", MaxRecords: 5})
+		req.MinBytes, req.MaxBytes, req.MaxRecords, req.BatchSize = 50, 50, 5, 5
 		k.Equal(t, "the request", bytes.Equal(frame, kmsg.NewRequestFormatter(kmsg.FormatterClientID("test")).AppendRequest(nil, req, 1)), true)
 	}
 }

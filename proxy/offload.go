@@ -5,7 +5,6 @@ import (
 
 	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/fetch"
-	"github.com/batchfit/batchfit/internal/footprint"
 	"github.com/batchfit/batchfit/internal/offload"
 )
 
@@ -21,8 +20,8 @@ func (p *Proxy) openStore(dialer *broker.Dialer) error {
 	}
 	p.shared.Produce.StoreURI = store.URI()
 	p.shared.Fetch = &fetch.Shared{
-		Store: offload.Verified{Store: store, Observe: m.StoreRequest}, Topics: p.shared.Produce.Topics, Observe: m.Stub,
-		MaxValue: cfg.LargestOffloaded(), MaxBytes: footprint.FetchMaxBytes(cfg), PassesMissing: cfg.PassesMissing(),
+		Store: &offload.Verified{Store: store, Observe: m.StoreRequest}, Topics: p.shared.Produce.Topics, Observe: m.Stub,
+		MaxValue: cfg.LargestOffloaded(), Pool: p.shared.Memory.Fetched, PassesMissing: cfg.PassesMissing(),
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/stub"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/protocol"
 )
 
 // serveFetches makes the broker respond to each Fetch with some records, and with its own address.
@@ -83,10 +84,42 @@ func TestAFetchAsksForNoMoreThanCanBeHeld(t *testing.T) {
 	records := k.Uncompressed(k.Noise(1, 2, 1_400_000)).Encode()
 	serveFetches(broker, records)
 	k.SameValues(t, recordsIn(k.Ask[*kmsg.FetchResponse](c, fetchAs(broker, 12, -1))), [][]byte{records})
-	k.Equal(t, "max_bytes", broker.Requests(kmsg.Fetch)[0].Request.(*kmsg.FetchRequest).MaxBytes, 1<<20)
+	k.Equal(t, "max_bytes", broker.Requests(kmsg.Fetch)[0].Request.(*kmsg.FetchRequest).MaxBytes, 112<<10)
 
 	serveFetches(broker, slices.Concat(records, records))
 	c.Send(fetchAs(broker, 12, -1))
 	c.WantClosed()
 	p.WantLog("response_not_held", "raise --max-client-request")
+}
+
+func TestConsumersThatDoNotReadHoldUpNoOther(t *testing.T) {
+	broker, p, c, _ := startOffloading(t, func(c *config.Config) { c.Memory = 256 << 20 })
+	batch := k.Uncompressed(k.Noise(1, 2, 50_000)).Encode()
+	broker.Script(func(e *k.Exchange) {
+		if req, ok := e.Request.(*kmsg.FetchRequest); ok {
+			partition := kmsg.FetchResponseTopicPartition{RecordBatches: bytes.Repeat(batch, min(int(req.MaxBytes), 50<<20)/len(batch))}
+			e.Response = &kmsg.FetchResponse{Version: req.Version, Topics: []kmsg.FetchResponseTopic{{Topic: topic, Partitions: []kmsg.FetchResponseTopicPartition{partition}}}}
+		}
+	})
+	for range 12 {
+		slow := p.Dial()
+		slow.Send(fetchAs(broker, 12, -1))
+		_, err := slow.Read(make([]byte, 1))
+		k.Must(t, err)
+	}
+	k.Equal(t, "it gets records", len(recordsIn(k.Ask[*kmsg.FetchResponse](c, fetchAs(broker, 12, -1)))[0]) >= len(batch), true)
+	k.Equal(t, "consumers that were disconnected", p.Faults("client_stalled"), 0)
+}
+
+func TestAHeldShareFetchEndsWithItsClient(t *testing.T) {
+	broker, p, c, folder := startOffloading(t)
+	k.WantCode(t, c.Produce(topic, giant(1)), nil)
+	partition := kmsg.ShareFetchResponseTopicPartition{Records: lastStub(t, broker), AcquiredRecords: []protocol.Acquired{{DeliveryCount: 1}}}
+	alwaysRespond(broker, &kmsg.ShareFetchResponse{Version: 1, Topics: []kmsg.ShareFetchResponseTopic{{TopicID: broker.TopicID(topic), Partitions: []kmsg.ShareFetchResponseTopicPartition{partition}}}})
+	breakStore(t, folder)
+	c.Send(&kmsg.ShareFetchRequest{Version: 1, GroupID: new("queue"), MaxRecords: 1}, kmsg.NewPtrHeartbeatRequest(), withoutAcks(k.Produce(topic, small(2))))
+	k.Eventually(t, "the response is held", func() bool { return p.Metric("batchfit_stubs_total", "unreachable") > 0 })
+	k.Must(t, c.Close())
+	p.WaitIdle()
+	waitStored(t, broker, 6)
 }

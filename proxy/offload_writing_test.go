@@ -146,6 +146,28 @@ func TestABatchWithARecordThatCannotBeOffloadedFailsWhole(t *testing.T) {
 	}
 }
 
+func TestNothingIsWrittenBeforeAStubThatAnUnknownLimitRejects(t *testing.T) {
+	for _, before := range []int{3, 30} {
+		t.Run("", func(t *testing.T) {
+			broker, _, c, _ := startOffloading(t)
+			denyConfigs(broker)
+			last := k.Record{Value: make([]byte, 5*limit), Headers: []kmsg.Header{{Key: "h", Value: make([]byte, 2*limit)}}}
+			k.WantCode(t, c.Produce(topic, k.Uncompressed(append(k.Noise(1, before, 1000), last))), kerr.MessageTooLarge)
+			wantStored(t, broker)
+		})
+	}
+}
+
+func TestNothingIsOffloadedUnderAClusterIDThatWillChange(t *testing.T) {
+	broker, p, c, folder := startOffloading(t)
+	broker.Set(func(s *k.BrokerState) { s.ClusterID = new("redpanda.initializing") })
+	c.Send(k.Produce(topic, giant(1)))
+	c.WantClosed()
+	broker.Set(func(s *k.BrokerState) { s.ClusterID = new("redpanda.7") })
+	k.WantCode(t, p.Dial().Produce(topic, giant(1)), nil)
+	k.Contains(t, objectsIn(t, folder)[0], "redpanda.7")
+}
+
 func TestNothingIsStoredForAClientThatMayNotWrite(t *testing.T) {
 	broker, _, c, folder := startOffloading(t)
 	broker.Script(func(e *k.Exchange) {

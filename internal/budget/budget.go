@@ -62,6 +62,13 @@ func (b *Budget) Usage() Usage {
 	return usage
 }
 
+// Scarce reports whether some holder waits, or half of the pool is held.
+func (b *Budget) Scarce() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.waiters) > 0 || b.held > b.size/2
+}
+
 // Account is one connection's part of a pool.
 type Account struct {
 	budget *Budget
@@ -121,6 +128,8 @@ type need struct {
 	holder *Holder
 	n      int
 	begun  bool
+	// aside is true if it overdraws rather than take its turn, and holds up nobody while it cannot.
+	aside bool
 }
 
 type waiter struct {
@@ -149,6 +158,17 @@ const (
 
 // judge applies the rules in Budget's comment.
 func (b *Budget) judge(want need, ahead queue) verdict {
+	v := b.judgeInTurn(want, ahead)
+	switch {
+	case !want.aside, v <= asOverdraft:
+		return v
+	case b.overdrawn == nil, b.overdrawn == want.holder:
+		return asOverdraft
+	}
+	return waitAside
+}
+
+func (b *Budget) judgeInTurn(want need, ahead queue) verdict {
 	a := want.holder.account
 	holds := a.charge(want.n)
 	more := holds - a.charge(0)
@@ -240,16 +260,13 @@ func (b *Budget) serveWaiters() {
 	}
 }
 
-func (b *Budget) wait(want need) error {
+func (b *Budget) wait(ctx context.Context, want need) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.try(want) {
 		return nil
 	}
-	w, ctx := &waiter{want, time.Now(), make(chan struct{})}, want.holder.account.ctx
-	if want.begun {
-		ctx = context.Background()
-	}
+	w := &waiter{want, time.Now(), make(chan struct{})}
 	b.waiters = append(b.waiters, w)
 	b.serveWaiters() // it may rank above those that it could not pass
 	b.mu.Unlock()

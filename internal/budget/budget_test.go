@@ -256,3 +256,24 @@ func TestAnyMixOfWorkFinishesWithinThePoolAndOneOverdraft(t *testing.T) {
 		k.Equal(t, "at the end", usage(b), "0 0")
 	})
 }
+
+func TestAHolderThatWaitsAsideHoldsUpNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := budget.New(1000)
+		first, second, third, other := pool.Holder(), pool.Holder(), pool.Holder(), pool.Holder()
+		k.Must(t, first.BeginAside(t.Context(), 600))
+		k.Must(t, second.BeginAside(t.Context(), 600)) // it overdraws
+		granted := make(chan error)
+		go func() { granted <- third.BeginAside(t.Context(), 600) }()
+		synctest.Wait()
+		k.Equal(t, "waiting", pool.Usage().Waiting, 1)
+		k.Equal(t, "a heavy one passes it", other.TryBegin(100), true)
+		second.Release()
+		k.Must(t, <-granted)
+
+		brief, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		k.Equal(t, "a wait that is given up fails", second.BeginAside(brief, 600) != nil, true)
+		k.Equal(t, "held", pool.Usage().Held, 1300)
+	})
+}

@@ -19,7 +19,15 @@ func (a *Account) Holder() Holder { return Holder{account: a} }
 func (b *Budget) Holder() Holder { return b.Account(context.Background(), 0).Holder() }
 
 // Begin waits until work that takes n bytes is admitted, or the account's context ends.
-func (h *Holder) Begin(n int) error { return h.account.budget.wait(need{h, n, false}) }
+func (h *Holder) Begin(n int) error {
+	return h.account.budget.wait(h.account.ctx, need{holder: h, n: n})
+}
+
+// BeginAside is Begin for a holder that has a part already, and may then hold n more for long. If they are not spare it
+// overdraws the pool, and it holds up nobody while it waits to.
+func (h *Holder) BeginAside(ctx context.Context, n int) error {
+	return h.account.budget.wait(ctx, need{holder: h, n: n, aside: true})
+}
 
 // Take waits until work that has begun may have n more bytes. Such work cannot always stop half way, so the wait outlasts
 // the context. It ends since the holder that overdraws never waits.
@@ -30,14 +38,14 @@ func (h *Holder) Take(n int) {
 		}
 		h.BeforeWait()
 	}
-	_ = h.account.budget.wait(need{h, n, true})
+	_ = h.account.budget.wait(context.Background(), need{holder: h, n: n, begun: true})
 }
 
 // TryBegin is Begin without the wait.
-func (h *Holder) TryBegin(n int) bool { return h.try(need{h, n, false}) }
+func (h *Holder) TryBegin(n int) bool { return h.try(need{holder: h, n: n}) }
 
 // TryTake is Take without the wait.
-func (h *Holder) TryTake(n int) bool { return h.try(need{h, n, true}) }
+func (h *Holder) TryTake(n int) bool { return h.try(need{holder: h, n: n, begun: true}) }
 
 func (h *Holder) try(want need) bool {
 	b := h.account.budget
@@ -89,7 +97,7 @@ func (h *Holder) give(n int) {
 	h.overdraft -= repaid
 	h.addHeld(-n)
 	h.addPooled(repaid-n, min(h.held-h.overdraft-h.passed, 0))
-	if b.overdrawn == h && b.judge(need{h, h.overdraft, true}, queue{}) == fromPool {
+	if b.overdrawn == h && b.judge(need{holder: h, n: h.overdraft, begun: true}, queue{}) == fromPool {
 		h.addPooled(h.overdraft, 0)
 		b.overdrawn, h.overdraft = nil, 0
 	}

@@ -41,8 +41,8 @@ type driver struct {
 	hasWork chan struct{}
 	workers sync.WaitGroup
 	// untilGone ends when the client has gone.
-	untilGone  context.Context
-	endUploads context.CancelFunc
+	untilGone context.Context
+	noteGone  context.CancelFunc
 	// resolver is set under the lock, before the first Fetch is sent.
 	resolver *fetch.Resolver
 	// responding is read-locked in respond, so that closing can wait for a response that is being written.
@@ -61,7 +61,7 @@ type driver struct {
 
 func newDriver(c *Conn, link *broker.Link) *driver {
 	d := &driver{Conn: c, link: link, progress: make(chan struct{}, 1), hasWork: make(chan struct{}, 1), writer: newWriter(c), budget: newWorking(c), backlog: c.memory.frames.Holder()}
-	d.untilGone, d.endUploads = context.WithCancel(c.ctx)
+	d.untilGone, d.noteGone = context.WithCancel(c.ctx)
 	d.pipeline = c.shared.Produce.NewPipeline(&d.budget)
 	return d
 }
@@ -140,6 +140,8 @@ func (d *driver) identify() {
 		err = d.route.Confirm(d.link.Address(), &metadata)
 	}
 	switch {
+	case err == nil && d.shared.Fetch != nil && limits.IsPlaceholder(metadata.ClusterID): // objects are kept under the cluster id
+		d.failWith(observe.BrokerUnreachable, errors.New("the cluster does not have its id yet, which --offload needs"))
 	case err == nil:
 		identified := limits.BrokerOf(versions, metadata.ClusterID)
 		d.shared.Monitor.Diagnosis.Broker(identified)
@@ -169,7 +171,7 @@ func (d *driver) setTimer(at time.Time) {
 
 func (d *driver) clientGone() {
 	d.gone.Store(true)
-	d.endUploads()
+	d.noteGone()
 	d.locked(func(*produce.Pipeline) {})
 }
 
@@ -325,7 +327,9 @@ func (d *driver) close() {
 	defer d.writer.budget.Release()
 	defer d.backlog.Release()
 	d.locked(func(*produce.Pipeline) {}) // no worker starts after this
-	d.workers.Wait()
+	if d.workers.Wait(); d.resolver != nil {
+		d.resolver.Close()
+	}
 	d.locked(func(p *produce.Pipeline) {
 		if d.timer != nil {
 			d.timer.Stop()

@@ -83,10 +83,7 @@ func newWorking(c *Conn) working {
 func (w *working) MaxBytes() int { return w.maxBytes }
 func (w *working) Full() bool    { return w.Held() >= footprint.OpenBatches(w.maxBytes) }
 
-func (w *working) Scarce() bool {
-	usage := w.pool.Usage()
-	return usage.Waiting > 0 || usage.Held > w.pool.Size()/2
-}
+func (w *working) Scarce() bool { return w.pool.Scarce() }
 
 func (w *working) Take(bytes int) error {
 	switch begun := w.Held() > 0; {

@@ -34,13 +34,13 @@ func (d *driver) upload(u *produce.Upload) {
 }
 
 func limitFetch(r *reader, request *produce.Request, header protocol.RequestHeader) error {
+	if header.Key == kmsg.Fetch {
+		r.consumer.Request(r.who, request.Frame.B, header, r.now) // as the client sent it
+	}
 	if r.shared.Fetch != nil {
 		request.Fetch = r.shared.Fetch.Limit(request.Frame.B, header)
 	}
-	if header.Key != kmsg.Fetch {
-		return nil
-	}
-	return watchRequest(r, request, header)
+	return nil
 }
 
 // takeFetched is takeResponse for a consumer's response, which is held whole: its length comes before its stubs do. No batch
@@ -78,7 +78,9 @@ func (d *driver) resolve(r *produce.Request) {
 	d.workers.Go(func() {
 		d.guard(func() {
 			response, err := d.resolveNow(r, memory)
-			if err != nil {
+			if err != nil && d.gone.Load() { // batches with acks=0 may wait behind it
+				response = new(fetch.Response)
+			} else if err != nil {
 				d.failWith(observe.BadResponse, err)
 				return
 			}
@@ -98,7 +100,7 @@ func (d *driver) resolveNow(r *produce.Request, memory *budget.Holder) (*fetch.R
 	if err := addresses.edit(d.Conn, r); err != nil {
 		return nil, err
 	}
-	response, err := d.resolver.Resolve(d.ctx, d.fetchOf(r), r.Response.B, memory)
+	response, err := d.resolver.Resolve(d.untilGone, d.fetchOf(r), r.Response.B, memory)
 	if err != nil {
 		return nil, err
 	}

@@ -44,32 +44,39 @@ func (w *resolution) fit(wants func(e *entry, first bool) bool, keep func(p *par
 // readWhatFits reads objects until the budget or the time is spent. What one that fails would have taken goes to the next.
 func (w *resolution) readWhatFits(ctx context.Context) {
 	const leastRounds = 2 // for a converted stub: one to ask the broker, and one to read
-	for round, hasRead := 0, false; ctx.Err() == nil && (round < leastRounds && !hasRead || time.Since(w.startedAt) < readingTime); round++ {
-		var reads []*entry
-		learned := false
-		w.fit(func(e *entry, first bool) bool {
-			if e.skipped || len(reads) == concurrentReads || learned {
-				return false
-			}
-			// Asking the broker can change what an entry takes, so the budget is then given out anew.
-			if learned = e.stored == nil || !w.owns(e); e.stored == nil {
-				w.askForStored(e)
-			}
-			if learned {
-				return false
-			}
-			if e.skipped = !w.shared.stalls.mayRead(w) || !w.reserve(e, first); !e.skipped {
-				reads = append(reads, e)
-			}
-			return !e.skipped
-		}, func(*partition, int) {})
-		if len(reads) == 0 && !learned {
+	hasRead := false
+	for round := 0; ctx.Err() == nil && (round < leastRounds && !hasRead || time.Since(w.startedAt) < readingTime); round++ {
+		reads, replan := w.nextReads(ctx)
+		if len(reads) == 0 && !replan {
 			return
 		}
 		w.read(ctx, reads)
-		hasRead = hasRead || len(reads) > 0
 		w.dropBehindFailures(reads)
+		hasRead = hasRead || len(reads) > 0
 	}
+}
+
+// nextReads returns the next entries that fit, with their memory taken. Replan is true if it stopped at one whose size may have
+// changed, so that the budget has to be given out anew.
+func (w *resolution) nextReads(ctx context.Context) (reads []*entry, replan bool) {
+	w.fit(func(e *entry, first bool) bool {
+		switch {
+		case replan, e.skipped, len(reads) == concurrentReads:
+		case e.stored == nil:
+			w.askForStored(e)
+			replan = true
+		case !w.owns(e):
+			replan = true
+		case w.hasStalled(ctx, e):
+		case w.reserve(ctx, e, first):
+			reads = append(reads, e)
+			return true
+		default:
+			e.skipped = true
+		}
+		return false
+	}, func(*partition, int) {})
+	return reads, replan
 }
 
 // dropBehindFailures frees the records that cannot be delivered, as a stub before them cannot. Each partition's are together.

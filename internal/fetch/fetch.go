@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
@@ -20,6 +21,8 @@ const (
 	longestHold = 500 * time.Millisecond
 	// readingTime is for how long further stubs of a Fetch response are begun. The rest come in the next.
 	readingTime = time.Second
+	// memoryTime is how long a Fetch response waits for the memory of its first record.
+	memoryTime = 2 * time.Second
 	// concurrentReads is how many objects of one response are read at once.
 	concurrentReads = 8
 )
@@ -28,13 +31,14 @@ const (
 type Shared struct {
 	Store  offload.Store
 	Topics *limits.Table
-	// MaxValue is --offload-max, and MaxBytes the most that a response may hold beyond its first batch.
-	MaxValue, MaxBytes int
-	PassesMissing      bool
-	Observe            func(*observe.Stub)
+	// Pool is what responses are held in, and MaxValue is --offload-max.
+	Pool          *budget.Budget
+	MaxValue      int
+	PassesMissing bool
+	Observe       func(*observe.Stub)
 
-	stalls stalls
-	gates  gates
+	stalled stalled
+	gates   gates
 }
 
 // Request is a consumer's Fetch or ShareFetch.
@@ -47,25 +51,36 @@ type Request struct {
 
 func (r *Request) isShare() bool { return r.Key == kmsg.ShareFetch }
 
-// Limit lowers what a request asks for, in place, so that its response fits in memory whatever stubs it holds. It returns nil
-// if the response is to pass untouched: for a replica, or a request that the broker will reject.
+// mostResolved returns the most that a response may hold beyond its first batch, once its stubs are resolved.
+func (s *Shared) mostResolved() int { return s.Pool.Size() / 2 }
+
+// Limit lowers what a request asks for, in place. A response is held for as long as its consumer takes to read it, so many
+// have to fit in the pool together. It returns nil if the response is to pass untouched: for a replica, or a request that
+// the broker will reject.
 func (s *Shared) Limit(frame []byte, h protocol.RequestHeader) *protocol.FetchTerms {
-	terms, ok := protocol.LimitFetch(frame, h, s.MaxBytes, func(group string) int {
+	fetched, resolved := s.Pool.Size()/16, s.mostResolved()
+	if s.Pool.Scarce() { // so light a response goes out of turn
+		fetched, resolved = fetched/4, fetched/4
+	}
+	fetched -= fetched / 8 // for what the response holds beside records
+	terms, ok := protocol.LimitFetch(frame, h, fetched, func(group string) int {
 		if _, closed := s.gates.of(group); closed {
 			return 0
 		}
-		return max(s.MaxBytes/s.MaxValue, 1)
+		return max(s.mostResolved()/s.MaxValue, 1)
 	})
 	if !ok || terms.FromReplica {
 		return nil
 	}
+	terms.MaxBytes = min(terms.MaxBytes, resolved)
 	return &terms
 }
 
 // Memory is what holds one response, with its records.
 type Memory interface {
-	// Take waits for so many more bytes, and TryBegin gets them only if they are spare.
+	// Take waits for a few more bytes, and BeginAside for many. TryBegin gets them only if they are spare.
 	Take(bytes int)
+	BeginAside(ctx context.Context, bytes int) error
 	TryBegin(bytes int) bool
 	Give(bytes int)
 }
@@ -88,12 +103,17 @@ type Resolver struct {
 	ask    func(kmsg.Request, kmsg.Response) error
 	turns  turns
 	topics topicIDs
+	// checking holds a value while a stalled object is checked.
+	checking chan struct{}
 }
 
 // NewResolver returns the resolver of a connection whose broker has been identified.
 func (s *Shared) NewResolver(broker limits.Broker, ask func(kmsg.Request, kmsg.Response) error) *Resolver {
-	return &Resolver{shared: s, broker: broker, ask: ask}
+	return &Resolver{shared: s, broker: broker, ask: ask, checking: make(chan struct{}, 1)}
 }
+
+// Close waits for what Resolve has left running. Its context must have ended.
+func (r *Resolver) Close() { r.checking <- struct{}{} }
 
 // Needs reports whether a response has to go through Resolve. It does no I/O.
 func (r *Resolver) Needs(request *Request, frame []byte, memory Memory) (needs bool) {

@@ -71,6 +71,10 @@ func TestAnOldConsumerGetsTheRecordAsAMessage(t *testing.T) {
 			k.SameValues(t, [][]byte{got[0].RecordBatches}, [][]byte{message(7, k.None, record)})
 			c.wantFetched(message(8, codec, lookalike), message(8, codec, lookalike), 0, "")
 
+			mirrored := c.offloadedIn(stub.Topic{ClusterID: "other", ID: events.ID}, storeURI, 9, 10)
+			c.stored[9] = mirrored.stored
+			c.wantFetched(message(9, codec, stubOf(record, storeURI, mirrored.object)), nil, invalidRecord, "9 missing")
+
 			delete(c.stored, 7) // the broker does not tell
 			c.wantFetched(message(7, codec, stubOf(record, storeURI, b.object)), nil, 0, "7 unreachable")
 		}
@@ -160,28 +164,36 @@ func TestWhileTheStoreIsDownAConsumerGetsNoErrorAndDoesNotSpin(t *testing.T) {
 	})
 }
 
-func TestAStalledStoreSeldomHoldsUpOtherPartitions(t *testing.T) {
+func TestAnObjectForWhichTheStoreHangsHoldsUpOneResponse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newConsumer(t)
-		c.store.delay = time.Hour
-		b, other := c.offloaded(0, 1000), plain(0, 10)
-		waits := func() bool {
+		hung, other := c.offloaded(0, 1000), c.offloaded(1, 1000)
+		c.store.hangs = map[string]bool{hung.object: true}
+		for _, wait := range []time.Duration{5 * time.Second, 0, 0, 0} {
 			start := time.Now()
 			c.reconnect()
-			got, _ := c.fetch(b.stored, other.stored)
+			got, _ := c.fetch(hung.stored, other.stored)
 			k.SameValues(t, [][]byte{got[0].RecordBatches, got[1].RecordBatches}, [][]byte{nil, other.want})
-			return time.Since(start) > 0
+			k.Equal(t, "the response waits", time.Since(start), wait)
+			k.Equal(t, "results", c.results(), "0 unreachable, 1 resolved")
+			k.Contains(t, c.observed[0].Cause, "has not finished with 1000 bytes in 5s")
+			time.Sleep(time.Minute)
 		}
-		k.Equal(t, "the first response waits", waits(), true)
-		k.Contains(t, c.observed[0].Cause, "has not finished with 1000 bytes in 5s")
-		k.Equal(t, "the next", waits(), false)
-		time.Sleep(11 * time.Second)
-		k.Equal(t, "a later one", waits(), true)
-		k.Equal(t, "the next", waits(), false)
-		c.store.delay = 0
-		time.Sleep(11 * time.Second)
-		c.wantFetched(b.stored, b.want, 0, "0 resolved")
-		c.wantFetched(b.stored, b.want, 0, "0 resolved")
+		c.store.set(func() { clear(c.store.hangs) })
+		c.wantFetched(hung.stored, nil, 0, "0 unreachable")
+		synctest.Wait()
+		c.wantFetched(hung.stored, hung.want, 0, "0 resolved")
+	})
+}
+
+func TestAResponseGoesWithoutARecordForWhichThereIsNoMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newConsumer(t)
+		c.memory.spare = -1
+		b, other, start := c.offloaded(0, 1000), plain(0, 10), time.Now()
+		got, _ := c.fetch(b.stored, other.stored)
+		k.SameValues(t, [][]byte{got[0].RecordBatches, got[1].RecordBatches}, [][]byte{nil, other.want})
+		k.Equal(t, "it waits briefly", time.Since(start) <= 2*time.Second, true)
 	})
 }
 

@@ -59,7 +59,7 @@ func (w *resolution) idOf(name string, since time.Time) ([16]byte, error) {
 		return known.id, nil
 	}
 	now := time.Now()
-	topic, err := w.describe(kmsg.MetadataRequestTopic{Topic: &name})
+	topic, err := w.metadataOf(kmsg.MetadataRequestTopic{Topic: &name})
 	if err == nil {
 		if w.topics == nil || len(w.topics) >= maxTopicIDs {
 			w.topics = topicIDs{}
@@ -73,14 +73,14 @@ func (w *resolution) nameOf(id [16]byte) (string, error) {
 	if topic, named := w.shared.Topics.TopicByID(id); named {
 		return topic.Name, nil
 	}
-	topic, err := w.describe(kmsg.MetadataRequestTopic{TopicID: id})
+	topic, err := w.metadataOf(kmsg.MetadataRequestTopic{TopicID: id})
 	if err != nil || topic.Topic == nil {
 		return "", cmp.Or(err, errLeftOut)
 	}
 	return *topic.Topic, nil
 }
 
-func (w *resolution) describe(topic kmsg.MetadataRequestTopic) (described kmsg.MetadataResponseTopic, err error) {
+func (w *resolution) metadataOf(topic kmsg.MetadataRequestTopic) (described kmsg.MetadataResponseTopic, err error) {
 	var resp kmsg.MetadataResponse
 	if err := w.ask(&kmsg.MetadataRequest{Version: w.broker.MetadataWithIDs, Topics: []kmsg.MetadataRequestTopic{topic}}, &resp); err != nil || len(resp.Topics) != 1 {
 		return described, cmp.Or(err, errLeftOut)
@@ -96,6 +96,8 @@ func (w *resolution) askForStored(e *entry) {
 	req.Version, req.MaxBytes, req.Topics = firstWithHeaders, 1, []kmsg.FetchRequestTopic{{Topic: e.of.topic.Name, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 	var resp kmsg.FetchResponse
 	var stored []byte
+	w.memory.Take(len(e.batch) + stub.MaxBytes) // for the same batch with its headers
+	defer w.memory.Give(len(e.batch) + stub.MaxBytes)
 	err := w.ask(req, &resp)
 	if err == nil && len(resp.Topics) == 1 && len(resp.Topics[0].Partitions) == 1 {
 		err = kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode)

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/budget"
 	"github.com/batchfit/batchfit/internal/fetch"
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
@@ -41,8 +41,9 @@ type store struct {
 	mu      sync.Mutex // guards the rest
 	objects map[string][]byte
 	// fails holds the errors of single objects, and under "" that of all.
-	fails  map[string]error
-	delay  time.Duration
+	fails map[string]error
+	// hangs holds the objects for which it does not respond.
+	hangs  map[string]bool
 	opened []string
 }
 
@@ -55,14 +56,10 @@ func (s *store) set(change func()) {
 }
 
 func (s *store) Get(ctx context.Context, of *stub.Stub, dst []byte) (err error) {
-	var delay time.Duration
-	s.set(func() { s.opened, delay = append(s.opened, of.Object.Path()), s.delay })
-	if delay > 0 {
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	var hangs bool
+	if s.set(func() { s.opened, hangs = append(s.opened, of.Object.Path()), s.hangs[of.Object.Path()] }); hangs {
+		<-ctx.Done()
+		return ctx.Err()
 	}
 	s.set(func() {
 		value, found := s.objects[of.Object.Path()]
@@ -74,11 +71,20 @@ func (s *store) Get(ctx context.Context, of *stub.Stub, dst []byte) (err error) 
 	return err
 }
 
-// memory notes the most that was held. Its spare bytes are as many as a pool has.
+// memory notes the most that was held. If its spare bytes are negative, another response has overdrawn the pool.
 type memory struct{ held, most, spare int }
 
 func (m *memory) Take(n int) { m.held += n; m.most = max(m.most, m.held) }
 func (m *memory) Give(n int) { m.held -= n }
+
+func (m *memory) BeginAside(ctx context.Context, n int) error {
+	if m.spare < 0 {
+		<-ctx.Done()
+		return ctx.Err()
+	}
+	m.Take(n)
+	return nil
+}
 
 func (m *memory) TryBegin(n int) bool {
 	if m.held+n <= m.spare {
@@ -109,7 +115,7 @@ func newConsumer(t testing.TB) *consumer {
 	c := &consumer{t: t, ctx: t.Context(), version: 17, topicID: events.ID, stored: map[int64][]byte{}, store: &store{objects: map[string][]byte{}, fails: map[string]error{}}}
 	c.terms, c.memory.spare = protocol.FetchTerms{MaxBytes: maxBytes}, 1<<30
 	c.shared = &fetch.Shared{
-		Store: offload.Verified{Store: c.store, Observe: func(*observe.StoreRequest) {}}, Topics: limits.NewTable(), MaxValue: maxValue, MaxBytes: maxBytes,
+		Store: &offload.Verified{Store: c.store, Observe: func(*observe.StoreRequest) {}}, Topics: limits.NewTable(), MaxValue: maxValue, Pool: budget.New(2 * maxBytes),
 		Observe: func(s *observe.Stub) { c.observed = append(c.observed, *s) },
 	}
 	c.reconnect()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -27,12 +28,17 @@ func (w *resolution) memoryFor(e *entry) int {
 	return buffer.Capacity(w.valueBytes(e)) + 2*(e.bytes-e.stub.Size)
 }
 
-// reserve takes the memory for an entry's record. It waits for that only if the record must be in the response.
-func (w *resolution) reserve(e *entry, must bool) bool {
-	if must {
-		w.memory.Take(w.memoryFor(e))
+// reserve takes the memory for an entry's record. It waits for that only if the response would have nothing else.
+func (w *resolution) reserve(ctx context.Context, e *entry, first bool) bool {
+	if !first {
+		return w.memory.TryBegin(w.memoryFor(e))
 	}
-	return must || w.memory.TryBegin(w.memoryFor(e))
+	if !w.request.isShare() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, w.startedAt.Add(memoryTime))
+		defer cancel()
+	}
+	return w.memory.BeginAside(ctx, w.memoryFor(e)) == nil
 }
 
 func (w *resolution) free(e *entry) {
@@ -50,9 +56,9 @@ func (w *resolution) read(ctx context.Context, entries []*entry) {
 		e.value.B = e.value.B[:w.valueBytes(e)]
 		reading.Go(func() {
 			start := time.Now()
-			errs[i] = w.shared.Store.Get(ctx, &e.stub, e.value.B)
-			if !errors.Is(errs[i], context.Canceled) {
-				w.shared.stalls.note(start, responded(errs[i]))
+			errs[i] = w.shared.get(ctx, &e.stub, e.value.B)
+			if !responded(errs[i]) && time.Since(start) >= stalledAfter {
+				w.shared.stalled.add(e.stub.Object, errs[i])
 			}
 		})
 	}
@@ -73,6 +79,16 @@ func (w *resolution) read(ctx context.Context, entries []*entry) {
 	}
 }
 
+// get is for a goroutine that no connection guards.
+func (s *Shared) get(ctx context.Context, of *stub.Stub, dst []byte) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return s.Store.Get(ctx, of, dst)
+}
+
 func responded(err error) bool { return err == nil || errors.Is(err, offload.ErrMissing) }
 
 // restore builds the record's batch from the stub's as it was fetched, since the topic may have changed that.
@@ -85,37 +101,4 @@ func (w *resolution) restore(e *entry) {
 	} else {
 		e.before, e.after = records.BatchAround(0, record)
 	}
-}
-
-// A store has stalled if a read failed after stalledAfter, and none has had a response since that began. One response in each
-// stalledPause then waits for it, and the others go on with the records that they have.
-const stalledAfter, stalledPause = 3 * time.Second, 10 * time.Second
-
-type stalls struct {
-	mu                   sync.Mutex // guards the rest
-	respondedAt, retryAt time.Time
-	// trial is the one response that may read before retryAt.
-	trial *Request
-}
-
-func (s *stalls) note(start time.Time, responded bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch now := time.Now(); {
-	case responded:
-		s.respondedAt, s.retryAt, s.trial = now, time.Time{}, nil
-	case now.Sub(start) < stalledAfter: // it costs little to try again
-		s.retryAt, s.trial = time.Time{}, nil
-	case s.respondedAt.Before(start):
-		s.retryAt, s.trial = now.Add(stalledPause), nil
-	}
-}
-
-func (s *stalls) mayRead(w *resolution) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if now := time.Now(); !s.retryAt.IsZero() && now.After(s.retryAt) {
-		s.retryAt, s.trial = now.Add(stalledPause), w.request
-	}
-	return s.retryAt.IsZero() || s.trial == w.request
 }

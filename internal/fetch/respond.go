@@ -35,7 +35,8 @@ func (w *resolution) respond(sent bool) (response *Response, empty bool) {
 		if w.request.isShare() {
 			r = p.asAcquired()
 		}
-		if empty = empty && len(r.records) == 0; len(r.records) > 0 || len(r.met) > 0 {
+		empty = empty && len(r.records) == 0
+		if len(r.records) > 0 || len(r.met) > 0 {
 			w.turns.served(p.turn)
 		}
 		// An old consumer learns from a message that is cut off that it has to ask for more.
@@ -119,7 +120,9 @@ func (p *partition) asAcquired() (r replacement) {
 	return r
 }
 
-func (w *resolution) observe(e *entry) {
+func (w *resolution) observe(e *entry) { w.shared.Observe(new(w.describe(e))) }
+
+func (w *resolution) describe(e *entry) observe.Stub {
 	o := observe.Stub{
 		Time: time.Now(), Client: w.request.Client, Topic: e.of.topic.Name, Partition: e.of.Partition, Offset: e.offset(),
 		Bytes: e.stub.Size, Result: e.result, Cause: e.cause, ShareGroup: observe.Text(w.request.ShareGroup), Deliveries: e.deliveries(),
@@ -131,5 +134,5 @@ func (w *resolution) observe(e *entry) {
 	if e.stub.Object.Name != "" {
 		o.Object = e.stub.Object.Path()
 	}
-	w.shared.Observe(&o)
+	return o
 }

@@ -81,7 +81,7 @@ func (r *Resolver) nextStub(request *Request, records []byte, from int, memory M
 		case batch == nil:
 			return at, nil
 		case stub.IsMessage(batch):
-			if converted && stub.MayHaveBeen(batch, r.broker.ClusterID, room{memory}) {
+			if converted && stub.MayHaveBeen(batch, room{memory}) {
 				return at, batch
 			}
 		case stub.MayBeIn(batch):
@@ -105,7 +105,7 @@ func (w *resolution) scan() bool {
 		w.partitions, recordBytes = append(w.partitions, &partition{HeldRecords: *held, topic: topic, turn: w.turns.of(topic, held.Partition)}), recordBytes+len(held.Records)
 	})
 	if w.budget = w.request.MaxBytes - (len(w.frame) - recordBytes); !w.request.isShare() && w.request.Version < protocol.FirstWholeFetch {
-		w.budget = min(recordBytes, w.shared.MaxBytes)
+		w.budget = min(recordBytes, w.shared.mostResolved())
 	}
 	w.byTurn = slices.SortedFunc(slices.Values(w.partitions), func(a, b *partition) int { return cmp.Compare(a.turn.rank, b.turn.rank) })
 	stubs := 0

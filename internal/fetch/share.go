@@ -21,24 +21,30 @@ const (
 	maxGates   = 1024
 )
 
-// gates holds the share groups that acquire nothing until the store responds, each with a stub to try it with.
-type gates struct {
-	mu     sync.Mutex // guards closed
-	closed map[string]stub.Stub
+// gate is the stub for which a share group waits, and its observation.
+type gate struct {
+	stub stub.Stub
+	met  observe.Stub
 }
 
-func (g *gates) of(group string) (s stub.Stub, closed bool) {
+// gates holds the share groups that acquire nothing until the store responds.
+type gates struct {
+	mu     sync.Mutex // guards closed
+	closed map[string]gate
+}
+
+func (g *gates) of(group string) (s gate, closed bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	s, closed = g.closed[observe.Text(group)]
 	return s, closed
 }
 
-func (g *gates) close(group string, s stub.Stub) {
+func (g *gates) close(group string, s gate) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.closed == nil || len(g.closed) >= maxGates { // those of groups that have gone would stay for ever
-		g.closed = map[string]stub.Stub{}
+		g.closed = map[string]gate{}
 	}
 	g.closed[strings.Clone(observe.Text(group))] = s
 }
@@ -62,12 +68,10 @@ func (e *entry) deliveries() int {
 // readAcquired reads the objects of all acquired stubs, for as long as that takes.
 func (w *resolution) readAcquired(ctx context.Context) {
 	group := w.request.ShareGroup
-	if s, closed := w.shared.gates.of(group); closed && responded(w.shared.Store.Get(ctx, &s, nil)) {
-		w.shared.gates.open(group)
-	}
+	w.tryGate(ctx)
 	for due := w.acquiredStubs(); len(due) > 0 && ctx.Err() == nil; sleep(ctx, sharePause) {
 		for entries := range slices.Chunk(due, concurrentReads) {
-			w.read(ctx, slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !w.owns(e) || !w.reserve(e, true) }))
+			w.read(ctx, slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return !w.owns(e) || !w.reserve(ctx, e, true) }))
 			if slices.ContainsFunc(entries, isUnreachable) {
 				break
 			}
@@ -78,13 +82,28 @@ func (w *resolution) readAcquired(ctx context.Context) {
 		}
 		for _, e := range due {
 			if isUnreachable(e) && e.isOwned { // also if the consumer has given up: it would acquire the record again when it is back
-				w.shared.gates.close(group, e.stub)
+				w.shared.gates.close(group, gate{e.stub, w.describe(e)})
 			}
 			if isUnreachable(e) && ctx.Err() == nil {
 				w.observe(e)
 			}
 			e.result, e.cause = "", ""
 		}
+	}
+}
+
+// tryGate opens the group's gate if the store responds, and otherwise reports that the group still waits.
+func (w *resolution) tryGate(ctx context.Context) {
+	g, closed := w.shared.gates.of(w.request.ShareGroup)
+	if !closed {
+		return
+	}
+	switch err := w.shared.Store.Get(ctx, &g.stub, nil); {
+	case responded(err):
+		w.shared.gates.open(w.request.ShareGroup)
+	case ctx.Err() == nil:
+		g.met.Time, g.met.Client, g.met.Cause = time.Now(), w.request.Client, err.Error()
+		w.shared.Observe(&g.met)
 	}
 }
 
@@ -98,10 +117,10 @@ func (w *resolution) acquiredStubs() (due []*entry) {
 		for _, e := range p.entries {
 			switch {
 			case !e.isOpen(), e.deliveries() == 0:
-			case bytes > 0 && bytes+w.valueBytes(e) > max(w.shared.MaxBytes, w.shared.MaxValue):
+			case bytes > 0 && bytes+w.memoryFor(e) > w.shared.Pool.Size()+2*stub.MaxBytes: // a buffer can be twice its value
 				e.result, e.cause = observe.StubUnreachable, "the broker acquired more records than fit in memory; raise --memory"
 			default:
-				due, bytes = append(due, e), bytes+w.valueBytes(e)
+				due, bytes = append(due, e), bytes+w.memoryFor(e)
 			}
 		}
 	}

@@ -71,9 +71,13 @@ func TestARecordThatAShareConsumerDoesNotGetIsNotAcquiredEither(t *testing.T) {
 	// A broker that ignores max_records.
 	var batches []batch
 	for offset := range int64(10_000) {
-		batches = append(batches, c.offloaded(offset, int(max(1-offset/3, 0))*maxValue))
+		batches = append(batches, c.offloaded(offset, 10))
 	}
-	c.wantShared(stored(batches...), 9999, wanted(append(batches[:2:2], batches[3:1024]...)...), "[0-1][3-1023]", 0)
+	c.wantShared(stored(batches...), 9999, wanted(batches[:1024]...), "[0-1023]", 0)
+	for offset := range int64(100) {
+		batches[offset] = c.offloaded(offset, maxValue)
+	}
+	c.wantShared(stored(batches[:100]...), 99, wanted(batches[:35]...), "[0-34]", 0)
 }
 
 func TestAShareGroupAcquiresNothingWhileTheStoreIsDown(t *testing.T) {
@@ -92,12 +96,13 @@ func TestAShareGroupAcquiresNothingWhileTheStoreIsDown(t *testing.T) {
 		c.ctx = t.Context()
 		c.reconnect()
 		k.Equal(t, "max_records of another group", c.request("other"), 2)
-		for range 2 {
+		for _, results := range []string{"0 unreachable", ""} {
 			k.Equal(t, "max_records", c.request("queue"), 0)
 			start := time.Now()
 			_, err = c.pass(shareResponse(nil))
 			k.Must(t, err)
 			k.Equal(t, "the empty response is held for", time.Since(start), 500*time.Millisecond)
+			k.Equal(t, "results", c.results(), results)
 			clear(c.store.fails)
 		}
 		k.Equal(t, "max_records once the store is back", c.request("queue"), 2)

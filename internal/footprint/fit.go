@@ -28,7 +28,7 @@ func Fit(c *config.Config, limit int, isSet func(flag string) bool) (lowest int)
 		c.Memory = size("memory", full.Memory, 8*miB)
 		c.MaxClientRequest = size("max-client-request", full.MaxClientRequest, 2*miB)
 		c.MaxDecompressed = size("max-decompressed", full.MaxDecompressed, 4*miB)
-		if c.Offloads() && !isSet("offload-max") { // no request brings a larger value
+		if c.Offloads() && !isSet("offload-max") { // only a compressed request can bring a larger value
 			c.OffloadMax = min(full.OffloadMax, c.MaxClientRequest)
 		}
 		c.MaxConnections = scaled("max-connections", full.MaxConnections, leastConnections)

@@ -49,9 +49,6 @@ func Fetched(c *config.Config) int {
 	return int(c.Memory) / 4
 }
 
-// FetchMaxBytes returns the highest max_bytes that a consumer's request keeps. By default it is above a broker's fetch.max.bytes.
-func FetchMaxBytes(c *config.Config) int { return Fetched(c) / 2 }
-
 // LargestFetched returns the longest response that a consumer can get while offload is on. A first batch comes whole, whatever
 // max_bytes is.
 func LargestFetched(c *config.Config) int { return max(Fetched(c), int(c.MaxClientRequest), 2*miB) }

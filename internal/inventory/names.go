@@ -27,7 +27,7 @@ func (inv *Inventory) readNames(ctx context.Context, m *topicclient.Metadata, na
 			return fmt.Errorf("the batch at offset %d cannot be decoded: %w", stub.Offset(batch), err)
 		}
 		for _, record := range records {
-			named.addLookalike(record, m.ClusterID)
+			named.addLookalike(record)
 		}
 		e, err := inv.entryOf(ownerOf(m), partition, batch)
 		switch {
@@ -43,9 +43,9 @@ func (inv *Inventory) readNames(ctx context.Context, m *topicclient.Metadata, na
 
 // addLookalike keeps what a record may name although the proxy would not resolve it: a stub that is malformed, has lost its
 // headers to an old message format, or shares a batch. A person, or a deserializer that reads the URI, can still use that.
-func (n names) addLookalike(record *kgo.Record, clusterID string) {
+func (n names) addLookalike(record *kgo.Record) {
 	header := slices.IndexFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == stub.HeaderKey })
-	if header < 0 && !stub.MayBeURI(record.Value, clusterID) {
+	if header < 0 && !stub.MayBeURI(record.Value) {
 		return
 	}
 	n.addAllIn(record.Value)

@@ -43,11 +43,14 @@ func (b Broker) ClosesOnEmptyRecords() bool { return b.before24 }
 // KnownClusterID returns the cluster id of a Metadata response, or "" if it says nothing: Event Hubs and Kafka 0.10.0 give
 // none, and a new Redpanda cluster gives a placeholder.
 func KnownClusterID(id *string) string {
-	if id == nil || *id == "redpanda.initializing" {
+	if id == nil || IsPlaceholder(id) {
 		return ""
 	}
 	return *id
 }
+
+// IsPlaceholder reports whether a cluster id will soon be replaced.
+func IsPlaceholder(id *string) bool { return id != nil && *id == "redpanda.initializing" }
 
 // BrokerOf describes a broker. The cluster id may be nil.
 func BrokerOf(versions *kmsg.ApiVersionsResponse, clusterID *string) Broker {

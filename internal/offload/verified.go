@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/batchfit/batchfit/internal/observe"
@@ -21,16 +22,35 @@ const (
 type Verified struct {
 	Store
 	Observe func(*observe.StoreRequest)
+
+	// hung is true from a Put that timed out until one does not, and trying while the one Put that may then wait runs.
+	hung, trying atomic.Bool
 }
 
-// Put also fills in the stub's digest.
-func (v Verified) Put(ctx context.Context, s *stub.Stub, value []byte) error {
+var (
+	errTimeout = errors.New("the store has not finished")
+	errHung    = errors.New("the store has not finished with an earlier value")
+)
+
+// Put also fills in the stub's digest. While the store hangs most fail at once, since their batches hold memory that other
+// producers need.
+func (v *Verified) Put(ctx context.Context, s *stub.Stub, value []byte) error {
+	if v.hung.Load() {
+		if v.trying.Swap(true) {
+			return errHung
+		}
+		defer v.trying.Store(false)
+	}
 	s.SHA256 = sha256.Sum256(value)
-	return v.request(ctx, observe.StorePut, len(value), putTime, func(ctx context.Context) error { return v.Store.Put(ctx, s, value) })
+	err := v.request(ctx, observe.StorePut, len(value), putTime, func(ctx context.Context) error { return v.Store.Put(ctx, s, value) })
+	if !errors.Is(err, context.Canceled) {
+		v.hung.Store(errors.Is(err, errTimeout))
+	}
+	return err
 }
 
 // Get also checks the digest, if it reads the object.
-func (v Verified) Get(ctx context.Context, s *stub.Stub, dst []byte) error {
+func (v *Verified) Get(ctx context.Context, s *stub.Stub, dst []byte) error {
 	return v.request(ctx, observe.StoreGet, len(dst), getTime, func(ctx context.Context) error {
 		err := v.Store.Get(ctx, s, dst)
 		if err == nil && len(dst) == s.Size && sha256.Sum256(dst) != s.SHA256 {
@@ -40,7 +60,7 @@ func (v Verified) Get(ctx context.Context, s *stub.Stub, dst []byte) error {
 	})
 }
 
-func (v Verified) request(ctx context.Context, operation observe.StoreOperation, bytes int, base time.Duration, do func(context.Context) error) error {
+func (v *Verified) request(ctx context.Context, operation observe.StoreOperation, bytes int, base time.Duration, do func(context.Context) error) error {
 	start := time.Now()
 	limited, cancel := context.WithTimeout(ctx, base+time.Duration(bytes/leastPace)*time.Second)
 	defer cancel()
@@ -51,7 +71,7 @@ func (v Verified) request(ctx context.Context, operation observe.StoreOperation,
 	case took < base: // the client has left
 		return ctx.Err()
 	default: // or it has given up waiting
-		err = fmt.Errorf("the store has not finished with %d bytes in %s", bytes, took.Round(time.Second))
+		err = fmt.Errorf("%w with %d bytes in %s", errTimeout, bytes, took.Round(time.Second))
 	}
 	v.Observe(&observe.StoreRequest{Time: now, Operation: operation, Bytes: bytes, Took: now.Sub(start), Err: err, Missing: missing})
 	return err

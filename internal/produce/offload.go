@@ -58,7 +58,8 @@ func (p *Pipeline) Uploads() []*Upload {
 // The caller may cancel it once the client has gone.
 func (p *Pipeline) Uploaded(u *Upload, err error) {
 	d := u.delivery
-	switch p.stirred, p.uploading, d.uploads.running = true, p.uploading-1, d.uploads.running-1; {
+	p.stirred, p.uploading, d.uploads.running = true, p.uploading-1, d.uploads.running-1
+	switch {
 	case err == nil:
 		d.cutter.SetStub(u.record, &u.Stub)
 	case !errors.Is(err, context.Canceled):
@@ -157,7 +158,8 @@ func (d *delivery) needsIDLookup() bool {
 func (d *delivery) findTopic() bool {
 	b, p, u := d.batch, d.pipeline, &d.uploads
 	if !u.hasTopic {
-		if u.topic, u.hasTopic = (stub.Topic{ClusterID: p.broker.ClusterID, Name: b.topic.Name, ID: b.name.TopicID}), true; d.needsIDLookup() {
+		u.topic, u.hasTopic = stub.Topic{ClusterID: p.broker.ClusterID, Name: b.topic.Name, ID: b.name.TopicID}, true
+		if d.needsIDLookup() {
 			u.topic.ID, u.hasTopic = p.permits.idOf(b.topic)
 		}
 	}

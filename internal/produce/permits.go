@@ -51,14 +51,18 @@ func (all *permits) note(topic *limits.Topic, code int16, now time.Time) {
 	case *all == nil:
 		*all = permits{topic: {grantedAt: now}}
 	default:
-		for other := range *all { // a random one
-			if !found && len(*all) >= maxPermits {
-				delete(*all, other)
-			}
-			break
+		if !found && len(*all) >= maxPermits {
+			all.dropAny()
 		}
 		p.grantedAt = now
 		(*all)[topic] = p
+	}
+}
+
+func (all permits) dropAny() {
+	for topic := range all {
+		delete(all, topic)
+		return
 	}
 }
 

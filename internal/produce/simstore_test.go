@@ -55,6 +55,9 @@ type simUpload struct {
 // may notice.
 func withOffload(w *world) {
 	w.offloads, w.offload.objects = true, map[string]simObject{}
+	if w.client.alwaysOversized { // compressed, such a batch could fit
+		w.client.noiseMask = 0xff
+	}
 	if w.maxRequestSize > 0 {
 		w.maxRequestSize += 400
 	}

@@ -142,7 +142,7 @@ func (c *Cutter) First(limit limits.Limit, now time.Time) (Piece, *limits.Violat
 		index, alone = c.largestAlone(limit, min(limit.Safe, cmp.Or(limit.MaxSent, limits.Unbounded)))
 	}
 	if alone >= limit.Rejected || alone > 0 && limit.Unsendable(len(c.Build(limit, index, index+1).Data)) {
-		return Piece{}, RecordTooLarge(index, alone)
+		return Piece{}, c.tooLarge(index, alone)
 	}
 	if violation := limit.Configs.ValidateBeside(c.Records, c.isOffloaded, now); violation != nil {
 		return Piece{}, violation
@@ -158,14 +158,31 @@ func (c *Cutter) First(limit limits.Limit, now time.Time) (Piece, *limits.Violat
 	}
 	// No piece can prove it. Go on only if it probably fits: the record is within Kafka's default limit and, on a
 	// topic with a lower one, well under the size that was rejected.
-	likely := limits.Default
+	// A stub never shares a piece, so that is all there is to go by for it, and it has to be far smaller.
+	likely, likelyStub := limits.Default, limits.Default
 	if limit.Rejected <= limits.Default {
-		likely = protocol.BatchOverhead + 2*(limit.Rejected-protocol.BatchOverhead)/3
+		likely, likelyStub = protocol.BatchOverhead+2*(limit.Rejected-protocol.BatchOverhead)/3, limit.Rejected/16
 	}
-	if alone > likely && (c.offloading == nil || !c.offloadOver(limit, max(likely, limit.Safe))) {
+	switch before := len(c.offloaded); {
+	case alone <= likely:
+	case c.offloading == nil, !c.offloadOver(limit, max(likely, limit.Safe)):
 		return Piece{}, RecordTooLarge(index, alone)
+	case len(c.offloaded) > before: // their stubs have to fit too
+		return c.First(limit, now)
+	}
+	for _, o := range c.offloaded {
+		if c.Fields(o.Index).BytesBesideValue() > max(likelyStub, limit.Safe) {
+			return Piece{}, c.tooLarge(o.Index, c.Build(limit, o.Index, o.Index+1).Size.Bytes)
+		}
 	}
 	return c.cut(limit, 0, target), nil
+}
+
+func (c *Cutter) tooLarge(index, alone int) *limits.Violation {
+	if c.isOffloaded(index) {
+		c.Obstacle = observe.LargeKeyOrHeader
+	}
+	return RecordTooLarge(index, alone)
 }
 
 // RecordTooLarge describes a record that takes alone bytes as a batch by itself, which is over the limit.
@@ -243,11 +260,11 @@ func (c *Cutter) mayBeOver(i, bytes int) bool {
 	return limits.WorstCase(c.At(i).Bytes+2*protocol.BatchOverhead) > bytes
 }
 
-// largestAlone finds the record, other than offloaded ones, that makes the largest batch by itself, if that is over floor.
-// Otherwise the size is 0.
+// largestAlone finds the record or stub that makes the largest batch by itself, if that is over floor. Otherwise the
+// size is 0.
 func (c *Cutter) largestAlone(limit limits.Limit, floor int) (index, size int) {
 	for i := range c.Count {
-		if !c.mayBeOver(i, max(floor, size)) || c.isOffloaded(i) {
+		if !c.mayBeOver(i, max(floor, size)) {
 			continue
 		}
 		if alone := c.Build(limit, i, i+1).Size.Bytes; alone > max(floor, size) {

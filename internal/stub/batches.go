@@ -74,7 +74,7 @@ func Open(batch []byte, budget protocol.Room) (*protocol.Records, error) {
 }
 
 // MayHaveBeen reports whether a message from NextBatch may be a stub that a broker has converted for an old consumer.
-func MayHaveBeen(message []byte, clusterID string, budget protocol.Room) bool {
+func MayHaveBeen(message []byte, budget protocol.Room) bool {
 	const messageAttributesAt = magicAt + 1
 	if len(message) >= 2*MaxBytes || message[messageAttributesAt]&codecBits == 0 && !bytes.Contains(message, []byte("://")) {
 		return false
@@ -84,5 +84,5 @@ func MayHaveBeen(message []byte, clusterID string, budget protocol.Room) bool {
 		return false
 	}
 	defer records.Close()
-	return records.Count == 1 && MayBeURI(records.Fields(0).Value, clusterID)
+	return records.Count == 1 && MayBeURI(records.Fields(0).Value)
 }

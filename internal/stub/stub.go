@@ -118,17 +118,18 @@ func Read(stored protocol.Fields) (s Stub, record protocol.Fields, err error) {
 	return s, record, nil
 }
 
-// MayBeURI reports whether a value may be that of a stub of the cluster. That is all there is to go by once a broker has
+// MayBeURI reports whether a value may be that of a stub. That is all there is to go by once a broker has
 // converted a record to a message format without headers.
-func MayBeURI(value []byte, clusterID string) bool {
+func MayBeURI(value []byte) bool {
 	const longestURI, segments = 8 << 10, 3
-	if len(value) > longestURI || !bytes.Contains(value[:min(len(value), len("kafka://"))], []byte("://")) {
+	scheme, _, _ := bytes.Cut(value[:min(len(value), len("kafka://"))], []byte("://"))
+	if len(value) > longestURI || string(scheme) != "kafka" && string(scheme) != "s3" && string(scheme) != "file" {
 		return false
 	}
 	start := len(value)
 	for range segments {
 		start = max(bytes.LastIndexByte(value[:start], '/'), 0)
 	}
-	object, ok := ParseObject(string(value[start+1:]))
-	return ok && object.Cluster == ClusterFolder(clusterID)
+	_, ok := ParseObject(string(value[start+1:]))
+	return ok
 }

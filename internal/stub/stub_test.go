@@ -69,8 +69,8 @@ func TestStubsOfFormat1AreReadAndWritten(t *testing.T) {
 			k.SameValues(t, [][]byte{around(records, s.For(fields))}, [][]byte{alone(sample)})
 			fields.Value = []byte("hello")
 			k.SameValues(t, [][]byte{around(records, fields)}, [][]byte{alone(k.Record{Key: sample.Key, Value: fields.Value, Timestamp: 1000, Headers: []kmsg.Header{own}})})
-			k.Equal(t, "converted, it is recognised", stub.MayBeURI(sample.Value, "cluster-1"), true)
-			k.Equal(t, "in another cluster too", stub.MayBeURI(sample.Value, "cluster-2"), false)
+			k.Equal(t, "converted, it is recognised", stub.MayBeURI(sample.Value), true)
+			k.Equal(t, "so is a link", stub.MayBeURI([]byte("https://"+path)), false)
 		}
 	}
 }
@@ -174,7 +174,7 @@ func FuzzStoredBatches(f *testing.F) {
 		}
 		for batch, rest := stub.NextBatch(data); batch != nil; batch, rest = stub.NextBatch(rest) {
 			if stub.IsMessage(batch) {
-				stub.MayHaveBeen(batch, "cluster-1", budget)
+				stub.MayHaveBeen(batch, budget)
 			} else if records, _ := stub.Open(batch, budget); records != nil {
 				if _, fields, err := stub.Read(records.Fields(0)); err == nil {
 					fields.Value = []byte("hello")

@@ -1,0 +1,67 @@
+package fetch
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/internal/stub"
+)
+
+// This file keeps an object for which the store hangs from holding up every response of its consumers. Each is waited for once,
+// and from then on only checked in the background.
+
+const (
+	// stalledAfter is how long a read must have taken to fail. One that fails sooner costs little to try again.
+	stalledAfter = time.Second
+	maxStalled   = 1024
+)
+
+type stalled struct {
+	mu     sync.Mutex // guards causes
+	causes map[stub.Object]string
+}
+
+func (s *stalled) add(object stub.Object, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.causes == nil || len(s.causes) >= maxStalled { // those that nobody fetches again would stay for ever
+		s.causes = map[stub.Object]string{}
+	}
+	s.causes[object] = err.Error()
+}
+
+func (s *stalled) causeOf(object stub.Object) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.causes[object]
+}
+
+func (s *stalled) remove(object stub.Object) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.causes, object)
+}
+
+// hasStalled gives an entry its result if its object has.
+func (w *resolution) hasStalled(ctx context.Context, e *entry) bool {
+	cause := w.shared.stalled.causeOf(e.stub.Object)
+	if cause == "" {
+		return false
+	}
+	e.result, e.cause = observe.StubUnreachable, cause
+	select {
+	case w.checking <- struct{}{}:
+		go w.Resolver.check(ctx, e.stub)
+	default:
+	}
+	return true
+}
+
+func (r *Resolver) check(ctx context.Context, s stub.Stub) {
+	defer func() { <-r.checking }()
+	if start := time.Now(); responded(r.shared.get(ctx, &s, nil)) || time.Since(start) < stalledAfter && ctx.Err() == nil {
+		r.shared.stalled.remove(s.Object)
+	}
+}
