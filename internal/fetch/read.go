@@ -57,7 +57,7 @@ func (w *resolution) read(ctx context.Context, entries []*entry) {
 		reading.Go(func() {
 			start := time.Now()
 			errs[i] = w.shared.get(ctx, &e.stub, e.value.B)
-			if !responded(errs[i]) && time.Since(start) >= stalledAfter {
+			if !responded(errs[i]) && !errors.Is(errs[i], context.Canceled) && time.Since(start) >= stalledAfter {
 				w.shared.stalled.add(e.stub.Object, errs[i])
 			}
 		})
