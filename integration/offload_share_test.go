@@ -34,6 +34,20 @@ func (c cluster) shareGroup(topic string, configs ...string) {
 	settle()
 }
 
+// shareLag returns how many records of partition 0 the topic's group has neither acknowledged nor dropped.
+func (c cluster) shareLag(topic string) int64 {
+	c.t.Helper()
+	client := c.client(c.Addr())
+	defer client.Close()
+	req := kmsg.DescribeShareGroupOffsetsRequest{Groups: []kmsg.DescribeShareGroupOffsetsRequestGroup{
+		{GroupID: topic, Topics: []kmsg.DescribeShareGroupOffsetsRequestGroupTopic{{Topic: topic, Partitions: []int32{0}}}},
+	}}
+	resp, err := req.RequestWith(c.ctx(), client)
+	k.Must(c.t, err)
+	k.Must(c.t, kerr.ErrorForCode(resp.Groups[0].ErrorCode))
+	return resp.Groups[0].Topics[0].Partitions[0].Lag
+}
+
 func shareConsumer(t *testing.T, p *proxytest.Proxy, topic string, records int, settings ...string) *driver {
 	return startDriver(t, java(t, "4.4.0", "ShareConsume"), append([]string{p.Addr(), topic, fmt.Sprint(records)}, settings...)...)
 }
@@ -80,10 +94,10 @@ func TestShareConsumerGetsAnErrorAtAMissingObject(t *testing.T) {
 	p, topic := proxytest.Start(t, c.Addr(), offloadTo(folder)), c.topic()
 	c.shareGroup(topic, "share.record.lock.duration.ms=1000", "share.delivery.count.limit=2")
 	values, _ := c.loseObject(p, folder, topic)
-	consumer := shareConsumer(t, p, topic, len(values)-1)
+	consumer := shareConsumer(t, p, topic, len(values))
 	k.Eventually(t, "the application gets an error", func() bool { return len(consumer.printed("error")) > 0 })
-	t.Log(consumer.printed("error")[0])
-	// The broker drops the record at its delivery limit, and no other with it.
+	k.Contains(t, consumer.printed("error")[0], "KafkaException: Unexpected error code 87")
+	k.Eventually(t, "the broker has dropped the record at its delivery limit", func() bool { return c.shareLag(topic) == 0 })
 	consumer.waitConsumed(len(values) - 1)
 	k.SameValues(t, inOrder(consumer.consumed()), slices.Delete(values, 10, 11))
 }

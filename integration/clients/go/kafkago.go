@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"io"
 	"log"
 	"runtime"
 	"time"
@@ -39,7 +41,9 @@ func consumeKafkaGo(j job) error {
 	})
 	for left := j.count(); left > 0; {
 		m, err := r.ReadMessage(context.Background())
-		if err != nil {
+		if errors.Is(err, io.EOF) { // the reader has ended
+			return err
+		} else if err != nil {
 			failedToConsume(err)
 			continue
 		}
