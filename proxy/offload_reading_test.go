@@ -58,6 +58,8 @@ func TestAConsumerGetsTheRecordAndAReplicaItsStub(t *testing.T) {
 			k.Equal(t, "the broker's own address is given", resp.Brokers[0].Port == broker.Node(1).Port, false)
 		}
 	}
+	c.ID = stub.ReaderID
+	k.SameValues(t, recordsIn(k.Ask[*kmsg.FetchResponse](c, fetchAs(broker, 12, -1))), [][]byte{stored})
 	k.Must(t, c.Close())
 	k.Eventually(t, "all memory is given back", func() bool { return p.Metric("batchfit_connections")+p.Metric("batchfit_memory_bytes") == 0 })
 }

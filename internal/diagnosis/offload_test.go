@@ -176,13 +176,29 @@ func TestConsumerThatDoesNotGetARecordHasAFindingWithItsPlace(t *testing.T) {
 		observe.StubTooLarge:    {"offloaded_record_too_large", "1. Set batchfit's --offload-max to 115MiB", "2. Move the consumer to offset 42"},
 		observe.StubPassed:      {"stubs_passed", "got 1 stub in place", "back to offset 41"},
 	} {
-		e := withSettings(offloadSettings(config.Split))
+		settings := offloadSettings(config.Split)
+		settings.Offload = "s3://bucket"
+		e := withSettings(settings)
 		e.Stub(stubAt(40, observe.StubResolved))
 		e.Stub(stubAt(41, result))
 		kinds, text := diagnose(t, e)
 		k.Equal(t, "kinds", kinds, want[0])
 		k.Contains(t, text, append(want[1:], "offset 41 in partition 3 of span", "c/t/o")...)
 		k.Equal(t, "stub", *e.Report(now).Findings[0].Stub, diagnosis.Stub{Partition: 3, Offset: 41, Object: "c/t/o", ValueBytes: 96_000_000})
+	}
+}
+
+func TestAStubThatCannotBeResolvedGetsOnlyRemediesThatWork(t *testing.T) {
+	for flaw, first := range map[observe.StubFlaw]string{
+		0: "Set batchfit's --offload-missing", observe.OtherTopic: "Set batchfit's --offload-missing",
+		observe.OtherStore: "Give this batchfit the --offload", observe.LaterFormat: "Upgrade batchfit",
+	} {
+		e, s := withSettings(offloadSettings(config.Split)), stubAt(41, observe.StubMissing)
+		s.Flaw = flaw
+		e.Stub(s)
+		_, text := diagnose(t, e)
+		k.Contains(t, text, "1. "+first)
+		k.Equal(t, "the object is said to be missing", strings.Contains(text, "is missing"), flaw == 0)
 	}
 }
 
@@ -221,7 +237,10 @@ func TestShareGroupIsWarnedOfItsDeliveryLimit(t *testing.T) {
 		k.Equal(t, "findings", len(findings), 1)
 		return findings[0]
 	}
-	f := deliver("jobs", 1, observe.StubMissing)
+	f := deliver("jobs", 1, observe.StubUnreachable)
+	k.Contains(t, f.Title, "waits")
+	k.Equal(t, "the record is to be sent again", strings.Contains(f.Remedy, "again"), false)
+	f = deliver("jobs", 1, observe.StubMissing)
 	k.Contains(t, f.Kind+f.Title+f.Evidence, "share_group_drops_record", "will drop", "group.share.delivery.count.limit", "delivery count is 1")
 	k.Equal(t, "it is told to seek", strings.Contains(f.Remedy, "Move the consumer"), false)
 	k.Contains(t, deliver("jobs", 5, observe.StubMissing).Title, "may have dropped")

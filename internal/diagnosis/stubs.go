@@ -34,6 +34,7 @@ type stubFailure struct {
 	result        observe.StubResult
 	object, cause string
 	deliveries    int
+	flaw          observe.StubFlaw
 }
 
 // Stub notes what a consumer got for a stub, and keeps nothing that s points to.
@@ -47,7 +48,7 @@ func (e *Engine) Stub(s *observe.Stub) {
 		return
 	}
 	attempt.Client.ID, attempt.Topic, attempt.Group = strings.Clone(s.Client.ID), strings.Clone(s.Topic), strings.Clone(attempt.Group)
-	attempt.stub = &stubFailure{s.Result, strings.Clone(s.Object), strings.Clone(observe.Text(s.Cause)), s.Deliveries}
+	attempt.stub = &stubFailure{s.Result, strings.Clone(s.Object), strings.Clone(observe.Text(s.Cause)), s.Deliveries, s.Flaw}
 	e.Consumers.Stalled(&attempt, s.Time)
 }
 
@@ -87,11 +88,7 @@ func (s *stall) passesStub(offset int64, now time.Time) {
 // describeStub takes how many partitions are stuck alike.
 func (s *stall) describeStub(f *Finding, who identity, settings *config.Config, partitions int) {
 	f.Stub = &Stub{Partition: s.Partition, Offset: s.Offset, Object: s.stub.object, ValueBytes: s.Bytes}
-	restore := step(inProxy, "restore the object in the offload store, from a backup or an earlier version").
-		noting("If it was written through a batchfit with another --offload, every replica needs that store.")
-	if s.stub.object == "" {
-		restore = Option{}
-	}
+	restore := s.stub.remedy(settings)
 	var problem string
 	switch s.stub.result {
 	case observe.StubUnreachable:
@@ -110,6 +107,11 @@ func (s *stall) describeStub(f *Finding, who identity, settings *config.Config, 
 		f.Title, problem = "A consumer is stuck at a stub whose object is missing", "is missing or damaged"
 		f.Options = offered(restore, setting(inProxy, "batchfit's ", "--offload-missing", config.MissingPasses).
 			noting("Consumers then get the stub, whose value is the object's URI, in place of each such record. "+needsRestart))
+	}
+	if s.stub.flaw != 0 {
+		if problem = "is not read"; s.stub.result == observe.StubMissing {
+			f.Title = "A consumer is stuck at a stub that cannot be resolved"
+		}
 	}
 	object := fmt.Sprintf("Its object %s.", problem)
 	if s.stub.object != "" {
@@ -144,7 +146,26 @@ func (s *stall) describeStub(f *Finding, who identity, settings *config.Config, 
 	}
 }
 
+// remedy returns what gets a missing stub resolved, if anything does.
+func (f *stubFailure) remedy(settings *config.Config) Option {
+	switch inTopic := settings != nil && settings.OffloadTopic() != ""; {
+	case f.flaw == observe.LaterFormat:
+		return step(inProxy, "upgrade batchfit to the release that wrote the stub")
+	case f.flaw == observe.OtherStore:
+		return step(inProxy, "give this batchfit the --offload of the one that wrote the stub").noting("The stub's value names that store. " + needsRestart)
+	case f.flaw == observe.OtherTopic, f.object == "", inTopic: // a copy of chunks would have other offsets
+		return Option{}
+	}
+	return step(inProxy, "restore the object in the offload store, from a backup or an earlier version")
+}
+
 func (s *stall) describeShareGroup(f *Finding, object string) {
+	if s.stub.result == observe.StubUnreachable && s.stub.deliveries < defaultDeliveryLimit {
+		f.Title = "A share group waits for an offloaded record"
+		f.Evidence = fmt.Sprintf("The share group %s waits at the stub at %s, whose delivery count is %d. %s It acquires nothing through this proxy meanwhile, "+
+			"as the broker would drop the record at group.share.delivery.count.limit.", observe.Printable(s.Group), s.place(), s.stub.deliveries, object)
+		return
+	}
 	f.Title = "A share group will drop a record that it cannot get"
 	fate := "The broker drops the record for the group at group.share.delivery.count.limit, which is 5 by default."
 	if s.stub.deliveries >= defaultDeliveryLimit {

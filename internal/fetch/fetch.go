@@ -13,6 +13,7 @@ import (
 	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/offload"
+	"github.com/batchfit/batchfit/internal/stub"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -55,9 +56,12 @@ func (r *Request) isShare() bool { return r.Key == kmsg.ShareFetch }
 func (s *Shared) mostResolved() int { return s.Pool.Size() / 2 }
 
 // Limit lowers what a request asks for, in place. A response is held for as long as its consumer takes to read it, so many
-// have to fit in the pool together. It returns nil if the response is to pass untouched: for a replica, or a request that
-// the broker will reject.
+// have to fit in the pool together. It returns nil if the response is to pass untouched: for a replica, for batchfit's
+// own commands, or a request that the broker will reject.
 func (s *Shared) Limit(frame []byte, h protocol.RequestHeader) *protocol.FetchTerms {
+	if string(h.ClientID) == stub.ReaderID {
+		return nil
+	}
 	fetched, resolved := s.Pool.Size()/16, s.mostResolved()
 	if s.Pool.Scarce() { // so light a response goes out of turn
 		fetched, resolved = fetched/4, fetched/4

@@ -49,6 +49,7 @@ func (w *resolution) owns(e *entry) bool {
 		e.result, e.cause = observe.StubUnreachable, fmt.Sprintf("asking the broker for the topic's Metadata: %v", err)
 	case !topic.Owns(object):
 		w.miss(e, "the stub names an object of another topic or cluster")
+		e.flaw = observe.OtherTopic
 	}
 	e.isOwned = e.result == ""
 	return e.isOwned

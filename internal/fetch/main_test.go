@@ -42,7 +42,7 @@ type store struct {
 	objects map[string][]byte
 	// fails holds the errors of single objects, and under "" that of all.
 	fails map[string]error
-	// hangs holds the objects for which it does not respond.
+	// hangs holds the objects that it says it has, and does not send.
 	hangs  map[string]bool
 	opened []string
 }
@@ -57,7 +57,7 @@ func (s *store) set(change func()) {
 
 func (s *store) Get(ctx context.Context, of *stub.Stub, dst []byte) (err error) {
 	var hangs bool
-	if s.set(func() { s.opened, hangs = append(s.opened, of.Object.Path()), s.hangs[of.Object.Path()] }); hangs {
+	if s.set(func() { s.opened, hangs = append(s.opened, of.Object.Path()), s.hangs[of.Object.Path()] }); hangs && len(dst) > 0 {
 		<-ctx.Done()
 		return ctx.Err()
 	}

@@ -125,7 +125,7 @@ func (w *resolution) observe(e *entry) { w.shared.Observe(new(w.describe(e))) }
 func (w *resolution) describe(e *entry) observe.Stub {
 	o := observe.Stub{
 		Time: time.Now(), Client: w.request.Client, Topic: e.of.topic.Name, Partition: e.of.Partition, Offset: e.offset(),
-		Bytes: e.stub.Size, Result: e.result, Cause: e.cause, ShareGroup: observe.Text(w.request.ShareGroup), Deliveries: e.deliveries(),
+		Bytes: e.stub.Size, Result: e.result, Cause: e.cause, Flaw: e.flaw, ShareGroup: observe.Text(w.request.ShareGroup), Deliveries: e.deliveries(),
 	}
 	if o.Topic == "" {
 		topic, _ := w.shared.Topics.TopicByID(e.of.topic.ID)

@@ -3,6 +3,7 @@ package fetch
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -61,6 +62,7 @@ type entry struct {
 	// result is empty until it is known, and stays so for a message that was no stub.
 	result observe.StubResult
 	cause  string
+	flaw   observe.StubFlaw
 	// isOwned is true once its object is known to be one of the topic's.
 	isStub, isOwned bool
 	// before, value and after are the record's batch.
@@ -133,11 +135,15 @@ func (w *resolution) readStub(e *entry, stored []byte) {
 	s, _, err := stub.Read(records.Fields(0))
 	switch {
 	case !e.isStub:
+	case errors.Is(err, stub.ErrVersion):
+		e.flaw = observe.LaterFormat
+		fallthrough
 	case err != nil:
 		w.miss(e, err.Error())
 	case s.Store != w.shared.Store.URI():
 		e.stub = stub.Stub{Object: s.Object, Size: s.Size} // the rest is a producer's text, of any length
 		w.miss(e, "the stub names a store other than --offload")
+		e.flaw = observe.OtherStore
 	default:
 		// The stub's own value and header are longer than the lengths in the batch can grow.
 		e.stub, e.bytes = s, protocol.BatchOverhead+records.At(0).Bytes+s.Size

@@ -98,7 +98,7 @@ func (w *resolution) tryGate(ctx context.Context) {
 	if !closed {
 		return
 	}
-	switch err := w.shared.Store.Get(ctx, &g.stub, nil); {
+	switch err := w.shared.try(ctx, &g.stub, w.memory); {
 	case responded(err):
 		w.shared.gates.open(w.request.ShareGroup)
 	case ctx.Err() == nil:

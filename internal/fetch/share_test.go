@@ -80,6 +80,22 @@ func TestARecordThatAShareConsumerDoesNotGetIsNotAcquiredEither(t *testing.T) {
 	c.wantShared(stored(batches[:100]...), 99, wanted(batches[:35]...), "[0-34]", 0)
 }
 
+func TestAShareGroupWaitsUntilItsObjectHasReallyBeenRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newConsumer(t)
+		b := c.offloaded(0, 1000)
+		c.store.hangs = map[string]bool{b.object: true}
+		for _, records := range [][]byte{b.stored, nil, nil} {
+			ctx, giveUp := context.WithTimeout(t.Context(), 30*time.Second)
+			c.ctx = ctx
+			c.request("queue")
+			_, _ = c.pass(shareResponse(records, protocol.Acquired{DeliveryCount: 1}))
+			giveUp()
+			k.Equal(t, "max_records", c.request("queue"), 0)
+		}
+	})
+}
+
 func TestAShareGroupAcquiresNothingWhileTheStoreIsDown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newConsumer(t)

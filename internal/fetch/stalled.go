@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/stub"
 )
@@ -61,7 +62,23 @@ func (w *resolution) hasStalled(ctx context.Context, e *entry) bool {
 
 func (r *Resolver) check(ctx context.Context, s stub.Stub) {
 	defer func() { <-r.checking }()
-	if start := time.Now(); responded(r.shared.get(ctx, &s, nil)) || time.Since(start) < stalledAfter && ctx.Err() == nil {
+	start, memory := time.Now(), r.shared.Pool.Holder()
+	defer memory.Release()
+	if responded(r.shared.try(ctx, &s, &memory)) || time.Since(start) < stalledAfter && ctx.Err() == nil {
 		r.shared.stalled.remove(s.Object)
 	}
+}
+
+// try reads an object only to learn whether that works. A store can say that it has one, and then deny it or hang.
+func (s *Shared) try(ctx context.Context, of *stub.Stub, memory Memory) error {
+	if err := s.get(ctx, of, nil); err != nil || of.Size > s.MaxValue {
+		return err
+	}
+	if err := memory.BeginAside(ctx, buffer.Capacity(of.Size)); err != nil {
+		return err
+	}
+	defer memory.Give(buffer.Capacity(of.Size))
+	value := buffer.Get(of.Size)
+	defer value.Release()
+	return s.get(ctx, of, value.B[:of.Size])
 }

@@ -48,7 +48,7 @@ func Open(cfg *config.Config, log zerolog.Logger) (*Inventory, error) {
 		return nil, err
 	}
 	inv := &Inventory{config: cfg}
-	if inv.client, err = topicclient.NewClient(append(options, kgo.BrokerMaxReadBytes(largestResponse))...); err != nil {
+	if inv.client, err = topicclient.NewClient(append(options, kgo.ClientID(stub.ReaderID), kgo.BrokerMaxReadBytes(largestResponse))...); err != nil {
 		return nil, err
 	}
 	if dir := cfg.OffloadFolder(); dir != "" {

@@ -13,9 +13,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/inventory"
 	"github.com/batchfit/batchfit/internal/stub"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
+	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 	st "github.com/batchfit/batchfit/internal/testkit/storetest"
 )
 
@@ -62,6 +64,14 @@ func TestPruneDeletesOnlyOldObjectsOfItsClusterThatNoRetainedStubNames(t *testin
 	s.wantKept("yyyyyyyy", objects...)
 	k.Equal(t, "run", fmt.Sprint(s.prune(options{DeletedTopics: true})), fmt.Sprint([]inventory.Pruned{want}))
 	s.wantKept("nnnyyyyy", objects...)
+}
+
+func TestPruneSeesTheStubsThroughAProxyThatResolvesThem(t *testing.T) {
+	s := newSite(t)
+	named, unused := s.offloaded(s.events, 0), s.object(s.events)
+	s.config.Brokers = []string{proxytest.Start(t, s.config.Brokers[0], func(c *config.Config) { c.Offload = s.config.Offload }).Addr()}
+	s.prune(options{})
+	s.wantKept("yn", named, unused)
 }
 
 func TestPruneKeepsTheObjectsOfAbortedAndOpenTransactions(t *testing.T) {

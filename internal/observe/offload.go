@@ -61,6 +61,16 @@ const (
 // StubResults lists them all.
 var StubResults = []StubResult{StubResolved, StubPassed, StubMissing, StubUnreachable, StubTooLarge}
 
+// StubFlaw is why a well-formed stub counts as missing without the store being asked, if it does.
+type StubFlaw uint8
+
+// The flaws.
+const (
+	OtherTopic  StubFlaw = iota + 1 // it names an object of another topic or cluster
+	OtherStore                      // it was written with another --offload
+	LaterFormat                     // a later release wrote it
+)
+
 // Stub is one stub in one response to a consumer. One that is only left for a later response is not observed. It holds
 // nothing of the record's contents.
 type Stub struct {
@@ -75,6 +85,7 @@ type Stub struct {
 	Result StubResult
 	// Cause is empty for StubResolved.
 	Cause string
+	Flaw  StubFlaw
 	// ShareGroup is set for a ShareFetch, and Deliveries is then the record's delivery count. At the group's limit, the broker
 	// drops the record.
 	ShareGroup string

@@ -99,8 +99,8 @@ func (f *folderStore) check(ctx context.Context, result *Checked) error {
 		result.warn("no object has ever been offloaded to it; if some should have been, mount its volume before batchfit starts")
 	}
 	s := newTestStub()
-	if err = writeObject(ctx, root, s.Object, testValue); err == nil {
-		err = readBack(func(dst []byte) error { return readObject(ctx, root, s, dst) })
+	if err = writeObject(root, s.Object, &loan{ctx: ctx, bytes: testValue}); err == nil {
+		err = readBack(func(dst []byte) error { return readObject(root, s, &loan{ctx: ctx, bytes: dst}) })
 	}
 	return cmp.Or(err, removeObject(root, s.Object))
 }

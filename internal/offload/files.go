@@ -1,14 +1,12 @@
 package offload
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"runtime"
-	"slices"
 
 	"github.com/batchfit/batchfit/internal/stub"
 )
@@ -43,12 +41,12 @@ func syncFolder(folder *os.File, err error) error {
 }
 
 // writeObject writes straight to the object's name, since no stub has that before this returns.
-func writeObject(ctx context.Context, root *os.Root, object stub.Object, value []byte) (err error) {
+func writeObject(root *os.Root, object stub.Object, value *loan) (err error) {
 	const tries = 5 // removeObject can take an empty folder away between the two steps
 	topic := path.Dir(object.Path())
 	for range tries {
 		if err = root.MkdirAll(topic, folderMode); err == nil {
-			err = writeFile(ctx, root, object.Path(), value)
+			err = writeFile(root, object.Path(), value)
 		}
 		if !errors.Is(err, fs.ErrNotExist) {
 			break
@@ -64,20 +62,12 @@ func writeObject(ctx context.Context, root *os.Root, object stub.Object, value [
 }
 
 // writeFile makes a new file, and removes it if it cannot finish.
-func writeFile(ctx context.Context, root *os.Root, name string, value []byte) error {
+func writeFile(root *os.Root, name string, value *loan) error {
 	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fileMode)
 	if err != nil {
 		return err
 	}
-	for block := range slices.Chunk(value, blockBytes) {
-		if err = ctx.Err(); err != nil {
-			break
-		}
-		if _, err = file.Write(block); err != nil {
-			break
-		}
-	}
-	if err == nil {
+	if err = value.writeTo(file); err == nil {
 		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close()); err != nil && name != markerFile { // others may rely on the marker already

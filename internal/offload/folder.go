@@ -4,18 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/url"
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/batchfit/batchfit/internal/stub"
 )
@@ -26,8 +25,6 @@ const (
 	markerFile = "batchfit+layout-v1"
 	// Processes of one group can share a folder if their umask allows it.
 	folderMode, fileMode = 0o770, 0o660
-	// blockBytes is how much is read or written between looks at the context.
-	blockBytes = 1 << 20
 )
 
 var errNoMarker = errors.New("the folder has no file " + markerFile + ", so it is not the one that objects were written to; mount its volume, or check --offload")
@@ -36,6 +33,7 @@ var errNoMarker = errors.New("the folder has no file " + markerFile + ", so it i
 type folderStore struct {
 	dir, uri string
 	log      zerolog.Logger
+	calls    *semaphore.Weighted
 	// marked is set once the marker has been seen. From then on, a folder without one is not written to.
 	marked atomic.Bool
 }
@@ -43,7 +41,7 @@ type folderStore struct {
 func newFolder(dir string, log zerolog.Logger) (*folderStore, error) {
 	dir, err := filepath.Abs(dir)
 	uri := url.URL{Scheme: "file", Path: path.Join("/", filepath.ToSlash(dir))}
-	return &folderStore{dir: dir, uri: strings.TrimSuffix(uri.String(), "/") + "/", log: log}, err
+	return &folderStore{dir: dir, uri: strings.TrimSuffix(uri.String(), "/") + "/", log: log, calls: semaphore.NewWeighted(mostFileCalls)}, err
 }
 
 func openFolder(dir string, log zerolog.Logger) (*folderStore, error) {
@@ -82,14 +80,14 @@ func (f *folderStore) findMarker(root *os.Root) error {
 	return err
 }
 
-func (f *folderStore) mark(ctx context.Context, root *os.Root) error {
+func (f *folderStore) mark(root *os.Root) error {
 	wasMarked := f.marked.Load()
 	if err := f.findMarker(root); !errors.Is(err, errNoMarker) {
 		return err
 	} else if wasMarked {
 		return fmt.Errorf("%w; if it was emptied on purpose, restart batchfit", err)
 	}
-	err := writeFile(ctx, root, markerFile, nil)
+	err := writeFile(root, markerFile, new(loan))
 	if err == nil {
 		f.log.Info().Str("folder", f.dir).Msg("started a new offload store; if the folder should have had objects, its volume is not mounted")
 	} else if !errors.Is(err, fs.ErrExist) { // another call or process may be first
@@ -98,18 +96,27 @@ func (f *folderStore) mark(ctx context.Context, root *os.Root) error {
 	return f.findMarker(root)
 }
 
+// lendInRoot is inRoot for a caller that must be able to give up.
+func (f *folderStore) lendInRoot(ctx context.Context, bytes []byte, do func(*os.Root, *loan) error) error {
+	return lend(ctx, f.calls, bytes, func(l *loan) error {
+		return f.inRoot(func(root *os.Root) error { return do(root, l) })
+	})
+}
+
 func (f *folderStore) Put(ctx context.Context, s *stub.Stub, value []byte) error {
-	return explainFolder("writing to", f.inRoot(func(root *os.Root) error {
-		if err := f.mark(ctx, root); err != nil {
+	object := s.Object
+	return explainFolder("writing to", f.lendInRoot(ctx, value, func(root *os.Root, value *loan) error {
+		if err := f.mark(root); err != nil {
 			return err
 		}
-		return writeObject(ctx, root, s.Object, value)
+		return writeObject(root, object, value)
 	}))
 }
 
 func (f *folderStore) Get(ctx context.Context, s *stub.Stub, dst []byte) error {
-	return explainFolder("reading", f.inRoot(func(root *os.Root) error {
-		err := readObject(ctx, root, s, dst)
+	s = new(*s) // it may be needed after this has returned
+	return explainFolder("reading", f.lendInRoot(ctx, dst, func(root *os.Root, dst *loan) error {
+		err := readObject(root, s, dst)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 			err = fmt.Errorf("%w: there is no such file", ErrMissing)
 		}
@@ -122,7 +129,7 @@ func (f *folderStore) Get(ctx context.Context, s *stub.Stub, dst []byte) error {
 	}))
 }
 
-func readObject(ctx context.Context, root *os.Root, s *stub.Stub, dst []byte) error {
+func readObject(root *os.Root, s *stub.Stub, dst *loan) error {
 	switch info, err := root.Lstat(s.Object.Path()); {
 	case err != nil:
 		return err
@@ -136,15 +143,7 @@ func readObject(ctx context.Context, root *os.Root, s *stub.Stub, dst []byte) er
 		return err
 	}
 	defer file.Close()
-	for block := range slices.Chunk(dst, blockBytes) {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if _, err := io.ReadFull(file, block); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
+	return dst.readFrom(file)
 }
 
 func (f *folderStore) List(ctx context.Context, cluster string, visit func(Listed) error) error {

@@ -82,7 +82,10 @@ func (t *topicStore) approve(ctx context.Context) (id [16]byte, err error) {
 func (t *topicStore) findOrCreate(ctx context.Context) (*topicclient.Metadata, error) {
 	m, err := t.topic.Refresh(ctx)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
-		if err := t.create(ctx, m, false); err == nil {
+		if err := t.create(ctx, m, false); err == nil && len(m.Brokers) < topicclient.Replicas {
+			t.log.Warn().Str("topic", t.topic.Name).Int("replicas", len(m.Brokers)).
+				Msg("created the offload store's topic, with only as many replicas as brokers are up; give it as many as the topics that offload to it")
+		} else if err == nil {
 			t.log.Info().Str("topic", t.topic.Name).Msg("created the offload store's topic")
 		} else if !errors.Is(err, kerr.TopicAlreadyExists) { // another replica may be first
 			return nil, err
@@ -95,10 +98,14 @@ func (t *topicStore) findOrCreate(ctx context.Context) (*topicclient.Metadata, e
 }
 
 func (t *topicStore) create(ctx context.Context, m *topicclient.Metadata, validateOnly bool) error {
-	err := topicclient.NewTopic{Name: t.topic.Name, Partitions: newPartitions, Brokers: len(m.Brokers), Timeout: createTimeout, ValidateOnly: validateOnly, Configs: map[string]string{
-		"cleanup.policy": "compact", "retention.ms": "-1", "retention.bytes": "-1", "compression.type": "producer",
+	configs := map[string]string{
+		"cleanup.policy": "compact", "retention.ms": "-1", "retention.bytes": "-1", "compression.type": "producer", "unclean.leader.election.enable": "false",
 		"segment.ms": "86400000", // a tombstone takes effect only once its segment is closed
-	}}.Create(ctx, t.topic.Client)
+	}
+	if len(m.Brokers) >= topicclient.Replicas {
+		configs["min.insync.replicas"] = "2"
+	}
+	err := topicclient.NewTopic{Name: t.topic.Name, Partitions: newPartitions, Brokers: len(m.Brokers), Timeout: createTimeout, ValidateOnly: validateOnly, Configs: configs}.Create(ctx, t.topic.Client)
 	if err != nil {
 		return fmt.Errorf("creating it: %w", err)
 	}

@@ -5,17 +5,35 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/stub"
 )
 
-// A request to the store may take its base time, and longer by a second for each leastPace bytes.
+// patience is how long a request to the store may take: its base, and a second for each bytesPerSecond.
+type patience struct {
+	base           time.Duration
+	bytesPerSecond int
+}
+
+func (p patience) of(bytes int) time.Duration {
+	return p.base + time.Duration(bytes/p.bytesPerSecond)*time.Second
+}
+
+var (
+	putPatience, getPatience = patience{15 * time.Second, 1 << 20}, patience{5 * time.Second, 1 << 20}
+	// littlePatience is for a store that hangs. A batch that waits for it holds memory which other producers need, and a response
+	// holds up its other partitions.
+	littlePatience = patience{time.Second, 20 << 20}
+)
+
 const (
-	putTime, getTime = 15 * time.Second, 5 * time.Second
-	leastPace        = 1 << 20
+	// A client that leaves after this long has given up: most producers wait 30 s for a response, and some consumers 10 s.
+	producerGivesUp, consumerGivesUp = 25 * time.Second, 9 * time.Second
+	// hangsFor is how long a timeout shows that the store hangs, unless it responds meanwhile.
+	hangsFor = time.Minute
 )
 
 // Verified is a Store as the proxy uses it: with digests and timeouts, and with each request observed.
@@ -23,56 +41,96 @@ type Verified struct {
 	Store
 	Observe func(*observe.StoreRequest)
 
-	// hung is true from a Put that timed out until one does not, and trying while the one Put that may then wait runs.
-	hung, trying atomic.Bool
+	puts, gets health
 }
 
-var (
-	errTimeout = errors.New("the store has not finished")
-	errHung    = errors.New("the store has not finished with an earlier value")
-)
+// health is what the latest requests of one kind show of the store.
+type health struct {
+	mu                      sync.Mutex // guards the rest
+	respondedAt, timedOutAt time.Time
+	// patient is true while the one Put runs that gets its full time though the store hangs. It may only be slow.
+	patient bool
+}
 
-// Put also fills in the stub's digest. While the store hangs most fail at once, since their batches hold memory that other
-// producers need.
+func (h *health) hangs() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.timedOutAt.After(h.respondedAt) && time.Since(h.timedOutAt) < hangsFor
+}
+
+func (h *health) swapPatient(patient bool) (was bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	was, h.patient = h.patient, patient
+	return was
+}
+
+// note takes a request that has ended, and reports whether the store has responded to any since that began.
+func (h *health) note(start time.Time, timedOut bool) (responds bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !timedOut {
+		h.respondedAt = time.Now()
+	} else if h.respondedAt.Before(start) {
+		h.timedOutAt = time.Now()
+	}
+	return !h.respondedAt.Before(start)
+}
+
+// Put also fills in the stub's digest.
 func (v *Verified) Put(ctx context.Context, s *stub.Stub, value []byte) error {
-	if v.hung.Load() {
-		if v.trying.Swap(true) {
-			return errHung
+	wait := putPatience
+	if v.puts.hangs() {
+		if v.puts.swapPatient(true) {
+			wait = littlePatience
+		} else {
+			defer v.puts.swapPatient(false)
 		}
-		defer v.trying.Store(false)
 	}
 	s.SHA256 = sha256.Sum256(value)
-	err := v.request(ctx, observe.StorePut, len(value), putTime, func(ctx context.Context) error { return v.Store.Put(ctx, s, value) })
-	if !errors.Is(err, context.Canceled) {
-		v.hung.Store(errors.Is(err, errTimeout))
-	}
-	return err
+	return v.request(ctx, observe.StorePut, len(value), wait, func(ctx context.Context) error { return v.Store.Put(ctx, s, value) })
 }
 
-// Get also checks the digest, if it reads the object.
+// Get also checks the digest, if it reads the object. While the store hangs, it first asks briefly whether that is there.
 func (v *Verified) Get(ctx context.Context, s *stub.Stub, dst []byte) error {
-	return v.request(ctx, observe.StoreGet, len(dst), getTime, func(ctx context.Context) error {
-		err := v.Store.Get(ctx, s, dst)
-		if err == nil && len(dst) == s.Size && sha256.Sum256(dst) != s.SHA256 {
-			return fmt.Errorf("%w: its SHA-256 is not that in the stub", ErrMissing)
+	get := func(dst []byte, wait patience) error {
+		return v.request(ctx, observe.StoreGet, len(dst), wait, func(ctx context.Context) error {
+			err := v.Store.Get(ctx, s, dst)
+			if err == nil && len(dst) == s.Size && sha256.Sum256(dst) != s.SHA256 {
+				return fmt.Errorf("%w: its SHA-256 is not that in the stub", ErrMissing)
+			}
+			return err
+		})
+	}
+	if len(dst) > 0 && v.gets.hangs() {
+		if err := get(nil, littlePatience); err != nil {
+			return err
 		}
-		return err
-	})
+	}
+	return get(dst, getPatience)
 }
 
-func (v *Verified) request(ctx context.Context, operation observe.StoreOperation, bytes int, base time.Duration, do func(context.Context) error) error {
+func (v *Verified) request(ctx context.Context, operation observe.StoreOperation, bytes int, wait patience, do func(context.Context) error) error {
+	health, givesUp := &v.puts, producerGivesUp
+	if operation == observe.StoreGet {
+		health, givesUp = &v.gets, consumerGivesUp
+	}
 	start := time.Now()
-	limited, cancel := context.WithTimeout(ctx, base+time.Duration(bytes/leastPace)*time.Second)
+	limited, cancel := context.WithTimeout(ctx, wait.of(bytes))
 	defer cancel()
 	err := do(limited)
-	now, missing := time.Now(), errors.Is(err, ErrMissing)
-	switch took := now.Sub(start); {
-	case err == nil, missing, limited.Err() == nil:
-	case took < base: // the client has left
+	took, missing := time.Since(start), errors.Is(err, ErrMissing)
+	unfinished := err != nil && !missing && limited.Err() != nil
+	left := unfinished && ctx.Err() != nil
+	if left && took < givesUp {
 		return ctx.Err()
-	default: // or it has given up waiting
-		err = fmt.Errorf("%w with %d bytes in %s", errTimeout, bytes, took.Round(time.Second))
 	}
-	v.Observe(&observe.StoreRequest{Time: now, Operation: operation, Bytes: bytes, Took: now.Sub(start), Err: err, Missing: missing})
+	if responds := health.note(start, unfinished); left && responds {
+		return ctx.Err()
+	}
+	if unfinished {
+		err = fmt.Errorf("the store has not finished with %d bytes in %s", bytes, took.Round(time.Second))
+	}
+	v.Observe(&observe.StoreRequest{Time: start.Add(took), Operation: operation, Bytes: bytes, Took: took, Err: err, Missing: missing})
 	return err
 }

@@ -2,7 +2,9 @@ package offload_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -14,48 +16,90 @@ import (
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 )
 
-type hangingStore struct {
+// slowStore takes a time for each request, and that again for each MiB. Its objects are zeros.
+type slowStore struct {
 	offload.Store
-	responds atomic.Bool
+	delay    atomic.Int64
+	failures atomic.Int32
+	verified *offload.Verified
 }
 
-func (s *hangingStore) Put(ctx context.Context, _ *stub.Stub, _ []byte) error {
-	if !s.responds.Load() {
-		<-ctx.Done()
+func newSlowStore(delay time.Duration) *slowStore {
+	s := new(slowStore)
+	s.delay.Store(int64(delay))
+	s.verified = &offload.Verified{Store: s, Observe: func(r *observe.StoreRequest) {
+		if r.Err != nil {
+			s.failures.Add(1)
+		}
+	}}
+	return s
+}
+
+func (s *slowStore) Get(ctx context.Context, of *stub.Stub, dst []byte) error {
+	return s.Put(ctx, of, dst)
+}
+
+func (s *slowStore) Put(ctx context.Context, _ *stub.Stub, value []byte) error {
+	select {
+	case <-time.After(time.Duration(s.delay.Load() * int64(1+len(value)>>20))):
+	case <-ctx.Done():
 	}
 	return ctx.Err()
 }
 
-func TestOnlyOneValueWaitsForAStoreThatHangs(t *testing.T) {
+// try returns how long a request took for a client that leaves after a time, and its error.
+func try(request func(context.Context, *stub.Stub, []byte) error, mebibytes int, leavesAfter time.Duration) string {
+	ctx, leave := context.WithCancel(context.Background())
+	defer time.AfterFunc(leavesAfter, leave).Stop()
+	start, value := time.Now(), make([]byte, mebibytes<<20)
+	err := request(ctx, &stub.Stub{Size: len(value), SHA256: sha256.Sum256(value)}, value)
+	return fmt.Sprint(time.Since(start), " ", err)
+}
+
+func TestOnlyOneValueWaitsLongForAStoreThatHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := new(hangingStore)
-		var failed atomic.Int32
-		v := &offload.Verified{Store: store, Observe: func(r *observe.StoreRequest) {
-			if r.Err != nil {
-				failed.Add(1)
-			}
-		}}
-		put := func(patience time.Duration) (string, time.Duration) {
-			ctx, leave := context.WithCancel(t.Context())
-			defer time.AfterFunc(patience, leave).Stop()
-			start := time.Now()
-			return fmt.Sprint(v.Put(ctx, new(stub.Stub), make([]byte, 20<<20))), time.Since(start)
-		}
-		put(time.Second)
-		k.Equal(t, "failures when the client has left at once", failed.Load(), 0)
-		cause, _ := put(30 * time.Second)
-		k.Contains(t, cause, "has not finished with 20971520 bytes in 30s")
-		k.Equal(t, "failures when it has given up", failed.Load(), 1)
+		s := newSlowStore(time.Hour)
+		put := s.verified.Put
+		k.Equal(t, "a client that leaves", try(put, 20, 20*time.Second), "20s context canceled")
+		k.Equal(t, "failures", s.failures.Load(), 0)
+		k.Equal(t, "one that gives up", try(put, 20, 30*time.Second), "30s the store has not finished with 20971520 bytes in 30s")
+		k.Equal(t, "failures", s.failures.Load(), 1)
 
-		go put(time.Hour)
+		var patient sync.WaitGroup
+		defer patient.Wait()
+		patient.Go(func() { try(put, 20, time.Hour) })
 		synctest.Wait()
-		cause, took := put(time.Hour)
-		k.Contains(t, cause, "an earlier value")
-		k.Equal(t, "the second waits", took, 0)
+		k.Contains(t, try(put, 20, time.Hour), "2s the store has not finished")
+		s.delay.Store(int64(100 * time.Millisecond))
+		k.Equal(t, "once it responds", try(put, 1, time.Hour), "200ms <nil>")
+		k.Equal(t, "all get their time again", try(put, 20, time.Hour), "2.1s <nil>")
+	})
+}
 
-		time.Sleep(36 * time.Second)
-		store.responds.Store(true)
-		cause, _ = put(time.Hour)
-		k.Equal(t, "error", cause, "<nil>")
+func TestAValueThatTakesTooLongForItsClientDoesNotFailOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSlowStore(500 * time.Millisecond)
+		var retrying sync.WaitGroup
+		retrying.Go(func() {
+			for range 2 {
+				try(s.verified.Put, 70, 30*time.Second)
+			}
+		})
+		for range 40 {
+			k.Equal(t, "a smaller value", try(s.verified.Put, 2, time.Hour), "1.5s <nil>")
+		}
+		retrying.Wait()
+		k.Equal(t, "a consumer that leaves", try(s.verified.Get, 70, 6*time.Second), "6s context canceled")
+		k.Equal(t, "failures", s.failures.Load(), 0)
+	})
+}
+
+func TestReadsWaitLittleForAStoreThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSlowStore(time.Hour)
+		k.Contains(t, try(s.verified.Get, 20, time.Hour), "25s the store has not finished")
+		k.Contains(t, try(s.verified.Get, 20, time.Hour), "1s the store has not finished")
+		s.delay.Store(int64(100 * time.Millisecond))
+		k.Equal(t, "once it responds", try(s.verified.Get, 20, time.Hour), "2.2s <nil>")
 	})
 }

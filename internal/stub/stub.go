@@ -16,6 +16,9 @@ import (
 const (
 	// HeaderKey is the key of a stub's last header.
 	HeaderKey = "batchfit.offload"
+	// ReaderID is the client id for which a proxy leaves stubs as they are. Were they resolved for batchfit's own commands,
+	// prune would take every object as unused.
+	ReaderID = "batchfit-stub-reader"
 	// backedKey is the header by which bakdata's kafka-large-message-serde knows that a value is the URI of an object.
 	backedKey = "__large.message.backed.value"
 

@@ -53,6 +53,8 @@ var safeguards = []safeguard{
 		"if sent.isPiece && sent.To-sent.From == 1 && d.cutter", "if false && d.cutter"},
 	{"no batch overtakes one that the store has failed", "produce/lane.go",
 		"b.delivery != nil && b.delivery.hasStubs {", "false {"},
+	{"prune is given stubs as they are", "fetch/fetch.go",
+		"string(h.ClientID) == stub.ReaderID", "string(h.ClientID) == stub.ReaderID && false"},
 	{"a client's record does not become a stub in a piece", "produce/forged.go",
 		"if stub.Passes(records, i) {", "if false {"},
 
