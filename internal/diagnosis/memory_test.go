@@ -28,7 +28,13 @@ func liveHeap() int {
 }
 
 func TestEngineAndItsReportStayWithinTheirMemory(t *testing.T) {
-	const within, clients = diagnosis.FullBytes / 4, 600
+	for within, followed := range map[int]string{diagnosis.FullBytes / 4: "500 500 125", diagnosis.FullBytes / 28: "71 71 17"} { // the latter is the least that it gets
+		fillEngine(t, within, followed)
+	}
+}
+
+func fillEngine(t *testing.T, within int, followed string) {
+	clients := 2400 * within / diagnosis.FullBytes
 	before, now := liveHeap(), time.Unix(1_700_000_000, 0)
 	e := diagnosis.NewWithin(within)
 	for i := range clients {
@@ -56,7 +62,7 @@ func TestEngineAndItsReportStayWithinTheirMemory(t *testing.T) {
 	all := liveHeap() - before + max(engine-len(text), len(text))
 	t.Logf("the engine takes %d KiB, and %d with a report of %d", engine>>10, all>>10, len(text)>>10)
 	k.Equal(t, "they are within the bound", all <= within, true)
-	k.Equal(t, "topics, clients and findings", fmt.Sprint(len(report.Topics), len(report.Clients), len(report.Findings)), "500 500 125")
+	k.Equal(t, "topics, clients and findings", fmt.Sprint(len(report.Topics), len(report.Clients), len(report.Findings)), followed)
 	k.Contains(t, strings.Join(report.Notes, " "), "counted only in the totals", "further findings are left out", "are in no finding")
 	runtime.KeepAlive(e)
 	runtime.KeepAlive(text)

@@ -61,7 +61,7 @@ func Responses(c *config.Config) int { return max(int(c.Memory)/16, leastRespons
 
 // Statistics returns the memory for what is known of topics and clients, and for making a report of it.
 func Statistics(c *config.Config) int {
-	return (min(max(int(c.Memory), 112*miB), 512*miB) - 80*miB) * 5 / 16
+	return (min(max(int(c.Memory), 96*miB), 512*miB) - 80*miB) * 5 / 16
 }
 
 // Decoded returns the most that the topics and partitions of one Produce request may take once decoded.

@@ -116,6 +116,8 @@ func (h History) Believes(at Attempt, resp *errcode.Response, floor int64, times
 	for _, doubt := range h.InDoubt {
 		switch {
 		case doubt.Range != at.Range:
+		case !doubt.Authorized && !doubt.rivals(at, owns) && echo > 0 && echo != doubt.MaxTimestamp && !owns(doubt.Range, doubt.Content):
+			// Anyone may have sent it, with a timestamp that would make any echo look like the batch's own.
 		case !doubt.rivals(at, owns):
 			earliest, latest = min(earliest, doubt.MaxTimestamp), max(latest, doubt.MaxTimestamp)
 			floor, sentBefore = min(floor, doubt.Floor), true

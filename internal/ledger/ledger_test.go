@@ -103,3 +103,14 @@ func TestRangeInDoubtIsNotTrustedEvenIfTheBrokerEchoesNothing(t *testing.T) {
 	owns := func(_ ledger.Range, c ledger.Content) bool { return c.CRC == other.CRC }
 	k.Equal(t, "believed", session.History(other, nil).Believes(other.Whole(), &errcode.Response{BaseOffset: 40, LogAppendTime: -1}, 0, ledger.UnknownTimestamps, owns), false)
 }
+
+func TestAStrangersTimestampDoesNotMakeAnEchoTheBatchsOwn(t *testing.T) {
+	l := ledger.New(10)
+	own, strangers := batch(1, 0, 5, 111), batch(1, 0, 5, 222)
+	own.MaxTimestamp, strangers.MaxTimestamp = 3000, 1000
+	l.NewSession().Sending(strangers, 0)
+	history, owns := authorized(l).History(own, nil), func(_ ledger.Range, c ledger.Content) bool { return c.CRC == own.CRC }
+	for echo, want := range map[int64]bool{2000: false, 3000: true, 1000: true} { // the last as when KafkaJS has renewed its timestamps
+		k.Equal(t, "believed", history.Believes(own.Whole(), &errcode.Response{BaseOffset: 4, LogAppendTime: echo}, 10, ledger.UnknownTimestamps, owns), want)
+	}
+}

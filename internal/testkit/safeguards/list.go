@@ -15,6 +15,8 @@ var safeguards = []safeguard{
 		"return offset >= floor", "return true"},
 	{"an earlier delivery's floor counts too", "ledger/history.go",
 		"floor, sentBefore = min(floor, doubt.Floor), true", "sentBefore = true"},
+	{"a stranger's timestamp does not explain an echo", "ledger/history.go",
+		"case !doubt.Authorized && !doubt.rivals(at, owns) &&", "case false &&"},
 	{"renewed timestamps are not taken as foreign", "ledger/history.go",
 		"earliest, latest = min(earliest, doubt.MaxTimestamp), max(latest, doubt.MaxTimestamp)", "_ = latest"},
 	{"an unsplit batch among pieces is checked", "ledger/session.go",
