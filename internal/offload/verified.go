@@ -87,7 +87,12 @@ func (v *Verified) Put(ctx context.Context, s *stub.Stub, value []byte) error {
 			defer v.puts.swapPatient(false)
 		}
 	}
-	s.SHA256 = sha256.Sum256(value)
+	var hashing sync.WaitGroup
+	defer hashing.Wait()
+	hashing.Go(func() { s.SHA256 = sha256.Sum256(value) })
+	if s.InBucket() { // only S3 is sent the digest
+		hashing.Wait()
+	}
 	return v.request(ctx, observe.StorePut, len(value), wait, func(ctx context.Context) error { return v.Store.Put(ctx, s, value) })
 }
 

@@ -58,8 +58,10 @@ type Chunks struct {
 // URI returns that of the object, which is the stub's value.
 func (s *Stub) URI() string { return s.Store + s.Object.Path() }
 
-func (s *Stub) inTopic() bool  { return strings.HasPrefix(s.Store, "kafka://") }
-func (s *Stub) inBucket() bool { return strings.HasPrefix(s.Store, "s3://") }
+func (s *Stub) inTopic() bool { return strings.HasPrefix(s.Store, "kafka://") }
+
+// InBucket reports whether its store is S3.
+func (s *Stub) InBucket() bool { return strings.HasPrefix(s.Store, "s3://") }
 
 func (s *Stub) header() []byte {
 	text := fmt.Appendf(nil, headerForm, s.Size, s.SHA256, s.Object.Path())
@@ -71,7 +73,7 @@ func (s *Stub) header() []byte {
 
 // For returns the contents of the stub of a record.
 func (s *Stub) For(record protocol.Fields) protocol.Fields {
-	if record.Value = []byte(s.URI()); s.inBucket() {
+	if record.Value = []byte(s.URI()); s.InBucket() {
 		record = record.WithHeader(backedKey, []byte{1})
 	}
 	return record.WithHeader(HeaderKey, s.header())
@@ -112,7 +114,7 @@ func Read(stored protocol.Fields) (s Stub, record protocol.Fields, err error) {
 	if !named || !found || !bytes.Equal(text, s.header()) || s.Size < 0 || s.Size > math.MaxInt32 || s.Chunks.Partition < 0 || s.Chunks.First < 0 || s.Chunks.Last < s.Chunks.First {
 		return Stub{}, record, ErrMalformed
 	}
-	if s.inBucket() {
+	if s.InBucket() {
 		if record, _, found = record.CutHeader(backedKey); !found {
 			return Stub{}, record, ErrMalformed
 		}
