@@ -18,6 +18,7 @@ func (p *Proxy) openStore(dialer *broker.Dialer) error {
 	if err != nil {
 		return err
 	}
+	p.log.Info().Str("store", store.URI()).Int("offload_max", cfg.LargestOffloaded()).Msg("offload is on; consumers must read through batchfit")
 	p.shared.Produce.StoreURI = store.URI()
 	p.shared.Fetch = &fetch.Shared{
 		Store: &offload.Verified{Store: store, Observe: m.StoreRequest}, Topics: p.shared.Produce.Topics, Observe: m.Stub,

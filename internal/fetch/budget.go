@@ -62,6 +62,7 @@ func (w *resolution) nextReads(ctx context.Context) (reads []*entry, replan bool
 	w.fit(func(e *entry, first bool) bool {
 		switch {
 		case replan, e.skipped, len(reads) == concurrentReads:
+		case len(reads) > 0 && reads[len(reads)-1].of == e.of && w.turns.stopped[e.of.turn.key]: // it will probably stop there again
 		case e.stored == nil:
 			w.askForStored(e)
 			replan = true
@@ -89,6 +90,7 @@ func (w *resolution) dropBehindFailures(reads []*entry) {
 		} else if !e.isDelivered() {
 			stopped = e.of
 		}
+		w.turns.noteStopped(e.of.turn, e.of == stopped)
 	}
 }
 
@@ -101,6 +103,8 @@ var turnSeed = maphash.MakeSeed()
 type turns struct {
 	servedIn  map[uint64]uint32
 	responses uint32
+	// stopped holds the partitions whose latest read failed.
+	stopped map[uint64]bool
 }
 
 // turn is a partition's place in that order.
@@ -113,6 +117,18 @@ func (t *turns) of(topic stub.Topic, partition int32) turn {
 		int32
 	}{topic, partition})
 	return turn{key, uint64(t.servedIn[key])<<32 | uint64(rand.Uint32())}
+}
+
+func (t *turns) noteStopped(p turn, stopped bool) {
+	const maxStopped = maxTurns / 4
+	if !stopped {
+		delete(t.stopped, p.key)
+		return
+	}
+	if t.stopped == nil || len(t.stopped) >= maxStopped {
+		t.stopped = map[uint64]bool{}
+	}
+	t.stopped[p.key] = true
 }
 
 func (t *turns) served(p turn) {

@@ -136,6 +136,29 @@ func TestAMissingOrAlteredObjectStopsItsPartitionWithAnError(t *testing.T) {
 	}
 }
 
+func TestAConsumerThatIsStuckDoesNotKeepReadingTheObjectsBehind(t *testing.T) {
+	c := newConsumer(t)
+	batches := []batch{c.offloaded(0, 1000), c.offloaded(1, 1000), c.offloaded(2, 1000)}
+	c.store.fails[batches[0].object] = errDown
+	for range 10 {
+		c.wantFetched(stored(batches...), nil, 0, "0 unreachable")
+	}
+	k.Equal(t, "objects opened", len(c.store.opened), 10+2)
+	clear(c.store.fails)
+	c.wantFetched(stored(batches...), wanted(batches...), 0, "0 resolved, 1 resolved, 2 resolved")
+}
+
+func TestAResponseDoesNotWaitForALargerObjectOnceTheStoreHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newConsumer(t)
+		c.shared.MaxValue, c.terms.MaxBytes = 5<<20, 10<<20
+		small, large, start := c.offloaded(0, 1000), c.offloaded(1, 5<<20), time.Now()
+		c.store.hangs = map[string]bool{small.object: true, large.object: true}
+		c.wantFetched(stored(small, large), nil, 0, "0 unreachable")
+		k.Equal(t, "it waits", time.Since(start), 5*time.Second)
+	})
+}
+
 func TestAnObjectOverTheMaximumIsNeitherReadNorPassed(t *testing.T) {
 	c := newConsumer(t)
 	c.shared.PassesMissing = true

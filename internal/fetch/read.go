@@ -50,15 +50,18 @@ func (w *resolution) free(e *entry) {
 // read finds the results of entries that have their memory.
 func (w *resolution) read(ctx context.Context, entries []*entry) {
 	errs := make([]error, len(entries))
+	untilStall, giveUp := context.WithCancel(ctx) // the larger objects would be waited for longer
+	defer giveUp()
 	var reading sync.WaitGroup
 	for i, e := range entries {
 		e.value = buffer.Get(w.valueBytes(e))
 		e.value.B = e.value.B[:w.valueBytes(e)]
 		reading.Go(func() {
 			start := time.Now()
-			errs[i] = w.shared.get(ctx, &e.stub, e.value.B)
+			errs[i] = w.shared.get(untilStall, &e.stub, e.value.B)
 			if !responded(errs[i]) && !errors.Is(errs[i], context.Canceled) && time.Since(start) >= stalledAfter {
 				w.shared.stalled.add(e.stub.Object, errs[i])
+				giveUp()
 			}
 		})
 	}
@@ -71,6 +74,8 @@ func (w *resolution) read(ctx context.Context, entries []*entry) {
 		switch w.free(e); {
 		case errs[i] == nil:
 			e.result, e.cause = observe.StubTooLarge, fmt.Sprintf("its value has %d bytes, and --offload-max is %d", e.stub.Size, w.shared.MaxValue)
+		case errors.Is(errs[i], context.Canceled) && ctx.Err() == nil:
+			e.skipped = true
 		case responded(errs[i]):
 			w.miss(e, errs[i].Error())
 		default:

@@ -34,7 +34,7 @@ type folderStore struct {
 	dir, uri string
 	log      zerolog.Logger
 	calls    *semaphore.Weighted
-	// marked is set once the marker has been seen. From then on, a folder without one is not written to.
+	// marked is set once the marker has been seen, or a stub that names the folder. From then on, a folder without one is not written to.
 	marked atomic.Bool
 }
 
@@ -85,11 +85,11 @@ func (f *folderStore) mark(root *os.Root) error {
 	if err := f.findMarker(root); !errors.Is(err, errNoMarker) {
 		return err
 	} else if wasMarked {
-		return fmt.Errorf("%w; if it was emptied on purpose, restart batchfit", err)
+		return fmt.Errorf("%w; to begin a new store in it, create that file", err)
 	}
 	err := writeFile(root, markerFile, new(loan))
 	if err == nil {
-		f.log.Info().Str("folder", f.dir).Msg("started a new offload store; if the folder should have had objects, its volume is not mounted")
+		f.log.Warn().Str("folder", f.dir).Msg("started a new offload store; if the folder should have had objects, its volume is not mounted")
 	} else if !errors.Is(err, fs.ErrExist) { // another call or process may be first
 		return err
 	}
@@ -123,6 +123,7 @@ func (f *folderStore) Get(ctx context.Context, s *stub.Stub, dst []byte) error {
 		if !errors.Is(err, ErrMissing) {
 			return err
 		} else if unmarked := f.findMarker(root); unmarked != nil {
+			f.marked.Store(true)
 			return unmarked
 		}
 		return err

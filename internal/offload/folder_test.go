@@ -62,8 +62,8 @@ func TestVolumeThatIsNotMountedIsUnreachableAlsoAfterARestart(t *testing.T) {
 	restarted := st.Open(t, dir) // this makes an empty folder
 	for _, store := range []offload.Store{running, restarted} {
 		st.WantDoubt(t, store.Get(t.Context(), s, nil), "mount its volume")
+		st.WantDoubt(t, store.Put(t.Context(), st.StubOf(store, topic, nil), nil), "create that file")
 	}
-	st.WantDoubt(t, running.Put(t.Context(), st.StubOf(running, topic, nil), nil), "restart batchfit")
 
 	k.Must(t, os.Remove(dir))
 	k.Must(t, os.Rename(dir+".away", dir))

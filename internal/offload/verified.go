@@ -48,8 +48,8 @@ type Verified struct {
 type health struct {
 	mu                      sync.Mutex // guards the rest
 	respondedAt, timedOutAt time.Time
-	// patient is true while the one Put runs that gets its full time though the store hangs. It may only be slow.
-	patient bool
+	// patientAt is when a Put last got its full time.
+	patientAt time.Time
 }
 
 func (h *health) hangs() bool {
@@ -58,11 +58,16 @@ func (h *health) hangs() bool {
 	return h.timedOutAt.After(h.respondedAt) && time.Since(h.timedOutAt) < hangsFor
 }
 
-func (h *health) swapPatient(patient bool) (was bool) {
+// patience gives one Put in each hangsFor its full time though the store hangs, as it may only be slow.
+func (h *health) patience() patience {
+	hangs := h.hangs()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	was, h.patient = h.patient, patient
-	return was
+	if hangs && time.Since(h.patientAt) < hangsFor {
+		return littlePatience
+	}
+	h.patientAt = time.Now()
+	return putPatience
 }
 
 // note takes a request that has ended, and reports whether the store has responded to any since that began.
@@ -79,21 +84,13 @@ func (h *health) note(start time.Time, timedOut bool) (responds bool) {
 
 // Put also fills in the stub's digest.
 func (v *Verified) Put(ctx context.Context, s *stub.Stub, value []byte) error {
-	wait := putPatience
-	if v.puts.hangs() {
-		if v.puts.swapPatient(true) {
-			wait = littlePatience
-		} else {
-			defer v.puts.swapPatient(false)
-		}
-	}
 	var hashing sync.WaitGroup
 	defer hashing.Wait()
 	hashing.Go(func() { s.SHA256 = sha256.Sum256(value) })
 	if s.InBucket() { // only S3 is sent the digest
 		hashing.Wait()
 	}
-	return v.request(ctx, observe.StorePut, len(value), wait, func(ctx context.Context) error { return v.Store.Put(ctx, s, value) })
+	return v.request(ctx, observe.StorePut, len(value), v.puts.patience(), func(ctx context.Context) error { return v.Store.Put(ctx, s, value) })
 }
 
 // Get also checks the digest, if it reads the object. While the store hangs, it first asks briefly whether that is there.
@@ -133,7 +130,9 @@ func (v *Verified) request(ctx context.Context, operation observe.StoreOperation
 	if responds := health.note(start, unfinished); left && responds {
 		return ctx.Err()
 	}
-	if unfinished {
+	if unfinished && bytes == 0 {
+		err = fmt.Errorf("the store has not responded in %s", took.Round(time.Second))
+	} else if unfinished {
 		err = fmt.Errorf("the store has not finished with %d bytes in %s", bytes, took.Round(time.Second))
 	}
 	v.Observe(&observe.StoreRequest{Time: start.Add(took), Operation: operation, Bytes: bytes, Took: took, Err: err, Missing: missing})

@@ -56,7 +56,7 @@ func try(request func(context.Context, *stub.Stub, []byte) error, mebibytes int,
 	return fmt.Sprint(time.Since(start), " ", err)
 }
 
-func TestOnlyOneValueWaitsLongForAStoreThatHangs(t *testing.T) {
+func TestOnlyOneValueInAMinuteWaitsLongForAStoreThatHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSlowStore(time.Hour)
 		put := s.verified.Put
@@ -65,11 +65,10 @@ func TestOnlyOneValueWaitsLongForAStoreThatHangs(t *testing.T) {
 		k.Equal(t, "one that gives up", try(put, 20, 30*time.Second), "30s the store has not finished with 20971520 bytes in 30s")
 		k.Equal(t, "failures", s.failures.Load(), 1)
 
-		var patient sync.WaitGroup
-		defer patient.Wait()
-		patient.Go(func() { try(put, 20, time.Hour) })
-		synctest.Wait()
-		k.Contains(t, try(put, 20, time.Hour), "2s the store has not finished")
+		for range 15 {
+			k.Contains(t, try(put, 20, time.Hour), "2s the store has not finished")
+		}
+		k.Contains(t, try(put, 20, time.Hour), "35s the store has not finished")
 		s.delay.Store(int64(100 * time.Millisecond))
 		k.Equal(t, "once it responds", try(put, 1, time.Hour), "200ms <nil>")
 		k.Equal(t, "all get their time again", try(put, 20, time.Hour), "2.1s <nil>")
@@ -98,7 +97,7 @@ func TestReadsWaitLittleForAStoreThatHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSlowStore(time.Hour)
 		k.Contains(t, try(s.verified.Get, 20, time.Hour), "25s the store has not finished")
-		k.Contains(t, try(s.verified.Get, 20, time.Hour), "1s the store has not finished")
+		k.Contains(t, try(s.verified.Get, 20, time.Hour), "1s the store has not responded in 1s")
 		s.delay.Store(int64(100 * time.Millisecond))
 		k.Equal(t, "once it responds", try(s.verified.Get, 20, time.Hour), "2.2s <nil>")
 	})
