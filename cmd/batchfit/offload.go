@@ -54,7 +54,7 @@ func withInventory(args commandArgs, own kong.Plugins, needsStore bool, do func(
 
 type listArgs struct {
 	Topic string `arg:"" help:"The topic, which is read to its end."`
-	Check bool   `group:"This command:" env:"-" help:"Ask the store whether each object is there, with the right size."`
+	Check bool   `group:"This command:" env:"-" help:"Ask the store whether each object is there, with the right size. Exit with 1 unless all are."`
 	JSON  bool   `group:"This command:" env:"-" help:"Print a line of JSON for each stub."`
 }
 
@@ -65,12 +65,16 @@ type offloadListCommand struct {
 
 func (c *offloadListCommand) Run(ctx context.Context, args commandArgs) error {
 	const row = "%-9v  %-10v  %-20v  %10v  %-15v  %v\n"
-	found, lines := 0, json.NewEncoder(os.Stdout)
+	found, absent, lines := 0, 0, json.NewEncoder(os.Stdout)
 	printEntry := func(e *inventory.Entry) error {
+		found++
+		if e.State != inventory.Present {
+			absent++
+		}
 		if c.JSON {
 			return lines.Encode(e)
 		}
-		if found++; found == 1 {
+		if found == 1 {
 			fmt.Printf(row, "PARTITION", "OFFSET", "TIME", "SIZE", "STATE", "OBJECT")
 		}
 		at, size, object := "-", "-", "-"
@@ -80,12 +84,18 @@ func (c *offloadListCommand) Run(ctx context.Context, args commandArgs) error {
 		if e.Object != "" {
 			size, object = fmt.Sprint(e.Size), e.Object
 		}
+		if e.State == inventory.OtherStore {
+			object += " in " + e.PrintableStore()
+		}
 		_, err := fmt.Printf(row, e.Partition, e.Offset, at, size, e.State, object)
 		return err
 	}
 	err := withInventory(args, kong.Plugins{new(listArgs)}, c.Check, func(inv *inventory.Inventory) error { return inv.List(ctx, c.Topic, c.Check, printEntry) })
 	if err == nil && found == 0 && !c.JSON {
 		fmt.Println("The topic has no stubs.")
+	}
+	if err == nil && c.Check && absent > 0 {
+		return fmt.Errorf("stubs whose state is not present: %d of %d", absent, found)
 	}
 	return err
 }

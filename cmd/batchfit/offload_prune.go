@@ -48,7 +48,12 @@ func (c *offloadPruneCommand) Run(ctx context.Context, args commandArgs) error {
 		})
 		if err != nil {
 			return err
-		} else if !c.JSON {
+		}
+		if len(topics) == 0 && len(c.Topics) == 0 {
+			fmt.Fprintf(os.Stderr, "Warning: %s has no objects of this cluster. If it should, check --brokers and --offload, with any S3 prefix; "+
+				"\"batchfit offload list TOPIC\" shows whether stubs name another store.\n", inv.StoreURI())
+		}
+		if !c.JSON {
 			return c.print(topics)
 		}
 		out := json.NewEncoder(os.Stdout)

@@ -34,7 +34,7 @@ func (inv *Inventory) Get(ctx context.Context, name string, partition int32, off
 	case e.State == OtherTopic:
 		return nil, fmt.Errorf("the stub names %s, which is not an object of this topic; it was copied or forged", e.Object)
 	case e.State == OtherStore:
-		return nil, fmt.Errorf("the stub names another store than %s; give --offload as the proxy had it", inv.store.URI())
+		return nil, fmt.Errorf("the stub names the store %s, not %s; give --offload as the proxy had it", e.PrintableStore(), inv.store.URI())
 	case e.Size > inv.config.LargestOffloaded():
 		return nil, fmt.Errorf("the value has %d bytes, and --offload-max is %d; raise that", e.Size, inv.config.LargestOffloaded())
 	}

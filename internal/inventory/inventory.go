@@ -83,6 +83,9 @@ func readerOptions(cfg config.Config, dialer *broker.Dialer) ([]kgo.Opt, error) 
 	})), err
 }
 
+// StoreURI names the store, which there must be.
+func (inv *Inventory) StoreURI() string { return inv.store.URI() }
+
 // Close closes its connections.
 func (inv *Inventory) Close() {
 	inv.client.Close()

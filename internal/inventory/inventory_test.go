@@ -152,7 +152,7 @@ func TestGetReturnsOnlyASoundObjectOfThatTopic(t *testing.T) {
 		k.Equal(t, "bytes returned", len(value), 0)
 		k.Contains(t, fmt.Sprint(err), part)
 	}
-	for offset, part := range map[int64]string{0: "no stub", 2: "missing", 3: "another store", 4: "not an object of this topic", 5: "malformed", 6: "upgrade", 7: "no stub", 99: "no stub"} {
+	for offset, part := range map[int64]string{0: "no stub", 2: "missing", 3: "names the store file:///elsewhere/, not file:///", 4: "not an object of this topic", 5: "malformed", 6: "upgrade", 7: "no stub", 99: "no stub"} {
 		fails("events", 0, offset, part)
 	}
 	fails("events", 3, 0, "no partition 3")
@@ -162,4 +162,20 @@ func TestGetReturnsOnlyASoundObjectOfThatTopic(t *testing.T) {
 	fails("events", 0, 1, "SHA-256 differs")
 	s.config.OffloadMax = 99
 	fails("events", 0, 1, "--offload-max")
+}
+
+func TestStubsStoreIsNamedAsAUsersText(t *testing.T) {
+	s := newSite(t)
+	long := "file:///" + strings.Repeat("x", 300) + "/"
+	for _, store := range []string{"file:///\x1b/", long, "a record's contents/"} {
+		object := s.object(s.events)
+		object.Store = store
+		s.produce(st.Record(object, "events", 0))
+	}
+	var got []string
+	k.Must(t, s.open().List(t.Context(), "events", false, func(e *inventory.Entry) error {
+		got = append(got, e.PrintableStore())
+		return nil
+	}))
+	k.Equal(t, "stores", strings.Join(got, " "), `"file:///\x1b/" `+long[:255]+" (not a store's URI)")
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/offload"
 	"github.com/batchfit/batchfit/internal/stub"
 	"github.com/batchfit/batchfit/internal/topicclient"
@@ -39,8 +40,15 @@ type Entry struct {
 	Size   int    `json:"size,omitempty"`
 	SHA256 string `json:"sha256,omitempty"`
 	Object string `json:"object,omitempty"`
+	// Store is the URI that the stub gives, cut to observe.MaxText. It is empty if a forged stub has other text there.
+	Store string `json:"store,omitempty"`
 
 	stub stub.Stub
+}
+
+// PrintableStore names the stub's store for a terminal.
+func (e *Entry) PrintableStore() string {
+	return observe.Printable(cmp.Or(e.Store, "(not a store's URI)"))
 }
 
 // entryOf returns nil unless a batch is a stub.
@@ -68,6 +76,9 @@ func (inv *Inventory) entryOf(topic stub.Topic, partition int32, batch []byte) (
 	}
 	if err == nil {
 		e.Size, e.SHA256, e.Object = e.stub.Size, hex.EncodeToString(e.stub.SHA256[:]), e.stub.Object.Path()
+		if stub.MayBeURI([]byte(e.stub.URI())) {
+			e.Store = observe.Text(e.stub.Store)
+		}
 	}
 	return e, nil
 }

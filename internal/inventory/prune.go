@@ -73,6 +73,9 @@ func (inv *Inventory) findUnused(ctx context.Context, options PruneOptions) (pru
 	} else if clusterID == "" {
 		return nil, nil, errors.New("the cluster has no id, so its objects cannot be told from those of another")
 	}
+	if err := offload.Confirm(ctx, inv.store); err != nil {
+		return nil, nil, err
+	}
 	folders := map[folder][]offload.Listed{}
 	err = inv.store.List(ctx, stub.ClusterFolder(clusterID), func(object offload.Listed) error {
 		in := folder{object.Topic, object.ByName()}

@@ -227,3 +227,23 @@ func TestPruneNeedsAClusterID(t *testing.T) {
 	st.WantDoubt(t, err, "the cluster has no id")
 	s.wantKept("y", object)
 }
+
+func TestPruneFailsOnWhatIsDefinitelyNoStore(t *testing.T) {
+	s := newSite(t)
+	for _, name := range []string{"customers", "new-store", "used-store"} {
+		k.Must(t, s.CreateTopic(name, 3, map[string]string{"cleanup.policy": "compact"}))
+	}
+	s.produce(&kgo.Record{Topic: "customers", Partition: 2, Key: []byte("key"), Value: []byte("value")})
+	st.Put(t, st.Open(t, "kafka://used-store", kgo.SeedBrokers(s.ListenAddrs()...)), s.events, 10)
+	for store, want := range map[string]string{
+		"kafka://absent": "there is no such topic", "kafka://customers": "seems to be an application's", "kafka://events": "not compacted", t.TempDir(): "has no file batchfit+layout-v1",
+	} {
+		s.config.Offload = store
+		_, err := s.open().Prune(t.Context(), options{})
+		st.WantDoubt(t, err, want, "nothing was deleted")
+	}
+	for store, want := range map[string]int{"kafka://new-store": 0, "kafka://used-store": 1} {
+		s.config.Offload = store
+		k.Equal(t, "topics with objects in "+store, len(s.prune(options{})), want)
+	}
+}

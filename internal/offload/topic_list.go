@@ -41,6 +41,27 @@ func (t *topicStore) List(ctx context.Context, cluster string, visit func(Listed
 	return nil
 }
 
+// holdsChunk reports whether the topic has a chunk or a chunk's tombstone. It fails if the topic seems to be an application's.
+func (t *topicStore) holdsChunk(ctx context.Context, m *topicclient.Metadata) (bool, error) {
+	if err := t.checkRecords(ctx); err != nil {
+		return false, err
+	}
+	errFound := errors.New("found a chunk")
+	err := t.topic.Scan(ctx, m, fetchBytes, func(_ int32, batch []byte) error {
+		records, _ := topicclient.Records(batch) // what cannot be read is no chunk
+		for _, record := range records {
+			if isStoreKey(record.Key) {
+				return errFound
+			}
+		}
+		return nil
+	})
+	if errors.Is(err, errFound) {
+		return true, nil
+	}
+	return false, err
+}
+
 // listing has the objects with a chunk that no tombstone follows.
 type listing map[stub.Object]*Listed
 
