@@ -24,6 +24,7 @@ import (
 const (
 	stateWorks   = "works: a test object was written and read back"
 	stateMissing = "will be created"
+	stateUntried = "exists and holds no chunk yet; writing was not tried, since an empty topic may be an application's"
 )
 
 // Checked is what Check has found.
@@ -61,6 +62,9 @@ func Check(ctx context.Context, cfg *config.Config, service func() ([]kgo.Opt, e
 	}
 	if err != nil {
 		return Checked{}, fmt.Errorf("--offload %s: %w", cfg.Offload, err)
+	}
+	if result.State == stateMissing {
+		result.warn("if records were offloaded to it before, the store is gone, and a new one would make their objects missing; bring it back before batchfit starts")
 	}
 	return result, nil
 }
@@ -105,7 +109,7 @@ func (f *folderStore) check(ctx context.Context, result *Checked) error {
 	return cmp.Or(err, removeObject(root, s.Object))
 }
 
-// check leaves a chunk and its tombstone, until the log cleaner comes.
+// check leaves a chunk and its tombstone, until the log cleaner comes, but only in a topic that has chunks already.
 func (t *topicStore) check(ctx context.Context, result *Checked) error {
 	m, err := t.topic.Refresh(ctx)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -133,6 +137,11 @@ func (t *topicStore) check(ctx context.Context, result *Checked) error {
 	}
 	if configs["unclean.leader.election.enable"] == "true" {
 		result.warn("it has unclean.leader.election.enable=true, so a change of leader can lose objects; set that to false")
+	}
+	used, err := t.holdsChunk(ctx, m)
+	if !used {
+		result.State = stateUntried
+		return t.explain("preparing", err)
 	}
 	s := newTestStub()
 	if err := t.Put(ctx, s, testValue); err != nil {

@@ -348,10 +348,14 @@ func TestRequestsOfAllCallsTogetherStayWithinTheBuffers(t *testing.T) {
 
 func TestCheckTriesATopicAndWarnsOfItsConfigs(t *testing.T) {
 	c := newCluster(t).withTopic(1, "min.insync.replicas", "2")
+	k.Contains(t, check(t, storeFlag, c.seeds()).State, "writing was not tried")
+	k.Equal(t, "records in a topic that had no chunk", c.PartitionInfo(storeTopic, 0).HighWatermark, 0)
+
+	st.Put(t, c.open(), st.NewTopic(), 10)
 	result := check(t, storeFlag, c.seeds())
 	k.Contains(t, result.State, "works")
 	wantWarnings(t, result)
-	k.Equal(t, "a chunk and its tombstone", c.PartitionInfo(storeTopic, 0).HighWatermark, 2)
+	k.Equal(t, "the first chunk, and another with its tombstone", c.PartitionInfo(storeTopic, 0).HighWatermark, 3)
 	k.Equal(t, "objects left", len(st.List(t, c.open(), "batchfit-check")), 0)
 
 	c.fail(kmsg.DescribeConfigs, kerr.TopicAuthorizationFailed)
@@ -361,5 +365,5 @@ func TestCheckTriesATopicAndWarnsOfItsConfigs(t *testing.T) {
 	st.WantDoubt(t, err, "needs READ and WRITE")
 
 	wantWarnings(t, check(t, storeFlag, newCluster(t).withTopic(1, "min.insync.replicas", "1").seeds()), "min.insync.replicas=1")
-	wantWarnings(t, check(t, storeFlag, newCluster(t, kfake.NumBrokers(1)).seeds()), "replication factor of 1")
+	wantWarnings(t, check(t, storeFlag, newCluster(t, kfake.NumBrokers(1)).seeds()), "replication factor of 1", "the store is gone")
 }
