@@ -20,7 +20,9 @@ import (
 type File struct {
 	path     string
 	problems []error
-	values   map[string]string
+	// keys are those of the top level. Typed has their values as they stand in the file, and values as the flags get them.
+	keys          []string
+	typed, values map[string]string
 	// lines holds the line of each setting, named as in a problem. Used is true of those that nothing overrides.
 	lines map[problem]int
 	used  map[string]bool
@@ -33,11 +35,12 @@ func ReadFile(path string, flags []*kong.Flag) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
 	}
-	f := &File{path: path, values: map[string]string{}, lines: map[problem]int{}, used: map[string]bool{}}
+	f := &File{path: path, typed: map[string]string{}, values: map[string]string{}, lines: map[problem]int{}, used: map[string]bool{}}
 	keys := []string{"rules"}
 	for _, flag := range flags {
 		keys = append(keys, flag.Name)
 	}
+	f.keys = keys
 	seen := false
 	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
@@ -97,6 +100,8 @@ func (f *File) eachKey(mapping *yaml.Node, valid []string, visit func(key, value
 	first := map[string]int{}
 	for pair := range slices.Chunk(mapping.Content, 2) {
 		switch key, value := pair[0], followAlias(pair[1]); {
+		case !slices.Contains(valid, key.Value) && slices.Contains(f.keys, key.Value):
+			f.wrong(key, key.Value+" is a general setting, which a rule cannot have; move it to the top level")
 		case !slices.Contains(valid, key.Value):
 			f.wrong(key, fmt.Sprintf("unknown key %q; the nearest is %s", key.Value, nearest(key.Value, valid)))
 		case first[key.Value] > 0:
@@ -136,11 +141,12 @@ func (f *File) readSetting(flag *kong.Flag, key, value *yaml.Node) {
 	if text == "" {
 		return
 	}
+	f.typed[key.Value] = text
 	var truth bool
 	switch {
 	case flag.IsBool() && (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).Decode(&truth) == nil:
 		text = fmt.Sprint(truth)
-	case (flag.PlaceHolder == "FILE" || flag.Name == "state" && isFolder(text) || flag.Name == "offload" && (&Offloading{Offload: text}).isFolder()) && !filepath.IsAbs(text):
+	case (flag.PlaceHolder == "FILE" || flag.Name == "state" && isFolder(text) || flag.Name == "offload" && (&Offloading{Offload: text}).isPath()) && !filepath.IsAbs(text):
 		text = filepath.Join(filepath.Dir(f.path), text)
 	case flag.Enum != "" && !flag.EnumMap()[text]:
 		f.wrong(key, key.Value+": "+notOneOf(text, flag.EnumSlice()...))
@@ -200,6 +206,14 @@ func (f *File) Resolve(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (any, err
 	}
 	f.used[flag.Name] = true
 	return text, nil
+}
+
+// Typed returns a flag's value as it stands in the file, where a relative path is still so. It is "" unless that value is in force.
+func (f *File) Typed(flag string) string {
+	if !f.used[flag] {
+		return ""
+	}
+	return f.typed[flag]
 }
 
 // Complete gives settings that were resolved through the file its rules, and checks them. A problem with a value

@@ -3,6 +3,8 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"net/url"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -34,8 +36,8 @@ var (
 
 // Offloading holds the settings for records that are too large even alone.
 type Offloading struct {
-	// Offload is kafka://TOPIC, s3://BUCKET/PREFIX or a folder. Empty and "none" turn offload off.
-	Offload        string `placeholder:"kafka://TOPIC|s3://BUCKET/PREFIX|DIR" help:"In split mode, keep the value of a record that is too large even alone in this store, and write a stub in its place. Consumers that read through batchfit get the record back."`
+	// Offload is kafka://TOPIC, s3://BUCKET/PREFIX or a folder, as a path or as file:///DIR. Empty and "none" turn offload off.
+	Offload        string `placeholder:"kafka://TOPIC|s3://BUCKET/PREFIX|DIR|none" help:"In split mode, keep the value of a record that is too large even alone in this store, and write a stub in its place. Consumers that read through batchfit get the record back. The default, none, turns offload off."`
 	OffloadMax     Size   `placeholder:"SIZE" default:"95MB" help:"Largest value that is offloaded, or read back (default ${default})."`
 	OffloadMissing string `placeholder:"fail|pass" default:"fail" help:"What a consumer gets for a stub whose object is missing or damaged: INVALID_RECORD, or the stub itself (default ${default})."`
 }
@@ -62,7 +64,22 @@ func (o *Offloading) OffloadFolder() string {
 	if likeBucket.MatchString(o.Offload) {
 		return ""
 	}
+	if strings.HasPrefix(strings.ToLower(o.Offload), "file:") {
+		return folderOfURI(o.Offload)
+	}
 	return (&Journal{State: o.Offload}).StateFolder()
+}
+
+// folderOfURI returns the folder of file:///DIR, as stubs give it, or "" for any other form.
+func folderOfURI(text string) string {
+	uri, err := url.Parse(text)
+	if err != nil || !strings.HasPrefix(strings.ToLower(text), "file:///") || strings.ContainsAny(text, "?#") {
+		return ""
+	}
+	if filepath.VolumeName(uri.Path[1:]) != "" { // file:///C:/DIR
+		return filepath.Clean(uri.Path[1:])
+	}
+	return filepath.Clean(uri.Path)
 }
 
 // LargestOffloaded returns OffloadMax, or its default if that is 0.
@@ -94,7 +111,8 @@ func (o *Offloading) storeProblem() string {
 	return ""
 }
 
-func (o *Offloading) isFolder() bool { return o.OffloadFolder() != "" && o.storeProblem() == "" }
+// isPath reports whether Offload is a folder's path, and not a URI.
+func (o *Offloading) isPath() bool { return o.OffloadFolder() == o.Offload && o.storeProblem() == "" }
 
 func (c *Config) checkOffload(wrong func(flag, problem string)) {
 	switch problem, topic := c.storeProblem(), c.OffloadTopic(); {

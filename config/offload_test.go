@@ -17,6 +17,7 @@ func offloading(store string) *config.Config {
 func TestStoresAreReadAsPeopleTypeThem(t *testing.T) {
 	for store, want := range map[string]string{
 		"": "|||", "None": "|||", "kafka://large": "large|||", "KAFKA://large/": "large|||",
+		"file:///var/large/": "|||/var/large", "FILE:///a%20b": "|||/a b",
 		"s3://bucket": "|bucket||", "S3://my.bucket/a/b=1/": "|my.bucket|a/b=1|", "large": "|||large", `C:\large`: `|||C:\large`,
 	} {
 		cfg := offloading(store)
@@ -36,7 +37,9 @@ func TestWhatIsNoStoreIsNotTakenForAFolder(t *testing.T) {
 		"s3://":                           "is not kafka://",
 		"s3a://bucket":                    "is not kafka://",
 		"arn:aws:s3:::bucket":             "is not kafka://",
-		"file:///var/large":               "is not kafka://",
+		"file://host/large":               "is not kafka://",
+		"file:large":                      "is not kafka://",
+		"file:///large#1":                 "is not kafka://",
 		"https://bucket.s3.amazonaws.com": "is not kafka://",
 		"s3://minio:9000/bucket":          "AWS_ENDPOINT_URL_S3",
 		"s3://bucket/a b":                 "the prefix",

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/batchfit/batchfit/internal/check"
@@ -15,6 +16,9 @@ func (*checkCommand) Run(ctx context.Context, args commandArgs) error {
 		return usageError{err}
 	}
 	s.printFit(s.containerLimit(), os.Stdout)
+	for _, warning := range s.offloadWarnings() {
+		fmt.Printf("Warning: %s.\n", warning)
+	}
 	folder, _ := s.defaultState() // the check tells of a missing one
 	return check.Run(ctx, s.Config, folder, os.Stdout)
 }

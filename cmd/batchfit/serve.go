@@ -35,6 +35,9 @@ func (*serveCommand) Run(args commandArgs) error {
 	log, limit := s.logger(), s.containerLimit()
 	s.fitTo(limit, log)
 	s.limitGarbage(limit, log)
+	for _, warning := range s.offloadWarnings() {
+		log.Warn().Msg(warning)
+	}
 	stops, hangups := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
 	signal.Notify(hangups, syscall.SIGHUP)

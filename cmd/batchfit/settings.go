@@ -26,6 +26,8 @@ type settings struct {
 
 	// set holds the flags that the command line, a variable or the file gives.
 	set map[string]bool
+	// typedOffload is Offload as the settings file has it, if it comes from there.
+	typedOffload string
 }
 
 // load returns the settings of a command line, with those of its settings file, and checks them. Kong has to parse
@@ -48,7 +50,7 @@ func loadBeside(own kong.Plugins, args []string) (*settings, error) {
 		return nil, err
 	}
 	if s.File == "" {
-		return s, errors.Join(s.Check(), s.checkContainerMemory())
+		return s, errors.Join(s.Check(), s.checkContainerMemory(), s.checkOffloadMax())
 	}
 	file, err := config.ReadFile(s.File, flags)
 	if err != nil {
@@ -57,7 +59,8 @@ func loadBeside(own kong.Plugins, args []string) (*settings, error) {
 	if s, _, err = parse(kong.Resolvers(file)); err != nil {
 		return nil, err
 	}
-	return s, errors.Join(file.Complete(&s.Config), s.checkContainerMemory())
+	s.typedOffload = file.Typed("offload")
+	return s, errors.Join(file.Complete(&s.Config), s.checkContainerMemory(), s.checkOffloadMax())
 }
 
 func flagsSet(parsed *kong.Context) map[string]bool {

@@ -96,23 +96,6 @@ func newTable(out io.Writer, heading string) *tabwriter.Writer {
 	return table
 }
 
-func printRules(out io.Writer, cfg *config.Config) {
-	if len(cfg.Rules) == 0 {
-		return
-	}
-	table := newTable(out, "RULE\tTOPIC\tCLIENT ID\tMODE\tLIMIT\tCOMPRESS")
-	for i, r := range cfg.Rules {
-		alone := *cfg
-		alone.Rules = []config.Rule{{Mode: r.Mode, Limit: r.Limit, Compress: r.Compress}}
-		p, limit := alone.PolicyFor("", ""), "the topic's"
-		if p.Limit > 0 {
-			limit = fmt.Sprint(p.Limit)
-		}
-		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\t%s\n", i+1, cmp.Or(r.Topic, "*"), observe.Printable(cmp.Or(r.ClientID, "*")), p.Mode, limit, p.Compress.Codec())
-	}
-	_ = table.Flush()
-}
-
 func printBrokers(ctx context.Context, out io.Writer, brokers *route.Cluster, bootstrap route.Route, metadata *kmsg.MetadataResponse) (failures error) {
 	slices.SortFunc(metadata.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
 	var addresses []string

@@ -29,5 +29,8 @@ func printStore(ctx context.Context, out io.Writer, cfg *config.Config, dialer *
 	for _, warning := range result.Warnings {
 		fmt.Fprintf(out, "Warning: %s.\n", observe.Printable(warning))
 	}
+	if !splitsAny(cfg) {
+		fmt.Fprintln(out, "Warning: nothing is offloaded, since no mode or rule is split. Stubs are still resolved, which is all that consumers need.")
+	}
 	return nil
 }
