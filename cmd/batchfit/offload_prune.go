@@ -18,14 +18,14 @@ import (
 )
 
 type pruneArgs struct {
-	Topics         []string      `arg:"" optional:"" name:"topic" help:"Look only at the objects of these topics. By default, at all of the cluster's."`
-	DryRun         bool          `group:"This command:" env:"-" help:"Say what would be deleted, and delete nothing."`
-	MinAge         time.Duration `group:"This command:" env:"-" placeholder:"DURATION" default:"24h" help:"Spare objects that are younger (default ${default}). Less needs --writers-stopped."`
-	WritersStopped bool          `group:"This command:" env:"-" help:"Confirm that no proxy is offloading now. An object is written before its stub, so a low --min-age could delete it."`
-	DeletedTopics  bool          `group:"This command:" env:"-" help:"Also delete the objects of topics that the brokers say are deleted."`
-	AssumeDeleted  []string      `group:"This command:" env:"-" placeholder:"TOPIC-ID" help:"Also delete the objects of these topics, if prune shows them as deleted or unknown."`
-	ReadAllTopics  bool          `group:"This command:" env:"-" help:"Also spare objects whose stubs were copied to other topics, by reading every topic that this account may describe."`
-	JSON           bool          `group:"This command:" env:"-" help:"Print JSON."`
+	Topics         []string `arg:"" optional:"" name:"topic" help:"Look only at the objects of these topics. By default, at all of the cluster's."`
+	DryRun         bool     `group:"This command:" env:"-" help:"Say what would be deleted, and delete nothing."`
+	MinAge         age      `group:"This command:" env:"-" placeholder:"DURATION" default:"24h" help:"Spare objects that are younger, such as 36h or 7d (default ${default}). Less needs --writers-stopped."`
+	WritersStopped bool     `group:"This command:" env:"-" help:"Confirm that no proxy is offloading now. An object is written before its stub, so a low --min-age could delete it."`
+	DeletedTopics  bool     `group:"This command:" env:"-" help:"Also delete the objects of topics that the brokers say are deleted."`
+	AssumeDeleted  []string `group:"This command:" env:"-" placeholder:"TOPIC-ID" help:"Also delete the objects of these topics, if prune shows them as deleted or unknown."`
+	ReadAllTopics  bool     `group:"This command:" env:"-" help:"Also spare objects whose stubs were copied to other topics, by reading every topic that this account may describe."`
+	JSON           bool     `group:"This command:" env:"-" help:"Print JSON."`
 }
 
 type offloadPruneCommand struct {
@@ -37,14 +37,14 @@ func (c *offloadPruneCommand) Run(ctx context.Context, args commandArgs) error {
 	switch {
 	case c.MinAge < 0:
 		return usageError{errors.New("--min-age: must not be negative")}
-	case c.MinAge < inventory.SafeAge && !c.WritersStopped:
+	case time.Duration(c.MinAge) < inventory.SafeAge && !c.WritersStopped:
 		return usageError{errors.New("--min-age: under 24h, prune could delete an object whose stub is on its way; stop the producers, and add --writers-stopped")}
 	case len(c.Topics) > 0 && (c.DeletedTopics || len(c.AssumeDeleted) > 0):
 		return usageError{errors.New("name either topics that exist, or deleted ones with --deleted-topics or --assume-deleted")}
 	}
 	return withInventory(args, kong.Plugins{new(pruneArgs)}, true, func(inv *inventory.Inventory) error {
 		topics, err := inv.Prune(ctx, inventory.PruneOptions{
-			Topics: c.Topics, MinAge: c.MinAge, DryRun: c.DryRun, DeletedTopics: c.DeletedTopics, AssumeDeleted: c.AssumeDeleted, ReadAllTopics: c.ReadAllTopics,
+			Topics: c.Topics, MinAge: time.Duration(c.MinAge), DryRun: c.DryRun, DeletedTopics: c.DeletedTopics, AssumeDeleted: c.AssumeDeleted, ReadAllTopics: c.ReadAllTopics,
 		})
 		if err != nil {
 			return err

@@ -4,12 +4,14 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/batchfit/batchfit/internal/stub"
+	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	st "github.com/batchfit/batchfit/internal/testkit/storetest"
 )
 
@@ -33,4 +35,12 @@ func TestOffloadCommandsOnAStub(t *testing.T) {
 		env.Setenv("BATCHFIT_STATE", "none")
 		return client.ProduceSync(t.Context(), st.Record(object, "events", 0)).FirstErr()
 	}})
+}
+
+func TestAgeCanBeInDays(t *testing.T) {
+	for text, want := range map[string]time.Duration{"7d": 168 * time.Hour, "1.5d": 36 * time.Hour, "90m": 90 * time.Minute, "d": 0, "1h2d": 0, "7": 0, "999999d": 0} {
+		var got age
+		k.Equal(t, text+" is rejected", got.UnmarshalText([]byte(text)) != nil, want == 0)
+		k.Equal(t, text, time.Duration(got), want)
+	}
 }

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -47,6 +48,17 @@ func (f folder) wordFor(m *topicclient.Metadata) string {
 	return stub.PrintID(m.ID)
 }
 
+// describe names the folder's topic. Kafka gives no name for an id to an account that may not describe the topic.
+func (f folder) describe(name string) string {
+	switch {
+	case f.byName:
+		return f.topic
+	case name != "":
+		return fmt.Sprintf("%s (id %s)", name, f.topic)
+	}
+	return fmt.Sprintf("with the id %s (kafka-topics.sh --describe shows its name to an account that may see it)", f.topic)
+}
+
 type owner struct {
 	topic string
 	state TopicState
@@ -73,7 +85,7 @@ func (inv *Inventory) findOwners(ctx context.Context, clusterID string, folders 
 		case len(options.Topics) == 0:
 			state, err := inv.stateOfAbsent(ctx, clusterID, f)
 			if err != nil {
-				return nil, nil, explain(f.topic, err)
+				return nil, nil, err
 			}
 			owners[f] = owner{f.topic, state}
 		}
@@ -102,8 +114,13 @@ func (inv *Inventory) stateOfAbsent(ctx context.Context, clusterID string, f fol
 			return topicclient.DescribeID(ctx, from, [16]byte(id))
 		}
 	}
+	var name string
 	isGone := func(from kmsg.Requestor) (*topicclient.Metadata, error) {
-		switch m, err := ask(from); {
+		m, err := ask(from)
+		if m != nil {
+			name = cmp.Or(name, m.Name)
+		}
+		switch {
 		case m != nil && m.ClusterID != clusterID:
 			return nil, errTwoClusters
 		case errors.Is(err, kerr.UnknownTopicOrPartition), errors.Is(err, kerr.UnknownTopicID):
@@ -126,5 +143,5 @@ func (inv *Inventory) stateOfAbsent(ctx context.Context, clusterID string, f fol
 	if errors.Is(err, topicclient.ErrNoLookupByID) {
 		return TopicUnknown, nil
 	}
-	return TopicDeleted, err
+	return TopicDeleted, explain(f.describe(name), err)
 }

@@ -247,3 +247,19 @@ func TestPruneFailsOnWhatIsDefinitelyNoStore(t *testing.T) {
 		k.Equal(t, "topics with objects in "+store, len(s.prune(options{})), want)
 	}
 }
+
+func TestDeniedTopicIsNamedIfTheBrokerGivesItsName(t *testing.T) {
+	for name, want := range map[string]string{"private": "the topic private (id %s)", "": "the topic with the id %s (kafka-topics.sh"} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			object := s.object(stub.Topic{ClusterID: clusterID, ID: [16]byte{1}})
+			s.ControlKey(kmsg.Metadata.Int16(), func(r kmsg.Request) (kmsg.Response, error, bool) {
+				s.KeepControl()
+				resp := r.ResponseKind().(*kmsg.MetadataResponse)
+				resp.ClusterID, resp.Topics = new(clusterID), []kmsg.MetadataResponseTopic{{Topic: &name, ErrorCode: kerr.TopicAuthorizationFailed.Code}}
+				return resp, nil, len(r.(*kmsg.MetadataRequest).Topics) == 1
+			})
+			s.wantNothingDeleted(fmt.Sprintf(want, object.Object.Topic), "TOPIC_AUTHORIZATION_FAILED")
+		})
+	}
+}

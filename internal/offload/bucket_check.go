@@ -8,15 +8,21 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 )
 
+// firstResponseTimeout is for the first request of a check, which may have to get credentials too.
+const firstResponseTimeout = 10 * time.Second
+
 func (b *bucketStore) check(ctx context.Context, result *Checked) error {
 	s := newTestStub()
-	if err := b.Put(ctx, s, testValue); err != nil {
+	first, cancel := context.WithTimeout(ctx, firstResponseTimeout)
+	defer cancel()
+	if err := b.Put(first, s, testValue); err != nil {
 		return err
 	}
 	unread := readBack(func(dst []byte) error { return b.Get(ctx, s, dst) })

@@ -2,6 +2,7 @@ package offload
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -12,6 +13,14 @@ import (
 
 	"github.com/batchfit/batchfit/internal/observe"
 )
+
+const remedyNoResponse = "; is the server up, and AWS_ENDPOINT_URL_S3 or AWS_REGION right?"
+
+// timeoutError hides the SDK's text, which lists the empty fields of a response that never came.
+type timeoutError struct{ cause error }
+
+func (timeoutError) Error() string   { return "no response in time" }
+func (e timeoutError) Unwrap() error { return e.cause }
 
 // codeOf returns the code in an S3 error response, or "".
 func codeOf(err error) string {
@@ -41,11 +50,13 @@ func (b *bucketStore) explain(doing string, err error) error {
 	case strings.Contains(err.Error(), "get identity:"): // the SDK has no type for it
 		return fmt.Errorf("%s the store's bucket %s: no AWS credentials could be had (%s); set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the process a role",
 			doing, b.bucket, observe.Printable(cmp.Or(code, "no source responded with any")))
+	case errors.Is(err, context.DeadlineExceeded):
+		err, remedy = timeoutError{err}, remedyNoResponse
 	case noResponse:
 		if err = unsent.Err; errors.Unwrap(err) != nil {
 			err = errors.Unwrap(err) // without the URL, which differs for each object
 		}
-		remedy = "; is the server up, and AWS_ENDPOINT_URL_S3 or AWS_REGION right?"
+		remedy = remedyNoResponse
 	case code == "NoSuchBucket":
 		remedy = "; create the bucket, or check --offload"
 	case code == "InvalidAccessKeyId", code == "SignatureDoesNotMatch", code == "ExpiredToken", code == "InvalidToken":

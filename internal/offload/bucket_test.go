@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/reals3"
@@ -166,4 +168,15 @@ func TestCheckWarnsOfTheLifecycleRulesThatReachThePrefix(t *testing.T) {
 
 	serveBucket(t, "", false)
 	wantWarnings(t, check(t, bucketFlag), "allow s3:ListBucket", "s3:GetLifecycleConfiguration")
+}
+
+func TestCheckSoonGivesUpOnASilentS3Server(t *testing.T) {
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	k.Must(t, err)
+	defer silent.Close()
+	reals3.Setenv(t, "http://"+silent.Addr().String())
+	began := time.Now()
+	_, err = tryCheck(t, "s3://bucket")
+	k.Equal(t, "error", fmt.Sprint(err), "--offload s3://bucket: writing to the store's bucket bucket: no response in time; is the server up, and AWS_ENDPOINT_URL_S3 or AWS_REGION right?")
+	k.Equal(t, "it took under 20 s", time.Since(began) < 20*time.Second, true)
 }
