@@ -53,9 +53,20 @@ func withInventory(args commandArgs, own kong.Plugins, needsStore bool, do func(
 }
 
 type listArgs struct {
-	Topic string `arg:"" help:"The topic, which is read to its end."`
-	Check bool   `group:"This command:" env:"-" help:"Ask the store whether each object is there, with the right size. Exit with 1 unless all are."`
-	JSON  bool   `group:"This command:" env:"-" help:"Print a line of JSON for each stub."`
+	Topic  string `arg:"" help:"The topic, which is read to its end."`
+	Check  bool   `group:"This command:" env:"-" help:"Ask the store whether each object is there, with the right size. Exit with 1 unless all are."`
+	Verify bool   `group:"This command:" env:"-" help:"As --check, but read each object and check its SHA-256."`
+	JSON   bool   `group:"This command:" env:"-" help:"Print a line of JSON for each stub."`
+}
+
+func (a *listArgs) depth() inventory.Depth {
+	switch {
+	case a.Verify:
+		return inventory.Digests
+	case a.Check:
+		return inventory.Sizes
+	}
+	return inventory.StubsOnly
 }
 
 type offloadListCommand struct {
@@ -90,11 +101,12 @@ func (c *offloadListCommand) Run(ctx context.Context, args commandArgs) error {
 		_, err := fmt.Printf(row, e.Partition, e.Offset, at, size, e.State, object)
 		return err
 	}
-	err := withInventory(args, kong.Plugins{new(listArgs)}, c.Check, func(inv *inventory.Inventory) error { return inv.List(ctx, c.Topic, c.Check, printEntry) })
+	checks := c.depth() != inventory.StubsOnly
+	err := withInventory(args, kong.Plugins{new(listArgs)}, checks, func(inv *inventory.Inventory) error { return inv.List(ctx, c.Topic, c.depth(), printEntry) })
 	if err == nil && found == 0 && !c.JSON {
 		fmt.Println("The topic has no stubs.")
 	}
-	if err == nil && c.Check && absent > 0 {
+	if err == nil && checks && absent > 0 {
 		return fmt.Errorf("stubs whose state is not present: %d of %d", absent, found)
 	}
 	return err

@@ -35,10 +35,16 @@ func (inv *Inventory) Get(ctx context.Context, name string, partition int32, off
 		return nil, fmt.Errorf("the stub names %s, which is not an object of this topic; it was copied or forged", e.Object)
 	case e.State == OtherStore:
 		return nil, fmt.Errorf("the stub names the store %s, not %s; give --offload as the proxy had it", e.PrintableStore(), inv.store.URI())
-	case e.Size > inv.config.LargestOffloaded():
+	}
+	return inv.read(ctx, e)
+}
+
+// read returns a stub's object, having checked its digest.
+func (inv *Inventory) read(ctx context.Context, e *Entry) (value []byte, err error) {
+	if e.Size > inv.config.LargestOffloaded() {
 		return nil, fmt.Errorf("the value has %d bytes, and --offload-max is %d; raise that", e.Size, inv.config.LargestOffloaded())
 	}
-	value := make([]byte, e.Size)
+	value = make([]byte, e.Size)
 	if err = inv.store.Get(ctx, &e.stub, value); err == nil && sha256.Sum256(value) != e.stub.SHA256 {
 		err = fmt.Errorf("%w: its SHA-256 differs from the stub's", offload.ErrMissing)
 	}

@@ -110,12 +110,12 @@ func TestListGivesEachStubWithItsState(t *testing.T) {
 	s := newSite(t)
 	present := s.oneOfEachState()
 	s.offloaded(s.events, 2)
-	for check, want := range map[bool]string{
-		false: "0/1 unchecked, 0/2 unchecked, 0/3 other-store, 0/4 other-topic, 0/5 malformed, 0/6 unknown-version, 2/0 unchecked",
-		true:  "0/1 present, 0/2 missing, 0/3 other-store, 0/4 other-topic, 0/5 malformed, 0/6 unknown-version, 2/0 present",
+	for depth, want := range map[inventory.Depth]string{
+		inventory.StubsOnly: "0/1 unchecked, 0/2 unchecked, 0/3 other-store, 0/4 other-topic, 0/5 malformed, 0/6 unknown-version, 2/0 unchecked",
+		inventory.Sizes:     "0/1 present, 0/2 missing, 0/3 other-store, 0/4 other-topic, 0/5 malformed, 0/6 unknown-version, 2/0 present",
 	} {
 		var got []string
-		k.Must(t, s.open().List(t.Context(), "events", check, func(e *inventory.Entry) error {
+		k.Must(t, s.open().List(t.Context(), "events", depth, func(e *inventory.Entry) error {
 			if got = append(got, fmt.Sprintf("%d/%d %s", e.Partition, e.Offset, e.State)); len(got) == 1 {
 				k.Equal(t, "entry", fmt.Sprintln(e.Size, e.SHA256, e.Object), fmt.Sprintf("100 %x %s\n", present.SHA256, present.Object.Path()))
 				k.Equal(t, "its time is the record's", time.Since(e.Time).Abs() < time.Hour, true)
@@ -131,7 +131,7 @@ func TestListFailsWhileTheStoreIsUnreachable(t *testing.T) {
 	s.offloaded(s.events, 0)
 	inv := s.open()
 	k.Must(t, os.RemoveAll(s.config.Offload))
-	st.WantDoubt(t, inv.List(t.Context(), "events", true, func(*inventory.Entry) error { return errors.New("visited") }), "offset 0 in partition 0", "mounted")
+	st.WantDoubt(t, inv.List(t.Context(), "events", inventory.Sizes, func(*inventory.Entry) error { return errors.New("visited") }), "offset 0 in partition 0", "mounted")
 
 	_, err := inventory.Open(&s.config, zerolog.Nop())
 	k.Equal(t, "a folder that is not there is not made", errors.Is(err, os.ErrNotExist), true)
@@ -173,7 +173,7 @@ func TestStubsStoreIsNamedAsAUsersText(t *testing.T) {
 		s.produce(st.Record(object, "events", 0))
 	}
 	var got []string
-	k.Must(t, s.open().List(t.Context(), "events", false, func(e *inventory.Entry) error {
+	k.Must(t, s.open().List(t.Context(), "events", inventory.StubsOnly, func(e *inventory.Entry) error {
 		got = append(got, e.PrintableStore())
 		return nil
 	}))

@@ -83,10 +83,19 @@ func (inv *Inventory) entryOf(topic stub.Topic, partition int32, batch []byte) (
 	return e, nil
 }
 
-// List visits a topic's stubs in order, those of aborted and open transactions too. With check, it asks the store for each
-// object's size.
-func (inv *Inventory) List(ctx context.Context, name string, check bool, visit func(*Entry) error) error {
-	if check && inv.store == nil {
+// Depth says how far List looks into the store.
+type Depth int
+
+// The depths: not at all, at each object's size, or at all its bytes.
+const (
+	StubsOnly Depth = iota
+	Sizes
+	Digests
+)
+
+// List visits a topic's stubs in order, those of aborted and open transactions too.
+func (inv *Inventory) List(ctx context.Context, name string, depth Depth, visit func(*Entry) error) error {
+	if depth != StubsOnly && inv.store == nil {
 		return errNoStore
 	}
 	topic := topicclient.New(inv.client, name)
@@ -100,8 +109,8 @@ func (inv *Inventory) List(ctx context.Context, name string, check bool, visit f
 		if e == nil {
 			return err
 		}
-		if check && e.State == Unchecked {
-			e.State, notTheTopics = inv.lookUp(ctx, e)
+		if depth != StubsOnly && e.State == Unchecked {
+			e.State, notTheTopics = inv.lookUp(ctx, e, depth)
 		}
 		if notTheTopics == nil {
 			notTheTopics = visit(e)
@@ -111,8 +120,13 @@ func (inv *Inventory) List(ctx context.Context, name string, check bool, visit f
 	return cmp.Or(notTheTopics, explain(name, err))
 }
 
-func (inv *Inventory) lookUp(ctx context.Context, e *Entry) (State, error) {
-	switch err := inv.store.Get(ctx, &e.stub, nil); {
+func (inv *Inventory) lookUp(ctx context.Context, e *Entry, depth Depth) (state State, err error) {
+	if depth == Digests {
+		_, err = inv.read(ctx, e)
+	} else {
+		err = inv.store.Get(ctx, &e.stub, nil)
+	}
+	switch {
 	case errors.Is(err, offload.ErrMissing):
 		return Missing, nil
 	case err != nil:
