@@ -90,6 +90,23 @@ func TestStoreThatFailsWritesIsReportedWithWhatItCosts(t *testing.T) {
 	k.Equal(t, "the store is up", p.Metric("batchfit_offload_store_up"), 1)
 }
 
+func TestBatchesBehindOneThatTheStoreFailsAreBlamedOnTheStore(t *testing.T) {
+	_, p, client, folder := startOffloading(t)
+	breakStore(t, folder)
+	for range 4 {
+		client.Send(k.Produce(topic, idempotent(giant(1), 0)), k.Produce(topic, idempotent(small(2), 1)), k.Produce(topic, idempotent(small(3), 6)))
+		for range 3 {
+			k.WantCode(t, client.Response(), kerr.RequestTimedOut)
+		}
+	}
+	var found []string
+	for _, f := range p.Report().Findings {
+		found = append(found, fmt.Sprint(f.Kind, " ", f.RecordsNotStored, f.RecordsInDoubt))
+	}
+	k.Equal(t, "findings", strings.Join(found, ", "), "offload_store_down 0 0, records_offloaded 11 0, no_journal 0 0")
+	p.WantLog("batch held behind one that the offload store failed")
+}
+
 func TestReportSaysWhyARecordWasNotOffloaded(t *testing.T) {
 	for want, setting := range map[string]proxytest.Setting{
 		"its value is over --offload-max": func(c *config.Config) { c.OffloadMax = 2 * limit },

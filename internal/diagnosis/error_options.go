@@ -22,6 +22,9 @@ func isTransient(code int16) bool {
 func (s *situation) optionsForError(code int16, t *trouble) []Option {
 	topic, configs := observe.Printable(s.name), s.topic.configs
 	brokersLog := step(inBroker, "look for the cause in the broker's log, at the finding's last_seen")
+	if code == kerr.RequestTimedOut.Code && t.storeFailed {
+		return []Option{repairStore()}
+	}
 	switch code {
 	case 0:
 		o := step(inBroker, "find out from the broker's log, and from batchfit's, why the connections end")

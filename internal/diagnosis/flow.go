@@ -145,6 +145,9 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 
 	tooLarge := isOversized(b)
 	switch soft := b.OverSoftLimitOnly() && b.Outcome != observe.Rejected && b.Outcome != observe.Ended; {
+	case b.Offload.BehindStoreFailure && f.find(offloaded) != nil: // its records count there, but it is no evidence of size
+		t := f.find(offloaded)
+		t.heldOthers, hit, failedIn = true, append(hit, t), append(failedIn, t)
 	case b.Offload.Forged:
 		add(forged, 0, true)
 	case b.Outcome == observe.Offloaded, b.Offload.StoreError != "":

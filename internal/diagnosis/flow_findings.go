@@ -45,7 +45,7 @@ func (s *situation) findings() (found []Finding) {
 		case unseen:
 			s.unseenLoss(&f, t, lost)
 		case resent:
-			isTold = s.storm.amplification > 0
+			isTold = s.storm.amplification > 0 && !s.resendsForStore()
 			s.retryStorm(&f, t)
 		case near:
 			// A client whose default cap is within the limit fills its batches on purpose.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/batchfit/batchfit/internal/errcode"
@@ -23,7 +24,7 @@ func (s *situation) recordsOffloaded(f *Finding, t *trouble, lost *losses) {
 		f.Title, fate = "Records over the limit are no longer offloaded", sentences(s.whyNotOffloaded(t), "The next will fail, with its whole batch.")
 		f.Options = append(offered(s.offloading(t)), f.Options...)
 	case t.storeFailed:
-		f.Title, fate = "Records cannot be offloaded", fmt.Sprintf("The offload store failed, and each such batch fails whole: %s.", observe.Printable(oneLine(t.cause)))
+		f.Title, fate = "Records cannot be offloaded", s.storeFailure(f, t)
 		f.Options = append([]Option{repairStore()}, f.Options...)
 	case failure != nil && errcode.TooLarge(failure.code):
 		f.Title, fate = "Records cannot be offloaded", "The broker rejects their batches as too large even with stubs."
@@ -33,12 +34,34 @@ func (s *situation) recordsOffloaded(f *Finding, t *trouble, lost *losses) {
 			f.Options = append(f.Options, step(inClient, "raise the producer's request timeout, if it runs out while the values go to the store"))
 		}
 	}
-	var stored string
+	var stored, held string
+	if t.heldOthers && !lost.isEmpty() {
+		held = "That includes the batches in flight behind one that the store failed, which batchfit holds back to keep their order."
+	}
 	if sum, _ := t.since(s.start(t)); sum.records > 0 {
 		stored = fmt.Sprintf("batchfit stored %s, for %s of values in the offload store. %s", count(sum.records, "stub", "stubs"), size(sum.bytes), throughProxy)
 	}
 	f.Evidence = sentences(fmt.Sprintf("%s records of up to %s to %s; %s had one that cannot fit.", s.sends(f), size(t.largestRecord), s.topicAndLimit(t), count(f.Batches, "batch", "batches")),
-		s.limitThen(f, t), stored, lost.String(), fate)
+		s.limitThen(f, t), stored, lost.String(), held, fate)
+}
+
+// storeFailure tells of the store's failure, and of the resends that it causes.
+func (s *situation) storeFailure(f *Finding, t *trouble) string {
+	var doubt, resends string
+	if f.RecordsInDoubt > 0 {
+		doubt = "The doubt comes from other attempts to send those records."
+	}
+	if s.resendsForStore() && s.storm.amplification > 0 && s.storm.storedAt.IsZero() {
+		f.Amplification = s.storm.amplification
+		resends = fmt.Sprintf("The client has sent each record %s times.", humanize.FtoaWithDigits(f.Amplification, 1))
+	}
+	return sentences(doubt, "The offload store failed: "+asCause(t.cause), resends)
+}
+
+// resendsForStore reports whether the flow's batches come again because the store fails. That needs no finding of its own.
+func (s *situation) resendsForStore() bool {
+	cause := s.cause(failureKinds...)
+	return cause != nil && cause.kind == offloaded && cause.storeFailed && s.storm.code == kerr.RequestTimedOut.Code
 }
 
 func (t *trouble) latestError() (latest *errorCount) {

@@ -66,13 +66,53 @@ func TestBatchesThatTheStoreFailsAreNotStoredUntilTheirRetryIs(t *testing.T) {
 		e.Batch(oversized("app", storeFails))
 	}
 	r := e.Report(now)
-	k.Equal(t, "findings", states(r), "records_offloaded active error 1852, retry_storm active error 1852")
+	k.Equal(t, "findings", states(r), "records_offloaded active error 1852")
 	for _, f := range r.Findings {
-		k.Contains(t, f.Evidence, "offload store fail")
+		k.Contains(t, f.Evidence, "The offload store failed: the bucket denies it. The client has sent each record 6 times.")
 		k.Contains(t, f.Options[0].String(), "Restore the offload store")
 	}
 	e.Batch(oversized("app", offloaded))
-	k.Equal(t, "after the retry", states(e.Report(now)), "records_offloaded contained warning 0, retry_storm ended warning 0")
+	k.Equal(t, "after the retry", states(e.Report(now)), "records_offloaded contained warning 0")
+}
+
+func TestBatchesHeldBehindAFailureOfTheStoreCountInItsFinding(t *testing.T) {
+	e := withSettings(offloadSettings(config.Split))
+	for range 6 {
+		e.Batch(oversized("app", storeFails))
+		for i, outcome := range []observe.Outcome{observe.Fit, observe.Split, observe.Offloaded} {
+			b := fitting("app", 500+i)
+			b.Outcome, b.Error, b.Offload.BehindStoreFailure = outcome, kerr.RequestTimedOut.Code, true
+			e.Batch(b)
+		}
+	}
+	r := e.Report(now)
+	k.Equal(t, "findings", states(r), "records_offloaded active error 1855")
+	k.Contains(t, r.Findings[0].Evidence, "6 batches had one", "batches in flight behind", "store failed: the bucket denies it.")
+	k.Contains(t, r.Findings[0].Options[0].String(), "Restore the offload store")
+}
+
+func TestRecordsThatNeverLeftForTheBrokerAreNotInDoubt(t *testing.T) {
+	left := func(interrupted bool) *observe.Batch {
+		b := oversized("app", offloaded)
+		b.NoResponse, b.Offload = true, observe.Offload{Interrupted: interrupted}
+		return b
+	}
+	for name, c := range map[string]struct {
+		batches []*observe.Batch
+		inDoubt int
+	}{
+		"a small batch is stored later":       {[]*observe.Batch{oversized("app", storeFails), at(1, fitting("app", 500))}, 0},
+		"a later stub may be the retry":       {[]*observe.Batch{oversized("app", storeFails), at(1, oversized("app", offloaded))}, 1852},
+		"the client left during the upload":   {[]*observe.Batch{left(true), oversized("app", storeFails)}, 0},
+		"the client left with the stubs sent": {[]*observe.Batch{left(false), oversized("app", storeFails)}, 1852},
+	} {
+		e := withSettings(offloadSettings(config.Split))
+		for _, b := range c.batches {
+			e.Batch(b)
+		}
+		f := e.Report(minute(1)).Findings[0]
+		k.Equal(t, name, fmt.Sprint(f.RecordsNotStored, f.RecordsInDoubt), fmt.Sprint(1852-c.inDoubt, c.inDoubt))
+	}
 }
 
 func TestBatchWithAcks0ThatTheStoreFailsIsASilentLoss(t *testing.T) {

@@ -35,7 +35,9 @@ type failedBatch struct {
 	inDoubt bool
 	// passed is true once a later batch of the partition is stored.
 	passed bool
-	counts [3]*errorCount
+	// storeFailed is true if the offload store failed it.
+	storeFailed bool
+	counts      [3]*errorCount
 }
 
 // holds reports whether a batch has this one's records, or some of them, and whether it is the very same.
@@ -112,7 +114,7 @@ func (e *Engine) takeRetry(f *flow, b *observe.Batch, failure *observe.Failure) 
 // pass notes that a later batch is stored. Sarama, librdkafka and KafkaJS retry in new batches, which nothing but a sequence
 // number would tell from new records. So after an error that clients retry, the records are only in doubt from then on.
 func (e *Engine) pass(f *flow, old *failedBatch, b *observe.Batch, latestFailure time.Time) {
-	if old.passed {
+	if old.passed || old.storeFailed && b.Offload.Records == 0 { // only a batch with a stub can hold its retry
 		return
 	}
 	old.stopWaiting(int(old.left))
@@ -129,7 +131,7 @@ func (e *Engine) pass(f *flow, old *failedBatch, b *observe.Batch, latestFailure
 func (e *Engine) addFailure(f *flow, b *observe.Batch, failure observe.Failure, troubles []*trouble) {
 	failed := failedBatch{
 		at: b.Time, checksum: b.Checksum, bytes: int32(b.SentBytes), records: int32(b.Records), origin: b.Origin,
-		code: failure.Code, left: int32(failure.Records), inDoubt: failure.InDoubt,
+		code: failure.Code, left: int32(failure.Records), inDoubt: failure.InDoubt, storeFailed: b.Offload.StoreError != "",
 	}
 	for i, t := range troubles {
 		if count := e.errorCount(t, failure.Code); count != nil {

@@ -120,9 +120,10 @@ type evidence struct {
 	compressedWith     protocol.Codec
 	// saved is true if the proxy got the latest batch stored, by splitting, compressing or offloading.
 	saved bool
-	// storeFailed is true if the offload store is the cause of the latest failure.
-	storeFailed bool
-	user, cause string
+	// storeFailed is true if the offload store is the cause of the latest failure, and heldOthers if batches behind
+	// one that it failed are counted too.
+	storeFailed, heldOthers bool
+	user, cause             string
 }
 
 func (t *trouble) note(b *observe.Batch, failure observe.Failure) {
@@ -147,7 +148,7 @@ func (t *trouble) note(b *observe.Batch, failure observe.Failure) {
 	t.invalid, t.outcome, t.compressedWith = b.Invalid, b.Outcome, b.CompressedWith
 	t.saved = failure.Records == 0 && (b.Outcome == observe.Split || b.Outcome == observe.Compressed || b.Outcome == observe.Offloaded)
 	if failure.Records > 0 {
-		t.cause, t.storeFailed = observe.Text(cmp.Or(b.Offload.StoreError, b.Cause)), b.Offload.StoreError != ""
+		t.cause, t.storeFailed = observe.Text(cmp.Or(b.Offload.StoreError, b.Cause)), b.Offload.StoreError != "" || b.Offload.BehindStoreFailure
 	}
 }
 

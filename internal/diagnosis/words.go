@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/batchfit/batchfit/internal/observe"
 )
 
 func size(bytes int) string { return humanize.Bytes(uint64(bytes)) }
@@ -49,3 +51,12 @@ func roundUp(n int) int   { return roundDown(n + roundingUnit(n) - 1) }
 func mebibytes(bytes int) string { return fmt.Sprint((bytes+1<<20-1)>>20, "MiB") }
 
 func oneLine(text string) string { return strings.ReplaceAll(text, "\n", "; ") }
+
+// asCause makes an error's text the end of a sentence. Some have a full stop or a question mark of their own.
+func asCause(text string) string {
+	text = observe.Printable(oneLine(text))
+	if strings.HasSuffix(text, ".") || strings.HasSuffix(text, "?") {
+		return text
+	}
+	return text + "."
+}

@@ -29,6 +29,7 @@ type subject struct {
 	cause             string
 
 	forged, storeFailed, acks0 bool // acks0 is set only with storeFailed
+	behindStoreFailure         bool
 	operation                  observe.StoreOperation
 	stub                       observe.StubResult
 }
@@ -67,14 +68,14 @@ func (l *Log) Run(ctx context.Context) {
 	}
 }
 
-// Batch reports a batch, unless it fits and its client knows what became of it.
+// Batch reports a batch, unless it fits and its client knows what became of it and why.
 func (l *Log) Batch(b *observe.Batch) {
-	if b.Outcome == observe.Fit && (b.Acks != 0 || b.Error == 0) {
+	if b.Outcome == observe.Fit && (b.Acks != 0 || b.Error == 0) && !b.Offload.BehindStoreFailure {
 		return
 	}
 	s := subject{clientID: observe.Text(b.ClientID), topic: observe.Text(b.Topic), outcome: b.Outcome, failed: b.Error != 0 || b.NoResponse, recovered: b.Recovered}
 	s.forged, s.storeFailed = b.Offload.Forged, b.Offload.StoreError != ""
-	s.acks0 = s.storeFailed && b.Acks == 0
+	s.acks0, s.behindStoreFailure = s.storeFailed && b.Acks == 0, b.Offload.BehindStoreFailure
 	if !l.isNews(s, b.Records, b.Bytes) {
 		return
 	}
@@ -170,6 +171,8 @@ func (s subject) headline() string {
 		return "oversized batch with acks=0 lost, as the offload store failed"
 	case s.storeFailed:
 		return "oversized batch not sent, as the offload store failed"
+	case s.behindStoreFailure:
+		return "batch held behind one that the offload store failed"
 	case s.outcome == observe.Offloaded && s.failed:
 		return "oversized batch with records to offload not delivered in full"
 	case s.outcome == observe.Offloaded:

@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"strings"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/batchfit/batchfit/internal/errcode"
@@ -22,6 +24,8 @@ type gap struct {
 	behind     int
 	// unsent is true if the broker may not have seen that batch. Without state for the producer, it would store the next.
 	unsent bool
+	// storeFailed is true if the offload store failed that batch. It serves only the report.
+	storeFailed bool
 }
 
 // Review takes each batch's final response, in the order of the requests. Behind a batch that is to be retried, the
@@ -37,9 +41,9 @@ func (s *Session) Review(b *PartitionBatch, resp *errcode.Response) {
 	}
 	switch before := s.gaps[b.Partition]; {
 	case errcode.Retriable(resp.ErrorCode) && (behind || len(s.gaps) < maxGaps):
-		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), 0, behind && before.unsent}
+		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), 0, behind && before.unsent, false}
 	case behind && errcode.Stored(resp.ErrorCode) && before.behind+1 < maxBehind:
-		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), before.behind + 1, before.unsent}
+		s.gaps[b.Partition] = gap{b.ProducerID, b.Range(b.Count, b.Count), before.behind + 1, before.unsent, before.storeFailed}
 	default:
 		delete(s.gaps, b.Partition)
 	}
@@ -51,6 +55,24 @@ func (s *Session) HoldBehind(b *PartitionBatch) {
 		g.unsent = true
 		s.gaps[b.Partition] = g
 	}
+}
+
+// BlameStore follows Review for a batch that the offload store failed, or that failed only for being behind such a one.
+func (s *Session) BlameStore(b *PartitionBatch) {
+	if g, found := s.gaps[b.Partition]; found && b.Idempotent() {
+		g.storeFailed = true
+		s.gaps[b.Partition] = g
+	}
+}
+
+// IsBehindStoreFailure reports, before its Review, whether any batch follows one for which BlameStore was called.
+func (s *Session) IsBehindStoreFailure(b *PartitionBatch) bool {
+	return len(s.gaps) > 0 && s.gaps[b.Partition].storeFailed && s.isBehindGap(b)
+}
+
+// IsForGap reports whether a response is the proxy's own to a batch behind one that is to be retried.
+func IsForGap(resp *errcode.Response) bool {
+	return resp.ErrorCode == kerr.RequestTimedOut.Code && resp.ErrorMessage != nil && strings.HasSuffix(*resp.ErrorMessage, gapReason)
 }
 
 func (s *Session) isBehindUnsent(b *PartitionBatch) bool {

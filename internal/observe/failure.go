@@ -43,7 +43,7 @@ func (b *Batch) failure() Failure {
 	}
 	switch {
 	case b.NoResponse:
-		f.Code, f.InDoubt = 0, b.Outcome != Unsent
+		f.Code, f.InDoubt = 0, b.Outcome != Unsent && !b.Offload.Interrupted
 	case b.Error == 0 && b.Acks == 0 && (!b.OverOperatorLimitOnly || b.Bytes > b.TopicLimit): // the broker rejects it by closing the connection
 		f.Code, f.InDoubt = kerr.MessageTooLarge.Code, b.TopicSource == limits.SourceAssumed
 	case errcode.Stored(b.Error):

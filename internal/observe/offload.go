@@ -9,6 +9,11 @@ type Offload struct {
 	Records, Bytes int
 	// StoreError, unless empty, is why a value could not be put in the store. The client then got REQUEST_TIMED_OUT.
 	StoreError string
+	// BehindStoreFailure is true if the batch got REQUEST_TIMED_OUT from the proxy only because an earlier batch of its
+	// idempotent producer, which the store failed, has to be sent again first.
+	BehindStoreFailure bool
+	// Interrupted is true if the connection ended while values went to the store, with nothing of the batch sent.
+	Interrupted bool
 	// Obstacle is why a record that is too large even alone was not offloaded, though the settings allow it for the batch.
 	Obstacle Obstacle
 	// Forged is true if the batch has a record that would pass for a stub, and got INVALID_RECORD for that. Its outcome is

@@ -56,9 +56,7 @@ func (p *Pipeline) dropLanes() {
 func (p *Pipeline) leaveLane(b *partition) {
 	for b != nil && b.before == nil && b.state >= omitted {
 		if b.state == done && b.policy.Mode == config.Split {
-			if p.session.Review(&b.PartitionBatch, &b.response); b.delivery != nil && b.delivery.hasStubs {
-				p.session.HoldBehind(&b.PartitionBatch)
-			}
+			b.review(p.session)
 		}
 		next := b.behind
 		if b.state == done && !errcode.Stored(b.response.ErrorCode) {
@@ -68,6 +66,19 @@ func (p *Pipeline) leaveLane(b *partition) {
 		}
 		b.quitLane(p)
 		b = next
+	}
+}
+
+// review gives the ledger the batch's final response, and notes whether that is due to the offload store.
+func (b *partition) review(session *ledger.Session) {
+	behind := session.IsBehindStoreFailure(&b.PartitionBatch)
+	session.Review(&b.PartitionBatch, &b.response)
+	if b.delivery != nil && b.delivery.hasStubs {
+		session.HoldBehind(&b.PartitionBatch)
+	}
+	b.behindStoreFailure = behind && ledger.IsForGap(&b.response)
+	if b.behindStoreFailure || b.delivery != nil && b.delivery.offloaded.StoreError != "" {
+		session.BlameStore(&b.PartitionBatch)
 	}
 }
 

@@ -38,6 +38,8 @@ func (r *Request) Observe(batch int, o *observe.Batch, budget protocol.Room, now
 	if o.Offload.Forged = o.Offload.Forged || b.forged; b.cause == "" { // the broker took it whole after all
 		o.Offload.Forged, o.Offload.Obstacle = false, ""
 	}
+	o.Offload.BehindStoreFailure = b.behindStoreFailure
+	o.Offload.Interrupted = b.state == offloading && o.StoredRecords == 0 && len(b.brokerErrors) == 0
 	o.Time, o.ClientID, o.Topic, o.Partition, o.Acks = now, r.ClientID, b.topic.Name, b.name.Index, b.of.request.Acks
 	o.SplitMode, o.Outcome, o.Cause = b.policy.Mode == config.Split, outcomeOf(b, result), b.cause
 	o.InLongRequest = b.of.tooLong

@@ -47,6 +47,8 @@ type partition struct {
 	provisional, expectsEntry bool
 	// forged is true if the batch would pass for a stub.
 	forged bool
+	// behindStoreFailure is true if it failed only for being behind a batch that the offload store failed.
+	behindStoreFailure bool
 
 	// outcome is set only where the proxy decides it. Cause says why a batch was not split.
 	outcome      observe.Outcome

@@ -33,7 +33,8 @@ type Line struct {
 
 	OffloadedRecords int `json:"offloaded_records,omitempty"`
 	OffloadedBytes   int `json:"offloaded_bytes,omitempty"`
-	// OffloadProblem says why a record was not offloaded, or that one would pass for a stub.
+	// OffloadProblem says why a record was not offloaded, that one would pass for a stub, or that the batch was held
+	// behind one that the store failed.
 	OffloadProblem string `json:"offload_problem,omitempty"`
 }
 
@@ -66,6 +67,8 @@ func offloadProblem(o *observe.Offload) string {
 		return "a record would pass for a stub"
 	case o.StoreError != "":
 		return "the offload store failed: " + observe.Text(o.StoreError)
+	case o.BehindStoreFailure:
+		return "held behind a batch that the offload store failed"
 	case o.Obstacle != "":
 		return "a record is not offloaded, as " + string(o.Obstacle)
 	}

@@ -17,6 +17,7 @@ func TestLineSaysWhatOffloadDid(t *testing.T) {
 		`"the offload store failed: \x1b[2J"`:               {StoreError: "\x1b[2J"},
 		"not offloaded, as its value is over --offload-max": {Obstacle: observe.OverOffloadMax},
 		"would pass for a stub":                             {Forged: true},
+		"held behind a batch that the offload store failed": {BehindStoreFailure: true},
 	} {
 		hub.Batch(&observe.Batch{Outcome: observe.Offloaded, Offload: offload})
 		k.Contains(t, (<-reader.Lines).String(), want)
