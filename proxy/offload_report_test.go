@@ -287,3 +287,12 @@ func TestShareGroupThatCannotGetARecordIsReported(t *testing.T) {
 	k.Equal(t, "place", fmt.Sprint(f.Group, " ", f.Topic, " ", f.Stub.Offset), "jobs events 2")
 	k.Contains(t, f.Evidence, "is missing or damaged", "group.share.delivery.count.limit")
 }
+
+func TestStubOfAnotherStoreIsReportedWithTheOffloadThatReadsIt(t *testing.T) {
+	written := withOffloadedTopic(t)
+	p := proxytest.Start(t, written.broker, offloadTo(t.TempDir()))
+	readFrom(t, p, 0)
+	change := awaitFinding(t, p, "offloaded_record_missing", diagnosis.Active).Options[0].Changes[0]
+	k.Equal(t, "remedy", change.Setting+" "+change.Value, "--offload "+written.folder)
+	p.WantLog("written with another --offload", `"stub_store":"file://`+written.folder+`/"`)
+}

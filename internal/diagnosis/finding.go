@@ -77,6 +77,8 @@ type Stub struct {
 	// Object is the path within the store. It and ValueBytes are absent if the stub is malformed.
 	Object     string `json:"object,omitempty"`
 	ValueBytes int    `json:"value_bytes,omitempty"`
+	// Store is the URI of the store that the stub names, if that is not the proxy's.
+	Store string `json:"store,omitempty"`
 }
 
 // The values of Severity, State and About.

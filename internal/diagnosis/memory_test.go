@@ -42,7 +42,7 @@ func fillEngine(t *testing.T, within int, followed string) {
 		for key := range kmsg.Key(kmsg.MaxKey) {
 			e.Request(who, key, 0, now)
 		}
-		e.Stub(&observe.Stub{Time: now, Client: who, Topic: fmt.Sprintf("%0249d", i), Result: observe.StubMissing, Object: strings.Repeat("o", 533), Cause: strings.Repeat("c", 1000)})
+		e.Stub(&observe.Stub{Time: now, Client: who, Topic: fmt.Sprintf("%0249d", i), Result: observe.StubMissing, Object: strings.Repeat("o", 533), Cause: strings.Repeat("c", 1000), Flaw: observe.OtherStore, Store: strings.Repeat("s", observe.MaxText)})
 		for flow := range 5 {
 			topic := fmt.Sprintf("%0249d", (i+flow)%clients)
 			for n := range 130 { // every kind of trouble, at sizes in every bucket

@@ -2,7 +2,9 @@ package diagnosis
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/limits"
@@ -89,6 +91,19 @@ func (s *situation) offloading(t *trouble) (o Option) {
 		o = o.noting(needsMemory)
 	}
 	return o.noting(throughProxy)
+}
+
+// plainFolder matches a folder that can be pasted into a shell.
+var plainFolder = regexp.MustCompile(`^/[a-zA-Z0-9._=/-]*$`)
+
+// useStore returns the option of changing --offload to the store that a stub names, which is "" if that is not known.
+func useStore(uri string) Option {
+	const caution = "Do so only if that store is yours, as any producer can write a stub. Stubs that name the present store are then not resolved. "
+	value, isFolder := strings.CutPrefix(strings.TrimSuffix(uri, "/"), "file://")
+	if uri == "" || isFolder && !plainFolder.MatchString(value) {
+		return step(inProxy, "give this batchfit the --offload of the one that wrote the stub").noting("The stub's value names that store. " + needsRestart)
+	}
+	return setting(inProxy, "batchfit's ", "--offload", value).noting(caution + needsRestart)
 }
 
 func higherOffloadMax(valueBytes int) Option {

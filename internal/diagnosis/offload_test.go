@@ -299,3 +299,17 @@ func TestFindingsOfOffloadAreMergedAcrossReplicas(t *testing.T) {
 	}
 	k.Equal(t, "findings", states(diagnosis.Merge(replicas)), "offload_store_down active error 0, records_offloaded active error 3704, offloaded_record_missing active error 0")
 }
+
+func TestStubOfAnotherStoreNamesItInTheFirstRemedy(t *testing.T) {
+	for _, result := range []observe.StubResult{observe.StubMissing, observe.StubPassed} {
+		for store, want := range map[string]string{"s3://bkt/large/": "s3://bkt/large", "kafka://big/": "kafka://big", "file:///var/store/": "/var/store", "file:///a;b/": ""} {
+			e, s := withSettings(offloadSettings(config.Split)), stubAt(41, result)
+			s.Flaw, s.Store = observe.OtherStore, store
+			e.Stub(s)
+			f := e.Report(now).Findings[0]
+			k.Contains(t, f.Evidence, "names the store "+store)
+			k.Contains(t, f.Options[0].String(), "--offload")
+			k.Equal(t, "store and setting", f.Stub.Store+" "+f.Options[0].Changes[0].Value, store+" "+want)
+		}
+	}
+}

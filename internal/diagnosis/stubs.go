@@ -33,6 +33,7 @@ var stubStalls = map[observe.StubResult]StallKind{
 type stubFailure struct {
 	result        observe.StubResult
 	object, cause string
+	store         string // set if the stub names another one
 	deliveries    int
 	flaw          observe.StubFlaw
 }
@@ -48,7 +49,7 @@ func (e *Engine) Stub(s *observe.Stub) {
 		return
 	}
 	attempt.Client.ID, attempt.Topic, attempt.Group = strings.Clone(s.Client.ID), strings.Clone(s.Topic), strings.Clone(attempt.Group)
-	attempt.stub = &stubFailure{s.Result, strings.Clone(s.Object), strings.Clone(observe.Text(s.Cause)), s.Deliveries, s.Flaw}
+	attempt.stub = &stubFailure{s.Result, strings.Clone(s.Object), strings.Clone(observe.Text(s.Cause)), strings.Clone(observe.Text(s.Store)), s.Deliveries, s.Flaw}
 	e.Consumers.Stalled(&attempt, s.Time)
 }
 
@@ -87,7 +88,7 @@ func (s *stall) passesStub(offset int64, now time.Time) {
 
 // describeStub takes how many partitions are stuck alike.
 func (s *stall) describeStub(f *Finding, who identity, settings *config.Config, partitions int) {
-	f.Stub = &Stub{Partition: s.Partition, Offset: s.Offset, Object: s.stub.object, ValueBytes: s.Bytes}
+	f.Stub = &Stub{Partition: s.Partition, Offset: s.Offset, Object: s.stub.object, ValueBytes: s.Bytes, Store: s.stub.store}
 	restore := s.stub.remedy(settings)
 	var problem string
 	switch s.stub.result {
@@ -117,7 +118,10 @@ func (s *stall) describeStub(f *Finding, who identity, settings *config.Config, 
 	if s.stub.object != "" {
 		object = fmt.Sprintf("Its object, %s, %s.", observe.Printable(s.stub.object), problem)
 	}
-	if s.stub.cause != "" && s.stub.result != observe.StubTooLarge {
+	switch {
+	case s.stub.store != "":
+		object += fmt.Sprintf(" The stub names the store %s, which is not this proxy's --offload.", observe.Printable(s.stub.store))
+	case s.stub.cause != "" && s.stub.result != observe.StubTooLarge:
 		object += fmt.Sprintf(" The cause: %s.", observe.Printable(oneLine(s.stub.cause)))
 	}
 
@@ -126,8 +130,15 @@ func (s *stall) describeStub(f *Finding, who identity, settings *config.Config, 
 		f.Evidence = fmt.Sprintf("%s got %s in place of the records, as --offload-missing is pass. The first was at offset %d, and the latest is at %s. %s",
 			who, count(s.attempts, "stub", "stubs"), s.firstOffset, s.place(), object)
 		f.Options = []Option{step(inApplication, "have the producer send those records again")}
-		if len(restore.Changes) > 0 && partitions <= 1 {
-			f.Options = append(f.Options, restore.with(step(inApplication, fmt.Sprintf("move the consumer back to offset %d in partition %d", s.firstOffset, s.Partition))))
+		back := fmt.Sprintf("move the consumer back to offset %d in partition %d", s.firstOffset, s.Partition)
+		if partitions > 1 {
+			back += ", and to the first stub that it got in each other partition"
+		}
+		switch reread := restore.with(step(inApplication, back)); {
+		case s.stub.flaw == observe.OtherStore:
+			f.Options = append([]Option{reread}, f.Options...)
+		case len(restore.Changes) > 0 && partitions <= 1:
+			f.Options = append(f.Options, reread)
 		}
 	case shareGroupDrops:
 		s.describeShareGroup(f, object)
@@ -152,7 +163,7 @@ func (f *stubFailure) remedy(settings *config.Config) Option {
 	case f.flaw == observe.LaterFormat:
 		return step(inProxy, "upgrade batchfit to the release that wrote the stub")
 	case f.flaw == observe.OtherStore:
-		return step(inProxy, "give this batchfit the --offload of the one that wrote the stub").noting("The stub's value names that store. " + needsRestart)
+		return useStore(f.store)
 	case f.flaw == observe.OtherTopic, f.object == "", inTopic: // a copy of chunks would have other offsets
 		return Option{}
 	}

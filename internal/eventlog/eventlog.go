@@ -32,6 +32,7 @@ type subject struct {
 	behindStoreFailure         bool
 	operation                  observe.StoreOperation
 	stub                       observe.StubResult
+	otherStore                 bool
 }
 
 // repeats sums the events of a subject that got no line.
@@ -163,6 +164,10 @@ func (s subject) headline() string {
 	switch {
 	case s.operation != "":
 		return "request to the offload store failed"
+	case s.otherStore && s.stub == observe.StubPassed:
+		return "consumer got a stub, as it was written with another --offload"
+	case s.otherStore:
+		return "consumer got INVALID_RECORD, as a stub was written with another --offload"
 	case s.stub != "":
 		return stubHeadlines[s.stub]
 	case s.forged:

@@ -34,7 +34,7 @@ func (l *Log) Stub(stub *observe.Stub) {
 	if stub.Result == observe.StubResolved {
 		return
 	}
-	s := subject{clientID: observe.Text(stub.Client.ID), topic: observe.Text(stub.Topic), stub: stub.Result, failed: true}
+	s := subject{clientID: observe.Text(stub.Client.ID), topic: observe.Text(stub.Topic), stub: stub.Result, otherStore: stub.Flaw == observe.OtherStore, failed: true}
 	if !l.isNews(s, 1, stub.Bytes) {
 		return
 	}
@@ -43,6 +43,9 @@ func (l *Log) Stub(stub *observe.Stub) {
 		Str("result", string(stub.Result)).Str("cause", stub.Cause)
 	if stub.Object != "" {
 		line.Str("object", stub.Object).Int("value_bytes", stub.Bytes)
+	}
+	if stub.Store != "" {
+		line.Str("stub_store", stub.Store)
 	}
 	if stub.ShareGroup != "" {
 		line.Str("share_group", observe.Text(stub.ShareGroup)).Int("delivery_count", stub.Deliveries)

@@ -131,6 +131,9 @@ func (w *resolution) describe(e *entry) observe.Stub {
 		topic, _ := w.shared.Topics.TopicByID(e.of.topic.ID)
 		o.Topic = topic.Name
 	}
+	if e.flaw == observe.OtherStore {
+		o.Store = e.stub.Store
+	}
 	if e.stub.Object.Name != "" {
 		o.Object = e.stub.Object.Path()
 	}

@@ -141,7 +141,7 @@ func (w *resolution) readStub(e *entry, stored []byte) {
 	case err != nil:
 		w.miss(e, err.Error())
 	case s.Store != w.shared.Store.URI():
-		e.stub = stub.Stub{Object: s.Object, Size: s.Size} // the rest is a producer's text, of any length
+		e.stub = stub.Stub{Store: observe.StoreURI(s.Store), Object: s.Object, Size: s.Size} // the rest is a producer's text, of any length
 		w.miss(e, "the stub names a store other than --offload")
 		e.flaw = observe.OtherStore
 	default:

@@ -91,6 +91,8 @@ type Stub struct {
 	// Cause is empty for StubResolved.
 	Cause string
 	Flaw  StubFlaw
+	// Store is the one that the stub names, with OtherStore and if it passes StoreURI. It is a user's text.
+	Store string
 	// ShareGroup is set for a ShareFetch, and Deliveries is then the record's delivery count. At the group's limit, the broker
 	// drops the record.
 	ShareGroup string
