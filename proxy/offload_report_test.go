@@ -197,6 +197,7 @@ func TestOffloadedRecordShowsInMetricsLogReportAndUsage(t *testing.T) {
 	p := withOffloadedTopic(t)
 	_, offsets := readFrom(t, p.Proxy, 2)
 	wantOffsets(t, offsets, 2, 3, 4)
+	k.Equal(t, "store", p.Report().Proxies[0].Offload, "file://"+p.folder+"/")
 	k.Equal(t, "batches", p.Batches("offloaded"), 1)
 	k.Equal(t, "records", p.Metric("batchfit_offloaded_records_total", `topic="events"`), 1)
 	k.Equal(t, "bytes", p.Metric("batchfit_offloaded_bytes_total"), reportedValueBytes)

@@ -49,6 +49,7 @@ func (p *Proxy) updateStatus() (name string, since time.Time) {
 func (p *Proxy) report(since time.Time) diagnosis.Report {
 	settings := p.shared.Produce.Config.Load()
 	own := diagnosis.Proxy{Admin: p.AdminAddr(), Bootstrap: p.Addr(), Mode: string(settings.Mode), Rules: len(settings.Rules), StartedAt: p.startedAt}
+	own.Offload = p.shared.Produce.StoreURI
 	own.Status, own.StatusSince = p.updateStatus()
 	r := p.shared.Monitor.Diagnosis.ReportSince(since, time.Now())
 	removal := p.shared.Monitor.Usage.Summary(r.Now, since)

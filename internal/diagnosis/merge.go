@@ -79,9 +79,22 @@ func Merge(replicas []Replica) Report {
 	if slices.ContainsFunc(found.kept, func(f Finding) bool { return f.Kind == "records_not_stored" }) {
 		r.Notes = append(r.Notes, "A record that failed through one replica counts as not stored, even if its retry was stored through another.")
 	}
+	r.Notes = append(r.Notes, differingStores(r.Proxies)...)
 	found.into(&r)
 	r.sort()
 	return r
+}
+
+// differingStores returns a note unless all proxies have the same --offload.
+func differingStores(proxies []Proxy) []string {
+	if !slices.ContainsFunc(proxies, func(p Proxy) bool { return p.Offload != proxies[0].Offload }) {
+		return nil
+	}
+	var stores []string
+	for _, p := range proxies {
+		stores = append(stores, p.Admin+" has "+cmp.Or(p.Offload, "none"))
+	}
+	return []string{"The replicas differ in --offload: " + enumerated(stores) + ". A replica resolves only the stubs of its own store, so give all the same."}
 }
 
 // mergeRemovals returns nil if every replica is of a release without the usage record.

@@ -313,3 +313,17 @@ func TestStubOfAnotherStoreNamesItInTheFirstRemedy(t *testing.T) {
 		}
 	}
 }
+
+func TestReplicasThatDifferInOffloadAreNoted(t *testing.T) {
+	for other, want := range map[string]string{"s3://bkt/large/": "", "s3://bkt/larg/": "b has s3://bkt/larg/.", "": "b has none."} {
+		r := diagnosis.Merge([]diagnosis.Replica{
+			{Admin: "a", Report: diagnosis.Report{Proxies: []diagnosis.Proxy{{Admin: "a", Mode: "split", Offload: "s3://bkt/large/"}}}},
+			{Admin: "b", Report: diagnosis.Report{Proxies: []diagnosis.Proxy{{Admin: "b", Mode: "split", Offload: other}}}},
+		})
+		var text strings.Builder
+		k.Must(t, r.WriteText(&text))
+		k.Contains(t, text.String(), "The proxy at a, in split mode, with the offload store s3://bkt/large/, has been")
+		k.Equal(t, "there is a note", len(r.Notes) == 1, want != "")
+		k.Contains(t, strings.Join(r.Notes, ""), want)
+	}
+}

@@ -46,6 +46,8 @@ type Proxy struct {
 	StartedAt   time.Time `json:"started_at"`
 	Status      string    `json:"status"`
 	StatusSince time.Time `json:"status_since"`
+	// Offload is the URI of the offload store, as stubs name it. It is absent while offload is off.
+	Offload string `json:"offload,omitempty"`
 }
 
 // The values of a proxy's Status.

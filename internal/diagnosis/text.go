@@ -96,6 +96,9 @@ func (p *Proxy) line() string {
 	if p.Rules > 0 {
 		mode += " with " + count(p.Rules, "rule", "rules")
 	}
+	if p.Offload != "" {
+		mode += ", with the offload store " + observe.Printable(p.Offload)
+	}
 	return fmt.Sprintf("The proxy at %s, in %s, %s since %s.", observe.Printable(p.Admin), mode, status, clock(p.StatusSince))
 }
 

@@ -42,7 +42,9 @@ export function statusBar(report, failure) {
     report && html('p', 'summary',
       failure ? html('strong', 'stale', 'Stale: the data below is from ', at(since)) : [tally(report.findings, 'active'), tally(report.findings, 'contained')],
       proxy && html('span', { class: 'mode', title: modes[proxy.mode] ?? '' },
-        html('strong', '', proxy.mode), ' mode', proxy.rules > 0 && `, ${count(proxy.rules, 'rule')}`)))
+        html('strong', '', proxy.mode), ' mode', proxy.rules > 0 && `, ${count(proxy.rules, 'rule')}`),
+      proxy?.offload && html('span', { class: 'store', title: 'Consumers must read offloaded records through batchfit' },
+        'offload store ', html('strong', '', proxy.offload))))
 }
 
 // tabTitle shows trouble while the page is in the background.
