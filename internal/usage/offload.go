@@ -3,6 +3,8 @@ package usage
 import (
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/batchfit/batchfit/internal/observe"
 )
 
@@ -24,4 +26,17 @@ func offloadCaveats(offloadAt time.Time) []string {
 	}
 	return []string{"The proxy runs or has run with --offload, and without it consumers get a stub in place of each offloaded record that a topic still retains; " +
 		"\"batchfit offload list\" shows those."}
+}
+
+// warnOfStubs logs, and returns true, if this proxy has no --offload and the record says that one had.
+func (r *Record) warnOfStubs(log zerolog.Logger) bool {
+	r.mu.Lock()
+	offloadAt := r.offloadAt
+	r.mu.Unlock()
+	if r.offloads || offloadAt.IsZero() {
+		return false
+	}
+	log.Warn().Time("last_offload_setting", offloadAt).
+		Msg("--offload is not set, but a proxy with this --state has had it; consumers get a stub in place of each offloaded record that a topic still retains")
+	return true
 }

@@ -1,12 +1,15 @@
 package usage_test
 
 import (
+	"context"
 	"encoding/json"
 	"os"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/batchfit/batchfit/config"
@@ -97,4 +100,22 @@ func TestRecordOfFormat1WithOffloadIsRead(t *testing.T) {
 	k.Equal(t, "needs", needs(s), "got-resolved:resolved:1 uploader:offloaded:1")
 	k.Equal(t, "offload", s.OffloadAt, now.Add(-59*time.Minute))
 	k.Equal(t, "offload, once the needs have expired", r.Summary(now.Add(100*day), time.Time{}).OffloadAt, s.OffloadAt)
+}
+
+func TestProxyThatHasLostItsOffloadWarnsOnce(t *testing.T) {
+	stored, err := os.ReadFile("testdata/usage-v1-offload.json")
+	k.Must(t, err)
+	for offload, want := range map[string]int{"": 1, "kafka://large": 0} {
+		synctest.Test(t, func(t *testing.T) {
+			var cfg config.Config
+			cfg.Offload = offload
+			r := usage.New(&cfg, time.Now())
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			time.AfterFunc(time.Second, func() { k.Must(t, r.Load(stored, time.Now())) })
+			var log strings.Builder
+			r.Run(ctx, zerolog.New(&log))
+			k.Equal(t, "warnings", strings.Count(log.String(), "--offload is not set"), want)
+		})
+	}
 }

@@ -116,7 +116,10 @@ func (r *Record) Run(ctx context.Context, log zerolog.Logger) {
 	defer ticker.Stop()
 	next := func() time.Time { return time.Now().Add(writeInterval - writeJitter + rand.N(2*writeJitter)) }
 	// News gets at most one early write between two regular ones.
-	for due, mayHurry := next(), true; ; {
+	for due, mayHurry, warned := next(), true, false; ; {
+		if !warned { // a topic is read only after the start
+			warned = r.warnOfStubs(log)
+		}
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
