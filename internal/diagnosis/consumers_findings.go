@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/observe"
 )
 
@@ -65,7 +66,7 @@ func stallFinding(runs []stall, snapshot *Engine) Finding {
 	case FetchSkips:
 		s.describeSkips(&f, who)
 	case ResponseTooLarge:
-		s.describeLargeResponse(&f, who)
+		s.describeLargeResponse(&f, who, snapshot.settings)
 	case NoFetchVersion:
 		s.describeOldMember(&f, who)
 	case CommitTooLarge, AssignmentTooLarge:
@@ -196,12 +197,16 @@ func (s *stall) describeSkips(f *Finding, who identity) {
 		s.split().noting("It still skips the large batches that are stored by then."))
 }
 
-func (s *stall) describeLargeResponse(f *Finding, who identity) {
+func (s *stall) describeLargeResponse(f *Finding, who identity, settings *config.Config) {
 	f.Title, f.Limit = "A consumer is stuck on a response that it does not accept", s.Allowed
 	f.Evidence = fmt.Sprintf("%s is stuck at %s. It asks for %d bytes in all, and gets a response of %d bytes, since a broker always returns the first batch whole. "+
 		"Its connection has ended on that response %d times.", who, s.place(), s.Allowed, s.Bytes, s.attempts)
 	o := raise(responseLimits, who, withHeadroom(s.Bytes))
-	if o.Note = laterBatches; len(o.Changes) == 0 {
+	o.Note = laterBatches
+	if settings != nil && settings.Offloads() {
+		o.Note = fmt.Sprintf("Later offloaded records can be as large as --offload-max, which is %d bytes, and other batches as the topic's max.message.bytes.", settings.LargestOffloaded())
+	}
+	if len(o.Changes) == 0 {
 		o = step(inApplication, fmt.Sprintf("find in the consumer's log why it gives up, and give it the memory and the time for a response of %d bytes", s.Bytes))
 	}
 	f.Options = offered(o, s.splitAndSkip())

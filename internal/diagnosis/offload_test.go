@@ -327,3 +327,13 @@ func TestReplicasThatDifferInOffloadAreNoted(t *testing.T) {
 		k.Contains(t, strings.Join(r.Notes, ""), want)
 	}
 }
+
+func TestResponseThatIsTooLargeIsBoundedByOffloadMax(t *testing.T) {
+	settings := offloadSettings(config.Split)
+	settings.OffloadMax = 200_000_000
+	e := withSettings(settings)
+	for range 5 {
+		e.Consumers.Stalled(&diagnosis.Stall{Kind: diagnosis.ResponseTooLarge, Client: reader, Topic: "span", Bytes: 110_000_000, Allowed: 50_000_000}, now)
+	}
+	k.Contains(t, e.Report(now).Findings[0].Remedy, "as large as --offload-max, which is 200000000 bytes")
+}
