@@ -337,3 +337,20 @@ func TestResponseThatIsTooLargeIsBoundedByOffloadMax(t *testing.T) {
 	}
 	k.Contains(t, e.Report(now).Findings[0].Remedy, "as large as --offload-max, which is 200000000 bytes")
 }
+
+func TestCauseIsSaidOnceAndEndsWithOneMark(t *testing.T) {
+	for cause, want := range map[string]string{
+		"the object is missing or damaged: there is no such file": "is missing or damaged. The cause: there is no such file. It",
+		"is the endpoint right?":                                  "right? It",
+		"no such topic ID.":                                       "topic ID. It",
+	} {
+		e, s := diagnosis.New(), stubAt(41, observe.StubMissing)
+		s.Cause = cause
+		e.Stub(s)
+		k.Contains(t, e.Report(now).Findings[0].Evidence, want)
+	}
+	e := diagnosis.New()
+	e.StoreRequest(&observe.StoreRequest{Time: now, Operation: observe.StorePut, Err: errors.New("is it mounted?")})
+	_, cause, _ := strings.Cut(e.Report(now).Findings[0].Evidence, "cause: ")
+	k.Equal(t, "the store's cause", cause, "is it mounted?")
+}

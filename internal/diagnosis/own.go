@@ -98,7 +98,7 @@ func (e *Engine) Cluster(failure error, now time.Time) {
 	}
 	e.own.tell(noBroker, condition{Finding: Finding{
 		Kind: noBroker, Severity: isError, Title: "No broker responds",
-		Evidence: fmt.Sprintf("Without one, clients retry until their own timeouts, and the records that they then drop are in no count here. The cause: %s.", cause(failure)),
+		Evidence: fmt.Sprintf("Without one, clients retry until their own timeouts, and the records that they then drop are in no count here. The cause: %s", cause(failure)),
 		Options: []Option{
 			step(inBroker, "start the brokers, or restore the network to them").noting("batchfit then recovers by itself."),
 			step(inProxy, "correct --brokers, or the TLS and SASL flags, and restart batchfit").noting("\"batchfit check\" tries them."),
@@ -116,12 +116,12 @@ func (e *Engine) Ports(shortage error, now time.Time) {
 	}
 	e.own.tell(tooFewPorts, condition{Finding: Finding{
 		Kind: tooFewPorts, Severity: isError, Title: "Some brokers have no port",
-		Evidence: fmt.Sprintf("Clients cannot reach them, nor the partitions that they lead: %s.", cause(shortage)),
+		Evidence: fmt.Sprintf("Clients cannot reach them, nor the partitions that they lead: %s", cause(shortage)),
 		Options:  []Option{step(inProxy, "raise --broker-ports to more than the number of brokers, and restart batchfit")},
 	}}, now)
 }
 
-func cause(err error) string { return observe.Printable(oneLine(err.Error())) }
+func cause(err error) string { return asCause(err.Error()) }
 
 // Fault notes a fault that keeps clients from a broker, and ignores the others.
 func (e *Engine) Fault(fault observe.Fault, err error, now time.Time) {
@@ -130,10 +130,10 @@ func (e *Engine) Fault(fault observe.Fault, err error, now time.Time) {
 	defer e.mu.Unlock()
 	switch {
 	case fault == observe.BrokerUnreachable && !e.own.holds(noBroker, now):
-		f.Title, f.Evidence = "A broker cannot be reached", fmt.Sprintf("Clients were cut off, and retry. Partitions that it leads take no records. The latest cause: %s.", cause(err))
+		f.Title, f.Evidence = "A broker cannot be reached", fmt.Sprintf("Clients were cut off, and retry. Partitions that it leads take no records. The latest cause: %s", cause(err))
 		f.Options = []Option{step(inBroker, "start that broker, or make its advertised address reachable from batchfit")}
 	case fault == observe.TooManyConnections && e.settings != nil:
-		f.Title, f.Evidence = "Connections are turned away", fmt.Sprintf("Their clients retry. The latest cause: %s.", cause(err))
+		f.Title, f.Evidence = "Connections are turned away", fmt.Sprintf("Their clients retry. The latest cause: %s", cause(err))
 		f.Options = []Option{setting(inProxy, "batchfit's ", "--max-connections", strconv.Itoa(2*e.settings.MaxConnections)), step(inApplication, "close the clients that are no longer used")}
 	default:
 		return
@@ -171,7 +171,7 @@ func (e *Engine) Journal(trouble error, now time.Time) {
 	}
 	e.own.tell(journalDown, condition{Finding: Finding{
 		Kind: journalDown, Severity: isError, Title: "The journal cannot be written",
-		Evidence: fmt.Sprintf("Oversized batches of idempotent producers get REQUEST_TIMED_OUT, and are sent again and again. The cause: %s.", cause(trouble)),
+		Evidence: fmt.Sprintf("Oversized batches of idempotent producers get REQUEST_TIMED_OUT, and are sent again and again. The cause: %s", cause(trouble)),
 		Options: []Option{
 			step(inProxy, "remove that cause").noting("batchfit then recovers by itself."),
 			setting(inProxy, "batchfit's ", "--state", "none").noting("That needs a restart, and gives up what the journal protects."),
@@ -207,7 +207,7 @@ func (t *ownTrouble) missingJournal(settings *config.Config, now time.Time) (f F
 	if m.Cause == nil {
 		return f, !f.FirstSeen.IsZero()
 	}
-	f.FirstSeen, f.Evidence = m.Since, fmt.Sprintf("%s The cause: %s.", f.Evidence, cause(m.Cause))
+	f.FirstSeen, f.Evidence = m.Since, fmt.Sprintf("%s The cause: %s", f.Evidence, cause(m.Cause))
 	return f, !t.journalNeededAt.IsZero() || settings.Mode == config.Split || slices.ContainsFunc(settings.Rules, func(r config.Rule) bool { return r.Mode == config.Split })
 }
 

@@ -27,7 +27,7 @@ func (e *Engine) StoreRequest(r *observe.StoreRequest) {
 	}
 	e.own.tell(key, condition{Finding: Finding{
 		Kind: storeDown, Severity: isError, Title: title, Options: []Option{repairStore()},
-		Evidence: fmt.Sprintf("%s The latest cause: %s.", effect, cause(r.Err)),
+		Evidence: fmt.Sprintf("%s The latest cause: %s", effect, cause(r.Err)),
 	}}, r.Time)
 }
 

@@ -122,7 +122,7 @@ func (s *stall) describeStub(f *Finding, who identity, settings *config.Config, 
 	case s.stub.store != "":
 		object += fmt.Sprintf(" The stub names the store %s, which is not this proxy's --offload.", observe.Printable(s.stub.store))
 	case s.stub.cause != "" && s.stub.result != observe.StubTooLarge:
-		object += fmt.Sprintf(" The cause: %s.", observe.Printable(oneLine(s.stub.cause)))
+		object += " The cause: " + asCause(strings.Replace(s.stub.cause, "the object "+problem+": ", "", 1))
 	}
 
 	switch s.Kind {
