@@ -54,7 +54,7 @@ func (w *resolution) hasStalled(ctx context.Context, e *entry) bool {
 	e.result, e.cause = observe.StubUnreachable, cause
 	select {
 	case w.checking <- struct{}{}:
-		go w.Resolver.check(ctx, e.stub)
+		go w.check(ctx, e.stub)
 	default:
 	}
 	return true
