@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/broker"
@@ -37,7 +38,7 @@ func printJournal(ctx context.Context, out io.Writer, cfg *config.Config, defaul
 	case err == nil:
 		fmt.Fprintf(out, "\nThe journal's %s %s.%s\n", place, state, untried)
 	case cfg.State == "":
-		fmt.Fprintf(out, "\nThere will be no working journal, since %s. Without one, %s. Set --state.\n", observe.Printable(err.Error()), journal.RiskWithout)
+		fmt.Fprintf(out, "\nThere will be no working journal, since %s. Without one, %s. Set --state.\n", strings.TrimRight(observe.Printable(err.Error()), ".?"), journal.RiskWithout)
 	default:
 		return fmt.Errorf("--state %s: %w", cfg.State, err)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/dustin/go-humanize/english"
 )
 
 // firstResponseTimeout is for the first request of a check, which may have to get credentials too.
@@ -66,7 +67,7 @@ func lifecycleRisk(rule types.LifecycleRule, prefix string) string {
 	var does string
 	switch expiration := cmp.Or(rule.Expiration, new(types.LifecycleExpiration)); {
 	case aws.ToInt32(expiration.Days) > 0:
-		does = fmt.Sprintf("deletes objects after %d days", *expiration.Days)
+		does = "deletes objects after " + english.Plural(int(*expiration.Days), "day", "")
 	case expiration.Date != nil:
 		does = "deletes objects from " + expiration.Date.Format("2006-01-02")
 	case slices.ContainsFunc(rule.Transitions, archives):
