@@ -317,6 +317,7 @@ func TestPageOfTheDemo(t *testing.T) {
 	b.awaitText("#removal", "tracer", "Batches were split", "Records were offloaded", "It consumed offloaded records")
 	k.Contains(t, b.text("#topics"), "3 batches too large, with records to offload")
 	k.Equal(t, "the answer", b.text(".answer .badge"), "No")
+	k.Contains(t, b.text("header .store"), "kafka://batchfit-offload")
 	if *screenshots != "" {
 		time.Sleep(20 * time.Second) // for the charts to fill
 	}

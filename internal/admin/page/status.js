@@ -43,7 +43,7 @@ export function statusBar(report, failure) {
       failure ? html('strong', 'stale', 'Stale: the data below is from ', at(since)) : [tally(report.findings, 'active'), tally(report.findings, 'contained')],
       proxy && html('span', { class: 'mode', title: modes[proxy.mode] ?? '' },
         html('strong', '', proxy.mode), ' mode', proxy.rules > 0 && `, ${count(proxy.rules, 'rule')}`),
-      proxy?.offload && html('span', { class: 'store', title: 'Consumers must read offloaded records through batchfit' },
+      proxy?.offload && html('span', { class: 'store', title: `${proxy.offload}: consumers must read offloaded records through batchfit` },
         'offload store ', html('strong', '', proxy.offload))))
 }
 
