@@ -101,6 +101,17 @@ func TestRecordOverTheRequestLimitIsRejectedWithoutBeingSent(t *testing.T) {
 	k.Equal(t, "requests", len(broker.Requests(kmsg.Produce)), 0)
 }
 
+func TestRecordOverTheRequestLimitIsBlamedEvenIfTheBrokerTakesIt(t *testing.T) {
+	broker, p, client := start(t, requestLimit, proxytest.Mode(config.Flag))
+	setLimit(broker, 100_000)
+	k.WantCode(t, client.Produce(topic, k.Uncompressed(append(k.Noise(1, 2, 100), k.Noise(2, 1, 9000)...))), nil)
+	k.Eventually(t, "there is one finding", func() bool { return len(p.Report().Findings) == 1 })
+	f := findingOf(t, p, "record_too_large")
+	k.Contains(t, f.Evidence, "from --max-request-size", "none is known to have failed")
+	k.Equal(t, "the batch is said to fail", strings.Contains(f.Evidence, "fails with it"), false)
+	k.Equal(t, "severity", f.Severity, "warning")
+}
+
 func TestBrokerThatKeepsClosingOnLargeRequestsGetsTheFlagNamed(t *testing.T) {
 	broker, p, _ := start(t)
 	broker.Script(func(e *k.Exchange) { e.Hangup = len(e.Frame) > 20_000 })

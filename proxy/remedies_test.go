@@ -61,7 +61,7 @@ var failures = []failure{
 		r.settings.OffloadMax = 12_000
 	}},
 	{name: "no keys in records to offload", records: filled(1, 15_000, 15_000), configs: map[string]string{"cleanup.policy": "compact"}, arrange: (*remedyTrial).addStore},
-	{name: "a record over --max-request-size", records: filled(1, 8000, 8000), arrange: func(r *remedyTrial) { r.settings.Mode, r.settings.MaxRequestSize = config.Split, 6000 }},
+	{name: "a record over --max-request-size", records: filled(1, 8000, 8000), arrange: func(r *remedyTrial) { r.settings.MaxRequestSize = 6000 }},
 	{name: "close to the limit", records: filled(19, 490, 490)},
 	{name: "acks=0", records: filled(50, 500, 400), arrange: func(r *remedyTrial) { r.producer.acks = 0 }},
 	{name: "configs are denied", records: filled(50, 500, 400), arrange: func(r *remedyTrial) {

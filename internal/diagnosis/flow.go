@@ -158,7 +158,7 @@ func (e *Engine) noteTroubles(f *flow, b *observe.Batch, failure observe.Failure
 		if isNear(b) {
 			add(near, 0, false)
 		}
-	case b.UnfitRecord > 0 && failure.Records > 0:
+	case b.UnfitRecord > 0 && (failure.Records > 0 || b.OverRequestLimit()): // the broker may take more than --max-request-size
 		if add(unfit, 0, true); b.Bytes-max(b.UnfitRecord, b.Alone.AllUnfit) > b.Limit {
 			add(oversized, 0, true)
 		}

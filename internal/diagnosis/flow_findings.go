@@ -142,7 +142,9 @@ func (s *situation) recordTooLarge(f *Finding, t *trouble, lost *losses) {
 		latest += fmt.Sprintf(" It has %s%s, %d bytes of headers and a value of %d bytes.", at, key, r.HeaderBytes, r.ValueBytes)
 	}
 	var whole, fate string
-	if t.records > 1 {
+	if t.overRequestLimit && lost.isEmpty() && t.outcome == observe.Flagged {
+		whole = "They go to the broker as they are, and none is known to have failed."
+	} else if t.records > 1 {
 		whole = "The whole batch fails with it."
 	}
 	switch {
