@@ -272,6 +272,7 @@ func TestShareGroupIsWarnedOfItsDeliveryLimit(t *testing.T) {
 	deliver := func(group string, deliveries int, result observe.StubResult) diagnosis.Finding {
 		s := stubAt(41, result)
 		s.Client.ID, s.ShareGroup, s.Deliveries = fmt.Sprint("member-", deliveries), group, deliveries
+		s.GroupWaits = result == observe.StubUnreachable && deliveries == 1
 		e.Stub(s)
 		findings := e.Report(now).Findings
 		k.Equal(t, "findings", len(findings), 1)
@@ -280,6 +281,7 @@ func TestShareGroupIsWarnedOfItsDeliveryLimit(t *testing.T) {
 	f := deliver("jobs", 1, observe.StubUnreachable)
 	k.Contains(t, f.Title, "waits")
 	k.Equal(t, "the record is to be sent again", strings.Contains(f.Remedy, "again"), false)
+	k.Contains(t, deliver("jobs", 2, observe.StubUnreachable).Title, "will drop")
 	f = deliver("jobs", 1, observe.StubMissing)
 	k.Contains(t, f.Kind+f.Title+f.Evidence, "share_group_drops_record", "will drop", "group.share.delivery.count.limit", "delivery count is 1")
 	k.Equal(t, "it is told to seek", strings.Contains(f.Remedy, "Move the consumer"), false)

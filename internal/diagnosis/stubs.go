@@ -35,6 +35,7 @@ type stubFailure struct {
 	object, cause string
 	store         string // set if the stub names another one
 	deliveries    int
+	groupWaits    bool
 	flaw          observe.StubFlaw
 }
 
@@ -49,7 +50,7 @@ func (e *Engine) Stub(s *observe.Stub) {
 		return
 	}
 	attempt.Client.ID, attempt.Topic, attempt.Group = strings.Clone(s.Client.ID), strings.Clone(s.Topic), strings.Clone(attempt.Group)
-	attempt.stub = &stubFailure{s.Result, strings.Clone(s.Object), strings.Clone(observe.Text(s.Cause)), strings.Clone(observe.Text(s.Store)), s.Deliveries, s.Flaw}
+	attempt.stub = &stubFailure{s.Result, strings.Clone(s.Object), strings.Clone(observe.Text(s.Cause)), strings.Clone(observe.Text(s.Store)), s.Deliveries, s.GroupWaits, s.Flaw}
 	e.Consumers.Stalled(&attempt, s.Time)
 }
 
@@ -171,7 +172,7 @@ func (f *stubFailure) remedy(settings *config.Config) Option {
 }
 
 func (s *stall) describeShareGroup(f *Finding, object string) {
-	if s.stub.result == observe.StubUnreachable && s.stub.deliveries < defaultDeliveryLimit {
+	if s.stub.groupWaits && s.stub.deliveries < defaultDeliveryLimit {
 		f.Title = "A share group waits for an offloaded record"
 		f.Evidence = fmt.Sprintf("The share group %s waits at the stub at %s, whose delivery count is %d. %s It acquires nothing through this proxy meanwhile, "+
 			"as the broker would drop the record at group.share.delivery.count.limit.", observe.Printable(s.Group), s.place(), s.stub.deliveries, object)

@@ -40,6 +40,7 @@ type Shared struct {
 
 	stalled stalled
 	gates   gates
+	checks  checks
 }
 
 // Request is a consumer's Fetch or ShareFetch.
@@ -107,7 +108,7 @@ type Resolver struct {
 	ask    func(kmsg.Request, kmsg.Response) error
 	turns  turns
 	topics topicIDs
-	// checking holds a value while a stalled object is checked.
+	// checking holds a value while the connection checks an object.
 	checking chan struct{}
 }
 

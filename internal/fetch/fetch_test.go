@@ -187,28 +187,6 @@ func TestWhileTheStoreIsDownAConsumerGetsNoErrorAndDoesNotSpin(t *testing.T) {
 	})
 }
 
-func TestAnObjectForWhichTheStoreHangsHoldsUpOneResponse(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := newConsumer(t)
-		hung, other := c.offloaded(0, 1000), c.offloaded(1, 1000)
-		c.store.hangs = map[string]bool{hung.object: true}
-		for _, wait := range []time.Duration{5 * time.Second, 0, 0, 0} {
-			start := time.Now()
-			c.reconnect()
-			got, _ := c.fetch(hung.stored, other.stored)
-			k.SameValues(t, [][]byte{got[0].RecordBatches, got[1].RecordBatches}, [][]byte{nil, other.want})
-			k.Equal(t, "the response waits", time.Since(start), wait)
-			k.Equal(t, "results", c.results(), "0 unreachable, 1 resolved")
-			k.Contains(t, c.observed[0].Cause, "has not finished with 1000 bytes in 5s")
-			time.Sleep(time.Minute)
-		}
-		c.store.set(func() { clear(c.store.hangs) })
-		c.wantFetched(hung.stored, nil, 0, "0 unreachable")
-		synctest.Wait()
-		c.wantFetched(hung.stored, hung.want, 0, "0 resolved")
-	})
-}
-
 func TestAResponseGoesWithoutARecordForWhichThereIsNoMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newConsumer(t)

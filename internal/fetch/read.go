@@ -57,10 +57,8 @@ func (w *resolution) read(ctx context.Context, entries []*entry) {
 		e.value = buffer.Get(w.valueBytes(e))
 		e.value.B = e.value.B[:w.valueBytes(e)]
 		reading.Go(func() {
-			start := time.Now()
-			errs[i] = w.shared.get(untilStall, &e.stub, e.value.B)
-			if !responded(errs[i]) && !errors.Is(errs[i], context.Canceled) && time.Since(start) >= stalledAfter {
-				w.shared.stalled.add(e.stub.Object, errs[i])
+			took, err := w.shared.get(untilStall, &e.stub, e.value.B)
+			if errs[i] = err; !errors.Is(err, context.Canceled) && w.shared.stalled.note(e.stub.Object, took, err) {
 				giveUp()
 			}
 		})
@@ -85,13 +83,15 @@ func (w *resolution) read(ctx context.Context, entries []*entry) {
 }
 
 // get is for a goroutine that no connection guards.
-func (s *Shared) get(ctx context.Context, of *stub.Stub, dst []byte) (err error) {
+func (s *Shared) get(ctx context.Context, of *stub.Stub, dst []byte) (took time.Duration, err error) {
+	start := time.Now()
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()
-	return s.Store.Get(ctx, of, dst)
+	err = s.Store.Get(ctx, of, dst)
+	return time.Since(start), err
 }
 
 func responded(err error) bool { return err == nil || errors.Is(err, offload.ErrMissing) }

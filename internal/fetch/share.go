@@ -55,6 +55,22 @@ func (g *gates) open(group string) {
 	delete(g.closed, observe.Text(group))
 }
 
+// note takes the result of checking an object, for the groups that wait for it.
+func (g *gates) note(object stub.Object, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for group, s := range g.closed {
+		switch {
+		case s.stub.Object != object:
+		case responded(err):
+			delete(g.closed, group)
+		default:
+			s.met.Cause = err.Error()
+			g.closed[group] = s
+		}
+	}
+}
+
 // deliveries returns how often an entry has been acquired, or 0 if this response has not acquired it.
 func (e *entry) deliveries() int {
 	for _, a := range e.of.acquired {
@@ -81,28 +97,37 @@ func (w *resolution) readAcquired(ctx context.Context) {
 			return
 		}
 		for _, e := range due {
-			if isUnreachable(e) && e.isOwned { // also if the consumer has given up: it would acquire the record again when it is back
-				w.shared.gates.close(group, gate{e.stub, w.describe(e)})
-			}
-			if isUnreachable(e) && ctx.Err() == nil {
-				w.observe(e)
+			if isUnreachable(e) {
+				w.waitFor(ctx, e)
 			}
 			e.result, e.cause = "", ""
 		}
 	}
 }
 
-// tryGate opens the group's gate if the store responds, and otherwise reports that the group still waits.
+// waitFor closes the group's gate even if the consumer has given up: it would acquire the record again when it is back.
+func (w *resolution) waitFor(ctx context.Context, e *entry) {
+	met := w.describe(e)
+	if met.GroupWaits = e.isOwned; met.GroupWaits {
+		w.shared.gates.close(w.request.ShareGroup, gate{e.stub, met})
+	}
+	if ctx.Err() == nil {
+		w.shared.Observe(&met)
+	}
+}
+
+// tryGate has the object checked for which the group waits, and reports if it still does.
 func (w *resolution) tryGate(ctx context.Context) {
 	g, closed := w.shared.gates.of(w.request.ShareGroup)
 	if !closed {
 		return
 	}
-	switch err := w.shared.try(ctx, &g.stub, w.memory); {
-	case responded(err):
-		w.shared.gates.open(w.request.ShareGroup)
-	case ctx.Err() == nil:
-		g.met.Time, g.met.Client, g.met.Cause = time.Now(), w.request.Client, err.Error()
+	select {
+	case <-w.check(ctx, g.stub):
+	case <-time.After(longestHold):
+	}
+	if g, closed = w.shared.gates.of(w.request.ShareGroup); closed && ctx.Err() == nil {
+		g.met.Time, g.met.Client = time.Now(), w.request.Client
 		w.shared.Observe(&g.met)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/observe"
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/protocol"
@@ -78,6 +79,8 @@ func TestARecordThatAShareConsumerDoesNotGetIsNotAcquiredEither(t *testing.T) {
 		batches[offset] = c.offloaded(offset, maxValue)
 	}
 	c.wantShared(stored(batches[:100]...), 99, wanted(batches[:35]...), "[0-34]", 0)
+	left := c.observed[len(c.observed)-1]
+	k.Equal(t, "a record that was left out, and whether the group waits for it", fmt.Sprint(left.Result, " ", left.GroupWaits), "unreachable false")
 }
 
 func TestAShareGroupWaitsUntilItsObjectHasReallyBeenRead(t *testing.T) {
@@ -93,6 +96,20 @@ func TestAShareGroupWaitsUntilItsObjectHasReallyBeenRead(t *testing.T) {
 			giveUp()
 			k.Equal(t, "max_records", c.request("queue"), 0)
 		}
+
+		c.ctx = t.Context()
+		for range 10 {
+			c.reconnect()
+			start := time.Now()
+			_, err := c.pass(shareResponse(nil))
+			k.Must(t, err)
+			k.Equal(t, "each member's empty response is held for", time.Since(start), 500*time.Millisecond)
+			k.Equal(t, "the members check it once", c.shared.Pool.Usage().Held <= buffer.Capacity(1000), true)
+		}
+		c.store.set(func() { clear(c.store.hangs) })
+		time.Sleep(5 * time.Second)
+		_, _ = c.pass(shareResponse(nil))
+		k.Equal(t, "max_records once it has been read", c.request("queue"), 2)
 	})
 }
 
@@ -108,6 +125,7 @@ func TestAShareGroupAcquiresNothingWhileTheStoreIsDown(t *testing.T) {
 		_, err := c.pass(shareResponse(b.stored, protocol.Acquired{DeliveryCount: 1}))
 		k.Equal(t, "the response is held until the consumer gives up", errors.Is(err, context.DeadlineExceeded), true)
 		k.Equal(t, "result", c.observed[0].Result, observe.StubUnreachable)
+		k.Equal(t, "the group waits", c.observed[0].GroupWaits, true)
 
 		c.ctx = t.Context()
 		c.reconnect()

@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/stub"
 )
@@ -16,33 +15,43 @@ import (
 const (
 	// stalledAfter is how long a read must have taken to fail. One that fails sooner costs little to try again.
 	stalledAfter = time.Second
-	maxStalled   = 1024
+	// stalledFor is how long that says something of the object. Each check that fails renews it.
+	stalledFor = 5 * time.Minute
+	maxStalled = 1024
 )
 
-type stalled struct {
-	mu     sync.Mutex // guards causes
-	causes map[stub.Object]string
+type stall struct {
+	cause string
+	at    time.Time
 }
 
-func (s *stalled) add(object stub.Object, err error) {
+type stalled struct {
+	mu      sync.Mutex // guards objects
+	objects map[stub.Object]stall
+}
+
+// note takes the end of a read that was not cancelled, and reports whether it has stalled.
+func (s *stalled) note(object stub.Object, took time.Duration, err error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.causes == nil || len(s.causes) >= maxStalled { // those that nobody fetches again would stay for ever
-		s.causes = map[stub.Object]string{}
+	if responded(err) || took < stalledAfter {
+		delete(s.objects, object)
+		return false
 	}
-	s.causes[object] = err.Error()
+	if s.objects == nil || len(s.objects) >= maxStalled { // those that nobody fetches again would stay for ever
+		s.objects = map[stub.Object]stall{}
+	}
+	s.objects[object] = stall{err.Error(), time.Now()}
+	return true
 }
 
 func (s *stalled) causeOf(object stub.Object) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.causes[object]
-}
-
-func (s *stalled) remove(object stub.Object) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.causes, object)
+	if stall := s.objects[object]; time.Since(stall.at) < stalledFor {
+		return stall.cause
+	}
+	return ""
 }
 
 // hasStalled gives an entry its result if its object has.
@@ -52,33 +61,6 @@ func (w *resolution) hasStalled(ctx context.Context, e *entry) bool {
 		return false
 	}
 	e.result, e.cause = observe.StubUnreachable, cause
-	select {
-	case w.checking <- struct{}{}:
-		go w.check(ctx, e.stub)
-	default:
-	}
+	w.check(ctx, e.stub)
 	return true
-}
-
-func (r *Resolver) check(ctx context.Context, s stub.Stub) {
-	defer func() { <-r.checking }()
-	start, memory := time.Now(), r.shared.Pool.Holder()
-	defer memory.Release()
-	if responded(r.shared.try(ctx, &s, &memory)) || time.Since(start) < stalledAfter && ctx.Err() == nil {
-		r.shared.stalled.remove(s.Object)
-	}
-}
-
-// try reads an object only to learn whether that works. A store can say that it has one, and then deny it or hang.
-func (s *Shared) try(ctx context.Context, of *stub.Stub, memory Memory) error {
-	if err := s.get(ctx, of, nil); err != nil || of.Size > s.MaxValue {
-		return err
-	}
-	if err := memory.BeginAside(ctx, buffer.Capacity(of.Size)); err != nil {
-		return err
-	}
-	defer memory.Give(buffer.Capacity(of.Size))
-	value := buffer.Get(of.Size)
-	defer value.Release()
-	return s.get(ctx, of, value.B[:of.Size])
 }

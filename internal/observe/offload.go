@@ -97,4 +97,6 @@ type Stub struct {
 	// drops the record.
 	ShareGroup string
 	Deliveries int
+	// GroupWaits is true if the share group acquires nothing until the object can be read.
+	GroupWaits bool
 }

@@ -48,7 +48,7 @@ type Verified struct {
 type health struct {
 	mu                      sync.Mutex // guards the rest
 	respondedAt, timedOutAt time.Time
-	// patientAt is when a Put last got its full time.
+	// patientAt is when a request last got its full time.
 	patientAt time.Time
 }
 
@@ -58,8 +58,8 @@ func (h *health) hangs() bool {
 	return h.timedOutAt.After(h.respondedAt) && time.Since(h.timedOutAt) < hangsFor
 }
 
-// patience gives one Put in each hangsFor its full time though the store hangs, as it may only be slow.
-func (h *health) patience() patience {
+// patience gives one request in each hangsFor its full time though the store hangs, as it may only be slow.
+func (h *health) patience(full patience) patience {
 	hangs := h.hangs()
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -67,7 +67,7 @@ func (h *health) patience() patience {
 		return littlePatience
 	}
 	h.patientAt = time.Now()
-	return putPatience
+	return full
 }
 
 // note takes a request that has ended, and reports whether the store has responded to any since that began.
@@ -90,7 +90,7 @@ func (v *Verified) Put(ctx context.Context, s *stub.Stub, value []byte) error {
 	if s.InBucket() { // only S3 is sent the digest
 		hashing.Wait()
 	}
-	return v.request(ctx, observe.StorePut, len(value), v.puts.patience(), func(ctx context.Context) error { return v.Store.Put(ctx, s, value) })
+	return v.request(ctx, observe.StorePut, len(value), v.puts.patience(putPatience), func(ctx context.Context) error { return v.Store.Put(ctx, s, value) })
 }
 
 // Get also checks the digest, if it reads the object. While the store hangs, it first asks briefly whether that is there.
@@ -104,8 +104,11 @@ func (v *Verified) Get(ctx context.Context, s *stub.Stub, dst []byte) error {
 			return err
 		})
 	}
-	if len(dst) > 0 && v.gets.hangs() {
-		if err := get(nil, littlePatience); err != nil {
+	if len(dst) == 0 {
+		return get(nil, getPatience)
+	}
+	if wait := v.gets.patience(getPatience); v.gets.hangs() {
+		if err := get(nil, wait); err != nil {
 			return err
 		}
 	}

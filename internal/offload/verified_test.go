@@ -102,3 +102,16 @@ func TestReadsWaitLittleForAStoreThatHangs(t *testing.T) {
 		k.Equal(t, "once it responds", try(s.verified.Get, 20, time.Hour), "2.2s <nil>")
 	})
 }
+
+func TestReadsRecoverFromAHangThoughTheStoreStaysSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSlowStore(time.Hour)
+		k.Contains(t, try(s.verified.Get, 1, time.Hour), "6s the store has not finished")
+		s.delay.Store(int64(1200 * time.Millisecond))
+		for range 54 {
+			k.Contains(t, try(s.verified.Get, 1, time.Hour), "1s the store has not responded")
+		}
+		k.Equal(t, "a minute after the last full try", try(s.verified.Get, 1, time.Hour), "3.6s <nil>")
+		k.Equal(t, "from then on", try(s.verified.Get, 1, time.Hour), "2.4s <nil>")
+	})
+}
