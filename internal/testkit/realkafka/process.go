@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync/atomic"
 	"time"
 )
 
@@ -99,29 +98,6 @@ func (p *Process) Restart(signal os.Signal) error {
 		return err
 	}
 	return p.WaitUp()
-}
-
-// Ports are handed out in order, from below those that systems give to outgoing connections, so that one stays
-// free while its process restarts.
-const firstPort, portCount = 10000, 9000
-
-var portsTaken atomic.Int32
-
-// FreeAddress returns a loopback address whose port, and the extra ports above it, are free.
-func FreeAddress(extra int) string {
-next:
-	for {
-		taken := int(portsTaken.Add(int32(extra + 1)))
-		first := firstPort + (os.Getpid()*500+taken-extra-1)%portCount
-		for port := first; port <= first+extra; port++ {
-			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
-			if err != nil {
-				continue next
-			}
-			_ = listener.Close()
-		}
-		return fmt.Sprint("127.0.0.1:", first)
-	}
 }
 
 // Java returns the command line of a small JVM that starts quickly.
