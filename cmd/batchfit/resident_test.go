@@ -190,7 +190,8 @@ func TestResidentMemory(t *testing.T) {
 		{name: "records are offloaded, and consumers get ten thousand stubs each", flags: []string{"--offload", t.TempDir()}, sidecarLimit: 576 << 20, run: func(s scene) {
 			s.crowd(20, produceFrame("events", k.Batch{Magic: 2, Codec: k.LZ4, Records: k.Noise(1, 1, 5_000_000)}))()
 			s.wantRecords(20)
-			s.crowd(30, loadtest.Frame("consumer", loadtest.FetchTimes(10_000)))()
+			// A response goes without its record if that has waited long for memory.
+			loadtest.CrowdUntil(s.T, s.Address, 30, loadtest.Frame("consumer", loadtest.FetchTimes(10_000)), 5_000_000)()
 			k.Equal(s.T, "each gets a record", s.Metric("batchfit_offload_store_bytes_total") >= (20+30)*5_000_000, true)
 			k.Equal(s.T, "faults", s.Metric("batchfit_connection_faults_total"), 0)
 		}},

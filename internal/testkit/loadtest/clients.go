@@ -24,14 +24,20 @@ func Frame(clientID string, req kmsg.Request) []byte {
 
 // Crowd has each of n clients send a frame and read its response. The function that it returns waits for them.
 func Crowd(t testing.TB, address string, n int, frame []byte) (wait func()) {
+	return CrowdUntil(t, address, n, frame, 0)
+}
+
+// CrowdUntil is Crowd with clients that ask again until a response has at least so many bytes.
+func CrowdUntil(t testing.TB, address string, n int, frame []byte, bytes int64) (wait func()) {
 	var clients sync.WaitGroup
 	for range n {
 		conn := k.Dial(t, address).Conn
 		clients.Go(func() {
-			_ = conn.SetDeadline(time.Now().Add(patience))
-			_, err := conn.Write(frame)
-			if err == nil {
-				err = skipFrame(conn)
+			err := conn.SetDeadline(time.Now().Add(patience))
+			for got := int64(-1); err == nil && got < bytes; {
+				if _, err = conn.Write(frame); err == nil {
+					got, err = skipFrame(conn)
+				}
 			}
 			if err != nil && t.Context().Err() == nil {
 				t.Errorf("a client of the crowd: %v", err)
@@ -64,7 +70,7 @@ func FloodOn(t testing.TB, dial func() *k.Client, n int, frame []byte) (stop fun
 			}
 		})
 		clients.Go(func() {
-			for skipFrame(conn) == nil {
+			for _, err := skipFrame(conn); err == nil; _, err = skipFrame(conn) {
 				<-inFlight
 			}
 		})
@@ -120,11 +126,10 @@ func Text(n int) []k.Record {
 	return records
 }
 
-func skipFrame(conn net.Conn) error {
+func skipFrame(conn net.Conn) (bytes int64, err error) {
 	var prefix [4]byte
 	if _, err := io.ReadFull(conn, prefix[:]); err != nil {
-		return err
+		return 0, err
 	}
-	_, err := io.CopyN(io.Discard, conn, int64(binary.BigEndian.Uint32(prefix[:])))
-	return err
+	return io.CopyN(io.Discard, conn, int64(binary.BigEndian.Uint32(prefix[:])))
 }
