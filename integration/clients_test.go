@@ -62,7 +62,7 @@ func javaWith(t *testing.T, name, class string, artifacts ...string) []string {
 		if err != nil {
 			return nil, err
 		}
-		return realkafka.Java(dir+string(filepath.ListSeparator)+jars, "-Xmx1g", class), run("clients/java", "javac", "-cp", jars, "-d", dir, class+".java")
+		return realkafka.Java(dir+string(filepath.ListSeparator)+jars, "-Xmx1g", class), run("clients/java", "javac", "-J"+realkafka.QuickStart, "-cp", jars, "-d", dir, class+".java")
 	})
 }
 

@@ -172,8 +172,12 @@ func (c *consumer) offloadedIn(topic stub.Topic, store string, offset int64, byt
 	r, path := recordAt(offset, bytes), topic.NewObject().Path()
 	c.store.objects[path] = r.Value
 	producer := &k.Producer{ID: 9, Epoch: 2, Sequence: int32(offset), Transactional: true}
+	codec := int8(offset % 5)
+	if offset >= 100 {
+		codec = k.None // an encoder for each of thousands of batches takes a minute under the race detector
+	}
 	return batch{
-		stored: at(offset, k.Batch{Magic: 2, Codec: int8(offset % 5), Producer: producer, Records: []k.Record{stubOf(r, store, path)}}),
+		stored: at(offset, k.Batch{Magic: 2, Codec: codec, Producer: producer, Records: []k.Record{stubOf(r, store, path)}}),
 		want:   at(offset, k.Batch{Magic: 2, Producer: producer, Records: []k.Record{r}}), object: path,
 	}
 }

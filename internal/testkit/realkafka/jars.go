@@ -60,7 +60,7 @@ func fetch(dir string, artifacts []string) error {
 		return err
 	}
 	maven := exec.Command("mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=lib", "-DexcludeArtifactIds=slf4j-log4j12,rocksdbjni")
-	maven.Dir = work
+	maven.Dir, maven.Env = work, append(os.Environ(), "MAVEN_OPTS="+os.Getenv("MAVEN_OPTS")+" "+QuickStart)
 	if out, err := maven.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, out)
 	}

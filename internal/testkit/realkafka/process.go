@@ -100,7 +100,10 @@ func (p *Process) Restart(signal os.Signal) error {
 	return p.WaitUp()
 }
 
+// QuickStart is the flag that keeps a short-lived JVM from spending its time on optimizing.
+const QuickStart = "-XX:TieredStopAtLevel=1"
+
 // Java returns the command line of a small JVM that starts quickly.
 func Java(classpath string, args ...string) []string {
-	return append([]string{"java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", classpath}, args...)
+	return append([]string{"java", "-Xmx512m", QuickStart, "-XX:+UseSerialGC", "-cp", classpath}, args...)
 }
