@@ -63,25 +63,32 @@ func (c *Config) checkAddresses(wrong func(flag, problem string)) (listenHost st
 	if err != nil {
 		wrong("listen", err.Error())
 	}
-	lastPort := listenPort + c.BrokerPorts
-	isOwn := func(host string, port int) bool {
-		return listenPort != 0 && port >= listenPort && port <= lastPort && sameHost(host, listenHost)
+	ownAddress := func(host string, port int) (problem string) {
+		address, lastPort := net.JoinHostPort(host, strconv.Itoa(port)), listenPort+c.PortRange()
+		switch {
+		case listenPort == 0 || port < listenPort || port > lastPort || !sameHost(host, listenHost):
+			return ""
+		case lastPort == listenPort:
+			return address + " is the proxy's own address; change --listen"
+		}
+		return fmt.Sprintf("%s is one of the proxy's own ports, %d to %d; change --listen or --broker-ports", address, listenPort, lastPort)
 	}
-	ownPorts := fmt.Sprintf("the proxy's own ports, %d to %d; change --listen or --broker-ports", listenPort, lastPort)
 
 	if len(c.Seeds()) == 0 {
 		wrong("brokers", "give at least one broker as HOST:PORT, or set BATCHFIT_BROKERS")
 	}
 	for _, seed := range c.Seeds() {
+		_, mapped := c.BrokerAddresses().Dialled(seed)
 		switch host, port, err := splitAddress(seed); {
 		case err != nil:
 			wrong("brokers", err.Error())
 		case host == "" || port == 0:
 			wrong("brokers", fmt.Sprintf("%q needs both a host and a port", seed))
-		case isOwn(host, port):
-			wrong("brokers", fmt.Sprintf("%s is one of %s", seed, ownPorts))
+		case !mapped && c.BrokerSOCKS5 == "" && ownAddress(host, port) != "":
+			wrong("brokers", ownAddress(host, port))
 		}
 	}
+	c.checkNetwork(ownAddress, wrong)
 	for _, host := range c.AdminHosts {
 		if strings.ContainsAny(host, "/*") {
 			wrong("admin-hosts", fmt.Sprintf("%q is not a host name, such as batchfit.example.com", host))
@@ -90,13 +97,13 @@ func (c *Config) checkAddresses(wrong func(flag, problem string)) (listenHost st
 	switch host, port, err := splitAddress(c.Admin); {
 	case err != nil:
 		wrong("admin", err.Error())
-	case isOwn(host, port):
-		wrong("admin", fmt.Sprintf("%s is one of %s", c.Admin, ownPorts))
+	case ownAddress(host, port) != "":
+		wrong("admin", ownAddress(host, port))
 	}
 	switch {
 	case c.BrokerPorts < 1:
 		wrong("broker-ports", "must be at least 1")
-	case c.BrokerPorts > math.MaxUint16-listenPort:
+	case c.PortRange() > math.MaxUint16-listenPort:
 		wrong("broker-ports", fmt.Sprintf("%d ports above %d do not fit below 65536; lower it, or --listen", c.BrokerPorts, listenPort))
 	}
 	if addr, err := netip.ParseAddr(c.AdvertiseHost); err == nil && addr.IsUnspecified() || err != nil && strings.ContainsAny(c.AdvertiseHost, ":/ []") {

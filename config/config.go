@@ -24,8 +24,23 @@ const (
 	Reject Mode = "reject"
 )
 
+// UnmarshalText takes a name in any letter case. Check judges it.
+func (m *Mode) UnmarshalText(text []byte) error {
+	*m = Mode(named(string(text)))
+	return nil
+}
+
+// named returns the spelling of a named value that the constants have.
+func named(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
 // Compression names a codec. Empty and "none" mean no compression.
 type Compression string
+
+// UnmarshalText takes a name in any letter case. Check judges it.
+func (c *Compression) UnmarshalText(text []byte) error {
+	*c = Compression(named(string(text)))
+	return nil
+}
 
 // Codec returns the codec of that name, or protocol.None.
 func (c Compression) Codec() protocol.Codec {
@@ -39,19 +54,23 @@ func (c Compression) Codec() protocol.Codec {
 
 // Config is the proxy's settings. Start from Default: the zero value is not valid.
 type Config struct {
-	Brokers        []string    `placeholder:"HOST:PORT" help:"Brokers to bootstrap from. Required; one that responds is enough."`
-	Listen         string      `placeholder:"HOST:PORT" default:"127.0.0.1:19092" help:"Bootstrap address for clients (default ${default}). Port 0 picks a free range."`
-	Admin          string      `placeholder:"HOST:PORT" default:"127.0.0.1:19090" help:"Address of the live page, the report, /metrics and the probes (default ${default})."`
-	AdminHosts     []string    `placeholder:"HOST" help:"Names, beside localhost, at which the page and the report are served while --admin is on loopback."`
-	Mode           Mode        `placeholder:"split|flag|reject" default:"split" help:"What to do with an oversized batch (default ${default})."`
-	Limit          Size        `placeholder:"SIZE" help:"Hold batches to this size, even where a topic takes more. By default each topic's own limit is found."`
-	Compress       Compression `placeholder:"gzip|snappy|lz4|zstd" help:"In split mode, compress an oversized batch, and split it only if it still does not fit. Consumers must know the codec."`
-	MaxRequestSize Size        `placeholder:"SIZE" help:"Send no Produce request larger than this, for brokers that close the connection on one."`
-	Bridge         bool        `help:"Convert Produce v0 to v2, which Kafka 4 rejects, so that old producers can write to it."`
-	BrokerPorts    int         `placeholder:"N" default:"97" help:"How many ports above --listen are opened for brokers (default ${default}). A prime keeps node ids apart best."`
-	AdvertiseHost  string      `placeholder:"HOST" help:"Host that clients are told to dial. By default, the one they reached the proxy at."`
-	Pprof          bool        `help:"Serve Go's profiles at /debug/pprof/ on the admin address."`
-	MaxLabels      int         `placeholder:"N" default:"500" help:"Most topics, and most pairs of topic and client id, with metric series of their own (default ${default})."`
+	Brokers []string `placeholder:"HOST:PORT" help:"Brokers to bootstrap from. Required; one that responds is enough."`
+	Listen  string   `placeholder:"HOST:PORT" default:"127.0.0.1:19092" help:"Bootstrap address for clients (default ${default}). Port 0 picks a free range."`
+	Admin   string   `placeholder:"HOST:PORT" default:"127.0.0.1:19090" help:"Address of the live page, the report, /metrics and the probes (default ${default})."`
+	Mode    Mode     `placeholder:"split|flag|reject" default:"split" help:"What to do with an oversized batch (default ${default})."`
+	Limit   Size     `placeholder:"SIZE" help:"Hold batches to this size, even where a topic takes more. By default each topic's own limit is found."`
+
+	Compress       Compression `group:"Beyond splitting:" placeholder:"gzip|snappy|lz4|zstd" help:"In split mode, compress an oversized batch, and split it only if it still does not fit. Consumers must know the codec."`
+	MaxRequestSize Size        `group:"Beyond splitting:" placeholder:"SIZE" help:"Send no Produce request larger than this, for brokers that close the connection on one."`
+	Bridge         bool        `group:"Beyond splitting:" help:"Convert Produce v0 to v2, which Kafka 4 rejects, so that old producers can write to it."`
+
+	BrokerPorts   int    `group:"Network:" placeholder:"N" default:"97" help:"How many ports above --listen are opened for brokers (default ${default}). A prime keeps node ids apart best."`
+	AdvertiseHost string `group:"Network:" placeholder:"HOST" help:"Host that clients are told to dial. By default, the one they reached the proxy at."`
+	Network       `embed:"" group:"Network:"`
+
+	Security   `embed:""`
+	Journal    `embed:"" group:"Journal:"`
+	Offloading `embed:"" group:"Offload:"`
 
 	MaxClientRequest Size          `group:"Guards:" placeholder:"SIZE" default:"128MiB" help:"Largest request that a client may send (default ${default})."`
 	MaxDecompressed  Size          `group:"Guards:" placeholder:"SIZE" default:"256MiB" help:"Most that one batch may decompress to, if it has to be opened (default ${default})."`
@@ -60,9 +79,9 @@ type Config struct {
 	Memory           Size          `group:"Guards:" placeholder:"SIZE" default:"512MiB" help:"Memory for the data of all connections; the heaviest wait when it is spent (default ${default})."`
 	StallTimeout     time.Duration `group:"Guards:" placeholder:"DURATION" default:"2m" help:"How long a client or broker may stall before its connection is closed (default ${default})."`
 
-	Journal    `embed:"" group:"Journal:"`
-	Offloading `embed:"" group:"Offload:"`
-	Security   `embed:"" group:"Security:"`
+	AdminHosts []string `group:"Monitoring and stopping:" placeholder:"HOST" help:"Names, beside localhost, at which the page and the report are served while --admin is on loopback."`
+	Pprof      bool     `group:"Monitoring and stopping:" help:"Serve Go's profiles at /debug/pprof/ on the admin address."`
+	MaxLabels  int      `group:"Monitoring and stopping:" placeholder:"N" default:"500" help:"Most topics, and most pairs of topic and client id, with metric series of their own (default ${default})."`
 
 	// Rules come from a settings file, not from flags. The first that matches a batch applies.
 	Rules []Rule `kong:"-"`
@@ -78,6 +97,4 @@ func Default() Config {
 }
 
 // Seeds returns Brokers without the spaces and empty entries that typed lists have.
-func (c *Config) Seeds() []string {
-	return strings.Fields(strings.ReplaceAll(strings.Join(c.Brokers, " "), ",", " "))
-}
+func (c *Config) Seeds() []string { return entries(c.Brokers) }

@@ -74,6 +74,8 @@ func explainYAML(err error, text []byte) string {
 		return message + "; remove the ``` lines, which belong to Markdown"
 	case bytes.Contains(text, []byte("\u00a0")):
 		return message + "; the file has a no-break space, as text copied from a page does"
+	case bytes.Contains(text, []byte(": "+NodeIDPlaceholder)):
+		return message + "; put a name that starts with {id} in quotes"
 	case bytes.Contains(text, []byte(": *")):
 		return message + "; put a pattern that starts with * in quotes"
 	}
@@ -117,6 +119,8 @@ func (f *File) eachKey(mapping *yaml.Node, valid []string, visit func(key, value
 // scalar returns a value as it was typed, so that YAML's guesses at its type change nothing.
 func (f *File) scalar(key, value *yaml.Node) string {
 	switch text := strings.TrimSpace(value.Value); {
+	case value.Kind == yaml.MappingNode && key.Value == "broker-map":
+		f.wrong(key, "broker-map: expected a list of ADVERTISED=DIALLED, with = between the two")
 	case value.Kind != yaml.ScalarNode:
 		f.wrong(key, key.Value+": expected a single value")
 	case strings.ContainsAny(text, "“”‘’\u00a0"):
@@ -129,7 +133,7 @@ func (f *File) scalar(key, value *yaml.Node) string {
 
 func (f *File) readSetting(flag *kong.Flag, key, value *yaml.Node) {
 	items := []*yaml.Node{value}
-	if flag.IsSlice() && value.Kind == yaml.SequenceNode {
+	if (flag.IsSlice() || strings.HasSuffix(flag.PlaceHolder, ",...")) && value.Kind == yaml.SequenceNode {
 		items = value.Content
 	}
 	var texts []string
@@ -144,11 +148,11 @@ func (f *File) readSetting(flag *kong.Flag, key, value *yaml.Node) {
 	f.typed[key.Value] = text
 	var truth bool
 	switch {
-	case flag.IsBool() && (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).Decode(&truth) == nil:
+	case flag.IsBool() && isBool(text, &truth):
 		text = fmt.Sprint(truth)
 	case (flag.PlaceHolder == "FILE" || flag.Name == "state" && isFolder(text) || flag.Name == "offload" && (&Offloading{Offload: text}).isPath()) && !filepath.IsAbs(text):
 		text = filepath.Join(filepath.Dir(f.path), text)
-	case flag.Enum != "" && !flag.EnumMap()[text]:
+	case flag.Enum != "" && !flag.EnumMap()[named(text)]:
 		f.wrong(key, key.Value+": "+notOneOf(text, flag.EnumSlice()...))
 	}
 	token := kong.ScanFromTokens(kong.Token{Type: kong.FlagValueToken, Value: text})
@@ -156,6 +160,11 @@ func (f *File) readSetting(flag *kong.Flag, key, value *yaml.Node) {
 		f.wrong(key, strings.TrimPrefix(err.Error(), "--"))
 	}
 	f.values[key.Value], f.lines[problem{Flag: key.Value}] = text, key.Line
+}
+
+// isBool reads any of YAML's words for true and false, in any letter case.
+func isBool(text string, truth *bool) bool {
+	return (&yaml.Node{Kind: yaml.ScalarNode, Value: named(text)}).Decode(truth) == nil
 }
 
 func (f *File) readRules(list *yaml.Node) {
@@ -174,11 +183,11 @@ func (f *File) readRules(list *yaml.Node) {
 			case "client-id":
 				rule.ClientID = text
 			case "mode":
-				rule.Mode = Mode(text)
+				rule.Mode = Mode(named(text))
 			case "compress":
-				rule.Compress = Compression(text)
+				rule.Compress = Compression(named(text))
 			case "offload":
-				if rule.Offload = new(bool); (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).Decode(rule.Offload) != nil {
+				if rule.Offload = new(bool); !isBool(text, rule.Offload) {
 					f.wrong(key, fmt.Sprintf("offload: %q is not true or false; the store is a general setting", text))
 				}
 			default:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -20,7 +21,7 @@ const commandGroup = "This command:"
 type settings struct {
 	File string `name:"config" placeholder:"FILE" help:"Settings file in YAML. Its keys are these flags' names, and rules. Flags win over variables, and those over the file."`
 	config.Config
-	Grace           time.Duration `placeholder:"DURATION" default:"20s" help:"How long to serve on after SIGTERM while clients are connected (default ${default})."`
+	Grace           time.Duration `group:"Monitoring and stopping:" placeholder:"DURATION" default:"20s" help:"How long to serve on after SIGTERM while clients are connected (default ${default})."`
 	ContainerMemory config.Size   `group:"Guards:" placeholder:"SIZE" help:"Most memory that the process may have; by default, its cgroup's limit. Guards that are not set are lowered to fit."`
 	logFlags
 
@@ -78,9 +79,17 @@ func flagsSet(parsed *kong.Context) map[string]bool {
 	return set
 }
 
+// choice is one of a flag's named values, typed in any letter case.
+type choice string
+
+func (c *choice) UnmarshalText(text []byte) error {
+	*c = choice(strings.ToLower(strings.TrimSpace(string(text))))
+	return nil
+}
+
 type logFlags struct {
-	LogLevel  string `enum:"debug,info,warn,error" default:"info" placeholder:"LEVEL" help:"debug, info, warn or error (default ${default})."`
-	LogFormat string `enum:"auto,text,json" default:"auto" placeholder:"FORMAT" help:"text, json, or auto: text on a terminal and JSON elsewhere (default ${default})."`
+	LogLevel  choice `group:"Monitoring and stopping:" enum:"debug,info,warn,error" default:"info" placeholder:"LEVEL" help:"debug, info, warn or error (default ${default})."`
+	LogFormat choice `group:"Monitoring and stopping:" enum:"auto,text,json" default:"auto" placeholder:"FORMAT" help:"text, json, or auto: text on a terminal and JSON elsewhere (default ${default})."`
 }
 
 func (f logFlags) logger() zerolog.Logger {
@@ -89,6 +98,6 @@ func (f logFlags) logger() zerolog.Logger {
 	if f.LogFormat == "text" || f.LogFormat == "auto" && terminal {
 		log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: !terminal || os.Getenv("NO_COLOR") != ""})
 	}
-	level, _ := zerolog.ParseLevel(f.LogLevel) // one of the flag's values
+	level, _ := zerolog.ParseLevel(string(f.LogLevel)) // one of the flag's values
 	return log.Level(level).With().Timestamp().Logger()
 }
