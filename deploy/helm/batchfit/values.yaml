@@ -1,7 +1,7 @@
 image: batchfit:latest # built from the Dockerfile, in your registry
 replicas: 2
 
-# The settings file. The chart sets listen, admin and advertise-host. Rules reload without a restart.
+# The settings file. The chart sets listen, admin, advertise-host and advertise-port. Rules reload without a restart.
 settings:
   brokers: [] # required
   mode: split
@@ -9,6 +9,23 @@ settings:
   # SASL that needs service-sasl-mechanism and its user and secret. With state: /state or none, each client stays with one
   # replica and waits while that is down. That is also the default with sasl-mechanism (which here needs lend-to-anyone or
   # tls-client-ca) and no service account, but not where the clients' own SASL passes through.
+
+  # For clients outside the cluster, put all brokers on one TLS port. More than one replica then needs the shared journal.
+  # sni-host: "b{id}.kafka.example.com"
+  # tls-cert: /secrets/tls.crt
+  # tls-key: /secrets/tls.key
+
+service:
+  # ClusterIP, or with settings.sni-host also LoadBalancer or NodePort.
+  type: ClusterIP
+  # The port that clients dial. With NodePort it is the node port too, so it must be in the cluster's range for those.
+  port: 19092
+  annotations: {}
+  # Only for a LoadBalancer.
+  loadBalancerSourceRanges: []
+  loadBalancerClass: ""
+  # Cluster or Local, for a LoadBalancer or NodePort. With Local, a node does not replace the client's address with its own.
+  externalTrafficPolicy: ""
 
 # A Secret to mount at /secrets, for the files that the TLS and SASL settings name.
 secretName: ""

@@ -1,4 +1,4 @@
-{{- if not .Values.settings.brokers }}{{ fail "set settings.brokers, as in --set 'settings.brokers={kafka:9092}'" }}{{ end }}
+{{- include "batchfit.validate" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -39,8 +39,13 @@ spec:
             - --listen=0.0.0.0:19092
             - --admin=0.0.0.0:19090
             - {{ printf "--state=%s" (include "batchfit.state" .) | quote }}
-            {{- if include "batchfit.shared" . }}
+            {{- if include "batchfit.sni" . }}
+            - --advertise-port={{ include "batchfit.port" . }}
+            {{- else if include "batchfit.shared" . }}
             - --advertise-host={{ .Release.Name }}.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
+            {{- if ne (include "batchfit.port" .) "19092" }}
+            - --advertise-port={{ include "batchfit.port" . }}
+            {{- end }}
             {{- else }}
             - --advertise-host=$(POD).{{ .Release.Name }}-replicas.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}
             {{- end }}
