@@ -42,7 +42,7 @@
 {{- end -}}
 
 {{- if $sni -}}
-  {{- if not (contains "{id}" $sni) -}}
+  {{- if not (contains "{id}" (lower $sni)) -}}
     {{- fail "settings.sni-host needs {id} where a broker's id goes, as in b{id}.kafka.example.com" -}}
   {{- end -}}
   {{- range list "tls-cert" "tls-key" -}}
