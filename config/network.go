@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"runtime"
 	"strconv"
 	"strings"
 )
@@ -204,6 +205,11 @@ func (c *Config) checkNetwork(ownAddress func(host string, port int) string, wro
 		if c.Transparent && other.set {
 			wrong(other.flag, "cannot be used with --transparent, which rewrites no address")
 		}
+	}
+	if host, _, err := splitAddress(c.Listen); c.Transparent && runtime.GOOS != "linux" {
+		wrong("transparent", "needs Linux")
+	} else if c.Transparent && err == nil && !sameHost(host, "localhost") && host != "::1" {
+		wrong("listen", fmt.Sprintf("redirected connections arrive at 127.0.0.1 and ::1, so with --transparent none would reach %s", host))
 	}
 	if c.Transparent && len(c.ProxyProtocol) > 0 {
 		wrong("proxy-protocol", "cannot be used with --transparent, whose connections come straight from the clients")

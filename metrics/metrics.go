@@ -30,7 +30,7 @@ type Metrics struct {
 	memory, producers prometheus.Gauge
 	accepted, inDoubt prometheus.Counter
 	evictions         prometheus.Counter
-	faults            *prometheus.CounterVec
+	faults, passed    *prometheus.CounterVec
 
 	bound   prometheus.Gauge
 	waiting *prometheus.GaugeVec
@@ -63,6 +63,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 		failedAgain:  counter("batchfit_failed_resends_total", "Batches that failed again with the same error.", "topic", "client_id", "error"),
 		brokerErrors: counter("batchfit_broker_errors_total", "Errors that brokers gave for batches and pieces, including those that the client never saw.", "topic", "error"),
 		faults:       counter("batchfit_connection_faults_total", "Connections that ended in a fault.", "fault"),
+		passed:       counter("batchfit_passed_connections_total", "Redirected connections that were passed on unread, by what they carry.", "protocol"),
 		limit: prometheus.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "batchfit_topic_limit_bytes",
 			Help: "The limit that applied to the topic's latest batch, and where it came from.",
@@ -99,7 +100,7 @@ func New(registry prometheus.Registerer, maxLabels int) (*Metrics, error) {
 	var err error
 	for _, c := range append(m.offload.collectors(),
 		batchCounters{m}, scraped{m}, m.notStored, m.failedAgain, m.records, m.pieces, m.interleaved, m.recovered, m.failed, m.brokerErrors, topicHistograms{m}, m.limit,
-		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.evictions, m.faults, m.bound, m.waiting, m.waited,
+		m.latency, m.connections, m.memory, m.producers, m.accepted, m.inDoubt, m.evictions, m.faults, m.passed, m.bound, m.waiting, m.waited,
 	) {
 		err = errors.Join(err, registry.Register(c))
 	}
@@ -177,6 +178,9 @@ func (m *Metrics) Disconnected() { m.connections.Dec() }
 
 // Fault counts a failed connection.
 func (m *Metrics) Fault(fault observe.Fault) { m.faults.WithLabelValues(string(fault)).Inc() }
+
+// Passed counts a redirected connection that passes unread.
+func (m *Metrics) Passed(passage observe.Passage) { m.passed.WithLabelValues(string(passage)).Inc() }
 
 // Acks0InDoubt counts records with acks=0 that a closed connection may have lost.
 func (m *Metrics) Acks0InDoubt(records int) { m.inDoubt.Add(float64(records)) }

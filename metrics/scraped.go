@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	clusterUpDesc = prometheus.NewDesc("batchfit_cluster_up", "1 if a broker of the cluster responded to the last probe, and 0 if none did.", nil, nil)
+	clusterUpDesc = prometheus.NewDesc("batchfit_cluster_up", "1 if the cluster responded to the last probe and a broker can be reached at its advertised address, and otherwise 0.", nil, nil)
 	kafka4Desc    = prometheus.NewDesc("batchfit_clients_rejected_by_kafka4",
 		"1 for a client id that uses a version of the API that Kafka 4 rejects. Under (other), how many further ones do.", []string{"client_id", "api"}, nil)
 )

@@ -59,6 +59,13 @@ func RewriteMetadataHead(head []byte, version int16, rewrite func(*kmsg.Metadata
 	return rewritten[:length], nil
 }
 
+// NamesTopics reports whether a Metadata request asks for certain topics, and not for all or none.
+func NamesTopics(frame []byte, h RequestHeader) bool {
+	flexible := (&kmsg.MetadataRequest{Version: h.Version}).IsFlexible()
+	c := entryCounter{Reader: kbin.Reader{Src: skipTags(frame[h.end:], flexible)}, flexible: flexible}
+	return c.count() > 0
+}
+
 // ByteStream is a Stream whose bytes can be looked at.
 type ByteStream interface {
 	Stream

@@ -129,3 +129,10 @@ func saslName(field []byte, prefix string) []byte {
 	}
 	return []byte(saslNameEscapes.Replace(string(name)))
 }
+
+// IsGSSToken reports whether a frame, or its first 14 bytes, starts a Kerberos exchange (RFC 4121, 4.1). Kafka 0.9's clients
+// send that with no SaslHandshake before it.
+func IsGSSToken(frame []byte) bool {
+	const application0, oidStart = 0x60, "\x06\x09\x2a\x86\x48"
+	return len(frame) >= 14 && frame[4] == application0 && bytes.Contains(frame[5:14], []byte(oidStart))
+}

@@ -8,21 +8,20 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/journal"
 )
 
 // openJournal gives the ledger the journal that the settings name, or else the default one if that can be had. The usage
 // record is kept beside it.
-func (p *Proxy) openJournal(dialer *broker.Dialer, from Options, registry prometheus.Registerer) (err error) {
+func (p *Proxy) openJournal(from Options, registry prometheus.Registerer) (err error) {
 	cfg, ledger, defaultFolder := &p.config, p.shared.Produce.Ledger, from.DefaultState
 	without := func(cause error) {
 		p.shared.Monitor.Diagnosis.NoJournal(diagnosis.MissingJournal{Cause: cause, Risk: journal.RiskWithout, Since: p.startedAt})
 	}
 	switch {
 	case cfg.StateTopic() != "":
-		options, err := dialer.ServiceOptions(cfg, p.cluster.Foreign)
+		options, err := p.dialer.ServiceOptions(cfg, p.cluster.Foreign)
 		if err != nil {
 			return err
 		}

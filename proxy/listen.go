@@ -5,13 +5,11 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"strconv"
-	"sync"
-	"time"
+	"syscall"
 
-	"github.com/batchfit/batchfit/internal/admin"
-	"github.com/batchfit/batchfit/internal/client"
-	"github.com/batchfit/batchfit/internal/observe"
+	"github.com/batchfit/batchfit/config"
 	"github.com/batchfit/batchfit/internal/socket"
 )
 
@@ -20,6 +18,19 @@ const (
 	freeRangeFrom, freeRangeTo = 20000, 32000
 	freeRangeTries             = 50
 )
+
+// listenForClients returns the bootstrap port, then the brokers' ports in order.
+func listenForClients(network socket.Network, cfg *config.Config) ([]net.Listener, error) {
+	listeners, err := listenOnRange(network, cfg.Listen, cfg.PortRange())
+	if err != nil || !cfg.Transparent {
+		return listeners, err
+	}
+	other, err := listenOnOtherLoopback(network, listeners[0])
+	if err != nil {
+		closeAll(listeners)
+	}
+	return append(listeners, other...), err
+}
 
 // listenOnRange opens an address and the n ports above it. All are opened at the start because Java clients
 // before 4.0 return to a broker's port after a restart, never to the bootstrap address.
@@ -42,7 +53,9 @@ func listenFrom(network socket.Network, host string, first, n int) ([]net.Listen
 	for port := first; port <= first+n; port++ {
 		listener, err := network.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 		if err != nil {
-			closeAll(listeners)
+			if closeAll(listeners); n == 0 {
+				return nil, fmt.Errorf("--listen: %w", err)
+			}
 			return nil, fmt.Errorf("--listen and --broker-ports need ports %d to %d: %w", first, first+n, err)
 		}
 		listeners = append(listeners, listener)
@@ -56,73 +69,24 @@ func closeAll(listeners []net.Listener) {
 	}
 }
 
-func portOf(listener net.Listener) int { return tcpAddr(listener.Addr()).Port }
+func portOf(listener net.Listener) int { return int(socket.AddrPort(listener.Addr()).Port()) }
 
-func tcpAddr(addr net.Addr) *net.TCPAddr {
-	tcp, _ := addr.(*net.TCPAddr)
-	return tcp
-}
-
-// accept serves one port until it is closed.
-func (p *Proxy) accept(listener net.Listener, conns *sync.WaitGroup) {
-	const firstPause, longestPause = 5 * time.Millisecond, time.Second
-	pause := firstPause
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil { // such as running out of file descriptors, which passes
-			p.shared.Monitor.Fault(observe.AcceptFailed, "", "", err)
-			time.Sleep(pause)
-			pause = min(2*pause, longestPause)
-			continue
-		}
-		pause = firstPause
-
-		c := client.New(&p.shared, conn, p.ports.Route(portOf(listener), p.advertisedHost(conn)))
-		if err := p.admit(c); err != nil {
-			p.shared.Monitor.Fault(observe.TooManyConnections, conn.RemoteAddr().String(), "", err)
-			c.Close()
-			continue
-		}
-		p.shared.Monitor.Metrics.Connected()
-		conns.Go(func() {
-			c.Serve()
-			p.mu.Lock()
-			delete(p.conns, c)
-			p.mu.Unlock()
-			p.shared.Monitor.Metrics.Disconnected()
-		})
+// listenOnOtherLoopback opens the bootstrap port for the other IP version too, if it is on loopback, since the kernel redirects each
+// version to its own. A host without that version has no such connections.
+func listenOnOtherLoopback(network socket.Network, first net.Listener) ([]net.Listener, error) {
+	bound, other := socket.AddrPort(first.Addr()), netip.IPv6Loopback()
+	if bound.Addr().Is6() {
+		other = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-}
-
-// admit keeps descriptors for the admin server, so that probes and scrapes work however many clients come.
-func (p *Proxy) admit(c *client.Conn) error {
-	const ownFiles = 32 // the log, the poller, the cluster's probe, DNS, and files that are read again
-	limit, forSockets := socket.Descriptors()
-	// Each port also takes one for a connection that it is turning away, and each client one for its broker.
-	most := max((forSockets-2*len(p.listeners)-admin.MaxConnections-ownFiles)/2, limit/32)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch clients := len(p.conns); {
-	case clients >= p.config.MaxConnections:
-		return fmt.Errorf("%d clients are connected, as many as --max-connections allows", clients)
-	case clients >= most:
-		return fmt.Errorf("%d clients are connected, as many as the limit of %d open files allows; raise it (ulimit -n, or LimitNOFILE)", clients, limit)
+	if !bound.Addr().IsLoopback() {
+		return nil, nil
 	}
-	p.conns[c] = struct{}{}
-	return nil
-}
-
-// advertisedHost returns the host under which a client is told to find the brokers.
-func (p *Proxy) advertisedHost(conn net.Conn) string {
-	if p.config.AdvertiseHost != "" {
-		return p.config.AdvertiseHost
+	listener, err := network.Listen("tcp", netip.AddrPortFrom(other, bound.Port()).String())
+	switch {
+	case errors.Is(err, syscall.EADDRNOTAVAIL), errors.Is(err, syscall.EAFNOSUPPORT):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("--transparent needs the port of --listen for IPv4 and IPv6: %w", err)
 	}
-	if tcpAddr(p.listeners[0].Addr()).IP.IsUnspecified() {
-		return tcpAddr(conn.LocalAddr()).IP.String()
-	}
-	host, _, _ := net.SplitHostPort(p.config.Listen)
-	return host
+	return []net.Listener{listener}, nil
 }

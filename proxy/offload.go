@@ -3,18 +3,17 @@ package proxy
 import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/fetch"
 	"github.com/batchfit/batchfit/internal/offload"
 )
 
 // openStore gives both directions the offload store that the settings name, if any.
-func (p *Proxy) openStore(dialer *broker.Dialer) error {
+func (p *Proxy) openStore() error {
 	cfg, m := &p.config, p.shared.Monitor
 	if !cfg.Offloads() {
 		return nil
 	}
-	store, err := offload.Open(cfg, func() ([]kgo.Opt, error) { return dialer.ServiceOptions(cfg, p.cluster.Foreign) }, p.log)
+	store, err := offload.Open(cfg, func() ([]kgo.Opt, error) { return p.dialer.ServiceOptions(cfg, p.cluster.Foreign) }, p.log)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"reflect"
 	"slices"
 	"sync"
@@ -28,6 +30,7 @@ import (
 	"github.com/batchfit/batchfit/internal/client"
 	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/footprint"
+	"github.com/batchfit/batchfit/internal/ingress"
 	"github.com/batchfit/batchfit/internal/journal"
 	"github.com/batchfit/batchfit/internal/ledger"
 	"github.com/batchfit/batchfit/internal/limits"
@@ -64,10 +67,17 @@ type Proxy struct {
 	log     zerolog.Logger
 	shared  client.Shared
 	cluster *route.Cluster
-	ports   *route.Ports
 	journal *journal.Journal // nil without one
+	network socket.Network
+	dialer  *broker.Dialer
 
-	// listeners holds the bootstrap port, then the brokers' ports in order.
+	gate ingress.Gate
+	// With --transparent there is only redirected. Slots is nil unless each broker has a port.
+	redirected *route.Redirected
+	routeFor   func(port int, dialled net.Addr) route.Route
+	slots      *route.Slots
+	latestLoop atomic.Pointer[loop]
+
 	listeners     []net.Listener
 	adminListener net.Listener
 	admin         *http.Server
@@ -75,17 +85,21 @@ type Proxy struct {
 	startedAt time.Time
 	status    status
 	stopping  atomic.Bool
+	// accepting ends once the ports are closed. Serve sets it.
+	accepting context.Context
 	// watchedAt is when the watchdog last finished a round, in Unix nanoseconds.
 	watchedAt atomic.Int64
 
-	mu    sync.Mutex // guards conns; never held while taking a connection's lock
-	conns map[*client.Conn]struct{}
+	// clients counts the accepted connections, and conns holds those of them that are served as Kafka's.
+	clients atomic.Int64
+	mu      sync.Mutex // guards conns and the raising of clients; never held while taking a connection's lock
+	conns   map[*client.Conn]struct{}
 }
 
 // Listen checks the settings and opens every port. It does not need the cluster to be up. The caller must call
 // Serve, which closes the ports when it returns.
 func Listen(cfg config.Config, options Options) (*Proxy, error) {
-	return listen(new(socket.System), cfg, options)
+	return listen(new(socket.Tracked), cfg, options)
 }
 
 func listen(network socket.Network, cfg config.Config, options Options) (*Proxy, error) {
@@ -97,7 +111,7 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 		registry = prometheus.NewRegistry()
 		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	}
-	p := &Proxy{config: cfg, log: options.Log, startedAt: time.Now(), conns: map[*client.Conn]struct{}{}}
+	p := &Proxy{config: cfg, log: options.Log, network: network, gate: ingress.NewGate(&cfg.Network), startedAt: time.Now(), conns: map[*client.Conn]struct{}{}}
 	buffer.Keep(footprint.KeptBuffers(&cfg))
 	statistics := footprint.Statistics(&cfg)
 	p.shared = client.Shared{
@@ -105,16 +119,14 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 		Memory: client.NewPools(&cfg),
 	}
 	p.shared.Produce.Config.Store(&p.config)
-	dialer, err := broker.NewDialer(network, cfg.Security, p.log)
-	if err != nil {
+	dialer, err := broker.NewDialer(network, &cfg, p.log)
+	if p.dialer = dialer; err != nil {
 		return nil, err
 	}
-	if cfg.TLSCert != "" {
-		if p.shared.TLS, err = certs.Open(certs.Files{CA: cfg.TLSClientCA, Cert: cfg.TLSCert, Key: cfg.TLSKey}, p.log); err != nil {
-			return nil, fmt.Errorf("TLS on the listeners: %w", err)
-		}
+	if p.shared.TLS, err = certs.OpenListener(&cfg, p.log); err != nil {
+		return nil, err
 	}
-	if p.listeners, err = listenOnRange(network, cfg.Listen, cfg.BrokerPorts); err != nil {
+	if p.listeners, err = listenForClients(network, &cfg); err != nil {
 		return nil, err
 	}
 	if p.adminListener, err = network.Listen("tcp", cfg.Admin); err != nil {
@@ -131,10 +143,11 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 	p.shared.Monitor, p.cluster = m, route.NewCluster(cfg.Seeds(), dialer, p.log)
 	m.Diagnosis.Settings(&p.config, p.startedAt)
 	p.cluster.OnAnotherCluster = m.Diagnosis.AnotherCluster
-	series.ReadAtScrape(metrics.Sources{ClusterUp: func() bool { return p.cluster.Failure() == nil }, RejectedByKafka4: m.RejectedByKafka4})
-	p.ports = route.NewPorts(p.cluster, portOf(p.listeners[0]), cfg.BrokerPorts)
-	if err = p.openStore(dialer); err == nil {
-		err = p.openJournal(dialer, options, registry) // after the ports, whose error says more of a second start
+	series.ReadAtScrape(metrics.Sources{ClusterUp: func() bool { return p.clusterTrouble() == nil }, RejectedByKafka4: m.RejectedByKafka4})
+	m.Bootstraps.Replicated = cfg.StateTopic() != ""
+	p.openRoutes()
+	if err = p.openStore(); err == nil {
+		err = p.openJournal(options, registry) // after the ports, whose error says more of a second start
 	}
 	if err != nil {
 		p.closeStore()
@@ -162,10 +175,15 @@ func (p *Proxy) Ready() error {
 	if p.stopping.Load() {
 		return errors.New("the proxy is stopping")
 	}
-	if err := p.ports.Ready(); err != nil || p.journal == nil {
+	if err := cmp.Or(p.slots.Shortage(), p.clusterTrouble()); err != nil || p.journal == nil {
 		return err
 	}
 	return p.journal.Ready()
+}
+
+// clusterTrouble returns why no broker can serve a client, or nil.
+func (p *Proxy) clusterTrouble() error {
+	return p.orLoop(cmp.Or(p.cluster.Failure(), p.cluster.Unreachable()))
 }
 
 // Reload puts the Mode, Limit, Compress and Rules of new settings in force, from the next request on. The other
@@ -189,13 +207,13 @@ func (p *Proxy) Reload(cfg config.Config) error {
 // new connections too: an application that is flushing may have to open one.
 func (p *Proxy) Drain(ctx context.Context) {
 	p.stopping.Store(true)
-	p.log.Info().Int("connections", len(p.connections())).Msg("draining: serving until the clients have left")
+	p.log.Info().Int64("connections", p.clients.Load()).Msg("draining: serving until the clients have left")
 	// A client that is between two connections has not left.
 	const step, emptySteps = 100 * time.Millisecond, 5
 	ticker := time.NewTicker(step)
 	defer ticker.Stop()
 	for empty := 0; empty < emptySteps && ctx.Err() == nil; <-ticker.C {
-		if empty++; len(p.connections()) > 0 {
+		if empty++; p.clients.Load() > 0 {
 			empty = 0
 		}
 	}
@@ -216,12 +234,12 @@ func (p *Proxy) Serve(ctx context.Context) error {
 	}
 	adminFailed := make(chan error, 1)
 	helpers.Go(func() { adminFailed <- p.admin.Serve(p.adminListener) })
+	var stopAccepting context.CancelFunc
+	p.accepting, stopAccepting = context.WithCancel(background)
 	for _, listener := range p.listeners {
 		acceptors.Go(func() { p.accept(listener, &conns) })
 	}
-	p.log.Info().Str("listen", p.Addr()).Str("admin", p.AdminAddr()).Str("mode", string(p.config.Mode)).
-		Str("broker_ports", fmt.Sprintf("%d-%d", portOf(p.listeners[1]), portOf(p.listeners[p.config.BrokerPorts]))).
-		Msg("listening")
+	p.logListening()
 
 	var err error
 	select {
@@ -233,6 +251,7 @@ func (p *Proxy) Serve(ctx context.Context) error {
 	p.stopping.Store(true)
 	closeAll(p.listeners)
 	acceptors.Wait()
+	stopAccepting()
 	p.finish(&conns)
 	p.closeStore()
 	_ = p.admin.Close()
@@ -243,11 +262,21 @@ func (p *Proxy) Serve(ctx context.Context) error {
 	return err
 }
 
-// finish lets each connection complete what it has read, and cuts off those that take too long.
-func (p *Proxy) finish(conns *sync.WaitGroup) {
-	for _, c := range p.connections() {
-		c.Stop()
+func (p *Proxy) logListening() {
+	line := p.log.Info().Str("listen", p.Addr()).Str("admin", p.AdminAddr()).Str("mode", string(p.config.Mode))
+	switch n := p.config.PortRange(); {
+	case n > 0:
+		line.Str("broker_ports", fmt.Sprintf("%d-%d", portOf(p.listeners[1]), portOf(p.listeners[n])))
+	case p.config.Transparent:
+		line.Bool("transparent", true).Int("uid", os.Geteuid())
+	default:
+		line.Str("sni_host", p.config.SNIHost)
 	}
+	line.Msg("listening")
+}
+
+// finish waits for the connections, which have been told to stop, and cuts off those that take too long.
+func (p *Proxy) finish(conns *sync.WaitGroup) {
 	cutOff := time.AfterFunc(finishTimeout, func() {
 		for _, c := range p.connections() {
 			c.Close()

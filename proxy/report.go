@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/diagnosis"
 	"github.com/batchfit/batchfit/internal/route"
 )
@@ -20,19 +21,29 @@ type status struct {
 func (p *Proxy) updateStatus() (name string, since time.Time) {
 	p.status.mu.Lock()
 	defer p.status.mu.Unlock()
-	now, failure := time.Now(), p.cluster.Failure()
-	if errors.Is(failure, route.ErrNotProbed) {
-		failure = nil
+	now, engine := time.Now(), p.shared.Monitor.Diagnosis
+	silent, unreachable, shortage := p.orLoop(p.cluster.Failure()), p.orLoop(p.cluster.Unreachable()), p.slots.Shortage()
+	var rejected error
+	if errors.Is(silent, route.ErrNotProbed) {
+		silent = nil
+	} else if errors.Is(silent, broker.ErrAuthentication) {
+		silent, rejected = nil, silent
 	}
-	p.shared.Monitor.Diagnosis.Cluster(failure, now)
-	p.shared.Monitor.Diagnosis.Ports(p.ports.Shortage(), now)
+	engine.Cluster(silent, now)
+	engine.Authentication(rejected, now)
+	engine.Advertised(unreachable, now)
+	engine.Ports(shortage, now)
 	switch {
 	case p.stopping.Load():
 		name = diagnosis.Stopping
-	case p.ports.Shortage() != nil:
+	case shortage != nil:
 		name = diagnosis.TooFewPorts
-	case failure != nil:
+	case silent != nil:
 		name = diagnosis.NoBroker
+	case rejected != nil:
+		name = diagnosis.AuthenticationFailed
+	case unreachable != nil:
+		name = diagnosis.OnlySeedReachable
 	case p.Ready() != nil:
 		name = diagnosis.Starting
 	default:
@@ -40,7 +51,7 @@ func (p *Proxy) updateStatus() (name string, since time.Time) {
 	}
 	if name != p.status.name {
 		p.status.name, p.status.since = name, now
-		p.shared.Monitor.Usage.Pause(name == diagnosis.NoBroker, now)
+		p.shared.Monitor.Usage.Pause(name == diagnosis.NoBroker || name == diagnosis.AuthenticationFailed || name == diagnosis.OnlySeedReachable, now)
 	}
 	return name, p.status.since
 }

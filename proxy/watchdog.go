@@ -28,6 +28,7 @@ func (p *Proxy) watch(ctx context.Context) {
 		}
 		p.updateStatus()
 		p.shared.Monitor.ReviewClosings()
+		p.shared.Monitor.ReviewBootstraps(p.config.SNIHost != "")
 		buffer.Expire(time.Now())
 		conns := p.connections()
 		pressed := p.reportMemory(conns)

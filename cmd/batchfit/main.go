@@ -30,15 +30,16 @@ Examples:
   batchfit inspect producer.pcap           the same from a packet capture`
 
 type commands struct {
-	Serve   serveCommand    `cmd:"" help:"Run the proxy."`
-	Report  reportCommand   `cmd:"" help:"Ask a running proxy what is wrong, and how to fix it."`
-	Tail    tailCommand     `cmd:"" help:"Print a line for each batch that passes a running proxy."`
-	Inspect inspectCommand  `cmd:"" help:"Give the same report from a packet capture, with no proxy."`
-	Check   checkCommand    `cmd:"" help:"Check the settings, then try the cluster and list its brokers and limits."`
-	Offload offloadCommands `cmd:"" help:"List the stubs of a topic, write an offloaded record out, or delete objects that no stub names."`
-	Health  healthCommand   `cmd:"" help:"Ask a running proxy whether it is alive, for a container's health check."`
-	Demo    demoCommand     `cmd:"" help:"Send oversized batches to an embedded cluster, directly and through the proxy."`
-	Version versionCommand  `cmd:"" help:"Print the version."`
+	Serve    serveCommand    `cmd:"" help:"Run the proxy."`
+	Report   reportCommand   `cmd:"" help:"Ask a running proxy what is wrong, and how to fix it."`
+	Tail     tailCommand     `cmd:"" help:"Print a line for each batch that passes a running proxy."`
+	Inspect  inspectCommand  `cmd:"" help:"Give the same report from a packet capture, with no proxy."`
+	Check    checkCommand    `cmd:"" help:"Check the settings, then try the cluster and list its brokers and limits."`
+	Offload  offloadCommands `cmd:"" help:"List the stubs of a topic, write an offloaded record out, or delete objects that no stub names."`
+	Redirect redirectCommand `cmd:"" help:"Send this host's Kafka connections to serve --transparent, so that no application changes. Linux only."`
+	Health   healthCommand   `cmd:"" help:"Ask a running proxy whether it is alive, for a container's health check."`
+	Demo     demoCommand     `cmd:"" help:"Send oversized batches to an embedded cluster, directly and through the proxy."`
+	Version  versionCommand  `cmd:"" help:"Print the version."`
 }
 
 // commandArgs are the arguments after the command's name.

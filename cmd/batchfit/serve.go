@@ -16,12 +16,15 @@ import (
 type serveCommand struct{ settings }
 
 func (*serveCommand) Help() string {
-	return `Examples:
+	return `Most setups need only --brokers, and at most the other flags of the first group.
+
+Examples:
 
   batchfit serve --brokers kafka-1:9092,kafka-2:9092
   batchfit serve --brokers kafka:9092 --mode flag
   batchfit serve --brokers kafka:9092 --limit 900kB
   batchfit serve --brokers kafka:9092 --listen 0.0.0.0:19092 --advertise-host proxy.internal
+  batchfit serve --brokers kafka:9092 --transparent    # after batchfit redirect
   batchfit serve --brokers kafka:9092 --state kafka://batchfit-state
   batchfit serve --config batchfit.yaml
   BATCHFIT_BROKERS=kafka:9092 batchfit serve`
@@ -35,7 +38,7 @@ func (*serveCommand) Run(args commandArgs) error {
 	log, limit := s.logger(), s.containerLimit()
 	s.fitTo(limit, log)
 	s.limitGarbage(limit, log)
-	for _, warning := range s.offloadWarnings() {
+	for _, warning := range s.warnings() {
 		log.Warn().Msg(warning)
 	}
 	stops, hangups := make(chan os.Signal, 1), make(chan os.Signal, 1)

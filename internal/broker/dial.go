@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"syscall"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/batchfit/batchfit/config"
+	"github.com/batchfit/batchfit/internal/buffer"
 	"github.com/batchfit/batchfit/internal/certs"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/socket"
@@ -31,23 +33,43 @@ const (
 	maxResponse = 512 << 20
 )
 
+// ErrExpectsTLS is the error of a plaintext request to a TLS listener.
+var ErrExpectsTLS = errors.New("the broker expects TLS, and the proxy sends it plaintext; set --broker-tls")
+
 // Dialer is safe for concurrent use.
 type Dialer struct {
 	network   socket.Network
+	addresses config.AddressMap
+	socks5    string
 	tls       *certs.Source  // nil without TLS
 	mechanism sasl.Mechanism // nil unless the proxy has credentials of its own
+	security  config.Security
 }
 
 // NewDialer fails if a file that the settings name is unusable.
-func NewDialer(network socket.Network, s config.Security, log zerolog.Logger) (d *Dialer, err error) {
-	d = &Dialer{network: network}
-	if s.UsesBrokerTLS() {
-		if d.tls, err = certs.Open(certs.Files{CA: s.BrokerTLSCA, Cert: s.BrokerTLSCert, Key: s.BrokerTLSKey}, log); err != nil {
+func NewDialer(network socket.Network, cfg *config.Config, log zerolog.Logger) (d *Dialer, err error) {
+	d = &Dialer{network: network, addresses: cfg.BrokerAddresses(), socks5: cfg.BrokerSOCKS5, security: cfg.Security}
+	if cfg.UsesBrokerTLS() {
+		if d.tls, err = certs.Open(certs.Files{CA: cfg.BrokerTLSCA, Cert: cfg.BrokerTLSCert, Key: cfg.BrokerTLSKey}, log); err != nil {
 			return nil, fmt.Errorf("TLS to the brokers: %w", err)
 		}
 	}
-	d.mechanism, err = newMechanism(s.LentAccount())
+	d.mechanism, err = newMechanism(cfg.LentAccount())
 	return d, err
+}
+
+// Lends reports whether a connection carries the proxy's own credentials or client certificate.
+func (d *Dialer) Lends() bool { return d.security.LendsCredentials() }
+
+// CredentialFlags names what to check if the proxy cannot authenticate.
+func (d *Dialer) CredentialFlags() string {
+	switch d.security.Mechanism() {
+	case config.OAuthBearer:
+		return "--sasl-mechanism, --sasl-token-file and --sasl-extensions"
+	case config.AWSMSKIAM:
+		return "--sasl-mechanism and the AWS credentials"
+	}
+	return "--sasl-mechanism, --sasl-user and the password of --sasl-password-file or " + config.PasswordVariable
 }
 
 // Authenticates reports whether the proxy has credentials of its own.
@@ -66,14 +88,17 @@ type Conn struct {
 
 // Dial returns a connection that is ready for requests.
 func (d *Dialer) Dial(ctx context.Context, address string) (*Conn, error) {
-	dialing, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	tcp, err := d.network.DialContext(dialing, "tcp", address)
+	return d.DialAt(ctx, address, address)
+}
+
+// DialAt is Dial with the arguments of Connect. TLS and SASL go by the advertised address.
+func (d *Dialer) DialAt(ctx context.Context, address, at string) (*Conn, error) {
+	tcp, err := d.Connect(ctx, address, at)
 	if err != nil {
 		return nil, err
 	}
 	c := &Conn{Conn: tcp, Address: address, mechanism: d.mechanism}
-	ctx, cancel = context.WithTimeout(ctx, setupTimeout)
+	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = tcp.Close() })
 	err = d.setUp(ctx, c)
@@ -119,18 +144,46 @@ func ownFrame(req kmsg.Request) []byte {
 
 // Ask makes a request on a connection that has no Link.
 func (c *Conn) Ask(req kmsg.Request, resp kmsg.Response) error {
-	if _, err := c.Write(ownFrame(req)); err != nil {
-		return err
-	}
-	response, err := frame.NewReader(c.Conn, maxResponse).Read(nil)
-	if errors.Is(err, frame.ErrTLS) {
-		return errors.New("the broker expects TLS, and the proxy sends it plaintext; set --broker-tls")
-	} else if err != nil {
+	response, err := c.exchange(req)
+	if err != nil {
 		return err
 	}
 	resp.SetVersion(req.GetVersion())
 	return protocol.DecodeResponse(response.B, resp) // resp can point into the frame, so that is not released
 }
+
+// Ping shows that the broker responds. Before authentication Kafka takes only one ApiVersions request that it can read, but
+// responds to any number that are too new (KIP-511).
+func (c *Conn) Ping() error {
+	response, err := c.exchange(&kmsg.ApiVersionsRequest{Version: math.MaxInt16})
+	response.Release()
+	return err
+}
+
+func (c *Conn) exchange(req kmsg.Request) (*buffer.Buffer, error) {
+	if _, err := c.Write(ownFrame(req)); err != nil {
+		return nil, err
+	}
+	frames := frame.NewReader(c.Conn, maxResponse)
+	defer frames.Close()
+	response, err := frames.Read(nil)
+	if errors.Is(err, frame.ErrTLS) {
+		return nil, ErrExpectsTLS
+	}
+	return response, err
+}
+
+// Renew renews the proxy's own session, if that is due, on a connection that has no Link.
+func (c *Conn) Renew(ctx context.Context) error {
+	if !c.renewalIsDue() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
+	defer cancel()
+	return c.authenticate(ctx, c.Ask)
+}
+
+func (c *Conn) renewalIsDue() bool { return !c.renewAt.IsZero() && time.Now().After(c.renewAt) }
 
 // Versions returns the broker's response to ApiVersions, and asks for it the first time.
 func (c *Conn) Versions() (*kmsg.ApiVersionsResponse, error) {

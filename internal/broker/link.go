@@ -78,9 +78,6 @@ func (c *Conn) Link(ctx context.Context) *Link {
 // EndReceiving frees the receiver's buffer.
 func (l *Link) EndReceiving() { l.frames.Close() }
 
-// Address returns the address that was dialled.
-func (l *Link) Address() string { return l.conn.Address }
-
 // Send writes the frames of some requests. If the proxy's own session is due, it first renews that; a broker ends a
 // session only when a request comes after its end, so an idle connection needs no timer. After a failed write the
 // link stays open, so that the broker's last responses can still be read.
@@ -90,7 +87,7 @@ func (l *Link) Send(requests []Request, frames ...[]byte) error {
 }
 
 func (l *Link) send(requests []Request, frames ...[]byte) error {
-	if at := l.conn.renewAt; !at.IsZero() && time.Now().After(at) {
+	if l.conn.renewalIsDue() {
 		if err := l.renew(); err != nil {
 			return err
 		}

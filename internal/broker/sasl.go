@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
@@ -42,10 +44,11 @@ func newMechanism(a config.Account) (mechanism sasl.Mechanism, err error) {
 	case config.AWSMSKIAM:
 		return newIAM()
 	case config.OAuthBearer:
+		extensions, _ := a.ParseExtensions() // checked with the settings
 		_, err = readSecret(a.FlagPrefix+"token-file", a.TokenFile)
 		return oauth.Oauth(func(context.Context) (oauth.Auth, error) {
 			token, err := readSecret(a.FlagPrefix+"token-file", a.TokenFile)
-			return oauth.Auth{Token: strings.TrimSpace(token)}, err
+			return oauth.Auth{Token: strings.TrimSpace(token), Extensions: extensions}, err
 		}), err
 	case config.ScramSHA256:
 		mechanism = scram.Sha256(scramAuth)
@@ -74,9 +77,13 @@ func readSecret(flag, path string) (string, error) {
 	return secret, nil
 }
 
-// newIAM takes credentials from wherever AWS's own tools do.
+// newIAM takes credentials from wherever AWS's own tools do. A role's session name is part of the principal, which a broker
+// lets no re-authentication change (KIP-368), and the SDK would make up a new one at each refresh.
 func newIAM() (sasl.Mechanism, error) {
-	settings, err := awsconfig.LoadDefaultConfig(context.Background())
+	const sessionName = "batchfit"
+	settings, err := awsconfig.LoadDefaultConfig(context.Background(),
+		awsconfig.WithWebIdentityRoleCredentialOptions(func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = cmp.Or(o.RoleSessionName, sessionName) }),
+		awsconfig.WithAssumeRoleCredentialOptions(func(o *stscreds.AssumeRoleOptions) { o.RoleSessionName = cmp.Or(o.RoleSessionName, sessionName) }))
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS settings: %w", err)
 	}

@@ -7,9 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"slices"
-	"strconv"
 	"text/tabwriter"
 	"time"
 
@@ -32,26 +30,31 @@ const timeout = 30 * time.Second
 // Run fails if a file is unusable, if a broker cannot be reached or rejects the credentials, or if the brokers
 // belong to more than one cluster, or if the journal or the store that the settings name cannot be used. It opens no port.
 func Run(ctx context.Context, cfg config.Config, defaultState string, out io.Writer) error {
-	if _, err := certs.Open(certs.Files{CA: cfg.TLSClientCA, Cert: cfg.TLSCert, Key: cfg.TLSKey}, zerolog.Nop()); err != nil {
-		return fmt.Errorf("TLS on the listeners: %w", err)
+	listener, err := certs.OpenListener(&cfg, zerolog.Nop())
+	if err != nil {
+		return err
 	}
-	dialer, err := broker.NewDialer(new(socket.System), cfg.Security, zerolog.Nop())
+	dialer, err := broker.NewDialer(new(socket.System), &cfg, zerolog.Nop())
 	if err != nil {
 		return err
 	}
 	fmt.Fprintln(out, "The settings are valid.")
 	printRules(out, &cfg)
+	printAddresses(out, &cfg)
 	brokers := route.NewCluster(cfg.Seeds(), dialer, zerolog.Nop())
-	return errors.Join(printCluster(ctx, out, cfg, defaultState, dialer, brokers), printStore(ctx, out, &cfg, dialer, brokers))
+	defer brokers.Close()
+	names := func(host string) bool { return listener == nil || listener.Names(host) }
+	return errors.Join(printCluster(ctx, out, cfg, defaultState, dialer, brokers, names), printStore(ctx, out, &cfg, dialer, brokers))
 }
 
-func printCluster(ctx context.Context, out io.Writer, cfg config.Config, defaultState string, dialer *broker.Dialer, brokers *route.Cluster) error {
+// printCluster takes a function that tells whether the listeners' certificate, if any, is valid for a host.
+func printCluster(ctx context.Context, out io.Writer, cfg config.Config, defaultState string, dialer *broker.Dialer, brokers *route.Cluster, names func(host string) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_, port, _ := net.SplitHostPort(cfg.Listen)
-	listenPort, _ := strconv.Atoi(port)
-	ports := route.NewPorts(brokers, listenPort, cfg.BrokerPorts)
-	if err := brokers.Probe(ctx); err != nil {
+	view := newClientView(&cfg, brokers)
+	if err := brokers.Probe(ctx); err != nil && cfg.Transparent && !errors.Is(err, broker.ErrAuthentication) {
+		return fmt.Errorf("%w\nif \"batchfit redirect\" is in force, this check is redirected too, unless it runs as the user of --skip-uid", err)
+	} else if err != nil {
 		return err
 	}
 	for i, err := range brokers.Verify(ctx, cfg.Seeds()) {
@@ -63,9 +66,12 @@ func printCluster(ctx context.Context, out io.Writer, cfg config.Config, default
 	}
 	journalFailure := printJournal(ctx, out, &cfg, defaultState, dialer, brokers)
 	switch {
+	case brokers.RequiresTLS():
+		fmt.Fprintln(out, "\nThe cluster responds, and requires TLS. That will pass unread, so no batch is measured or split; to read it, set --broker-tls and --tls-cert.")
+		return journalFailure
 	case brokers.RequiresSASL():
 		fmt.Fprintln(out, "\nThe cluster responds, and requires SASL. The clients' own authentication will pass through.\n"+
-			"Listing the brokers and topics, and comparing the cluster ids of --brokers, needs credentials: add --sasl-mechanism for this check.")
+			"Listing the brokers and topics, trying their advertised addresses, and comparing the cluster ids of --brokers, needs credentials: add --sasl-mechanism for this check.")
 		return journalFailure
 	case dialer.Authenticates():
 		fmt.Fprintf(out, "\nAuthentication with %s worked.\n", cfg.Mechanism())
@@ -87,31 +93,20 @@ func printCluster(ctx context.Context, out io.Writer, cfg config.Config, default
 	if err := conn.Ask(request, metadata); err != nil {
 		return fmt.Errorf("asking for the topics: %w", err)
 	}
-	return errors.Join(journalFailure, printBrokers(ctx, out, brokers, ports.Route(listenPort, "proxy"), metadata), printTopics(out, &cfg, conn, metadata), ports.Ready())
+	err = errors.Join(journalFailure, view.printBrokers(ctx, out, brokers, metadata, names), printTopics(out, &cfg, conn, metadata), view.slots.Shortage())
+	if brokers.Unreachable() != nil {
+		err = errors.Join(errors.New("only the seed can be dialled, so the proxy would not be ready"), err)
+	}
+	if !cfg.Transparent { // whose clients have the proxy's address
+		printHostACLs(out, conn)
+	}
+	return err
 }
 
 func newTable(out io.Writer, heading string) *tabwriter.Writer {
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "\n"+heading)
 	return table
-}
-
-func printBrokers(ctx context.Context, out io.Writer, brokers *route.Cluster, bootstrap route.Route, metadata *kmsg.MetadataResponse) (failures error) {
-	slices.SortFunc(metadata.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
-	var addresses []string
-	for _, b := range metadata.Brokers {
-		addresses = append(addresses, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))))
-	}
-	bootstrap.Rewrite(metadata)
-	table := newTable(out, "NODE\tBROKER\tPROXY PORT\tSTATE")
-	for i, err := range brokers.Verify(ctx, addresses) {
-		b, state := metadata.Brokers[i], "responds"
-		if err != nil {
-			state, failures = "FAILED", errors.Join(failures, fmt.Errorf("node %d: %w", b.NodeID, err))
-		}
-		fmt.Fprintf(table, "%d\t%s\t%d\t%s\n", b.NodeID, observe.Printable(addresses[i]), b.Port, state)
-	}
-	return errors.Join(failures, table.Flush())
 }
 
 func printTopics(out io.Writer, cfg *config.Config, conn *broker.Conn, metadata *kmsg.MetadataResponse) error {

@@ -17,10 +17,13 @@ import (
 
 // This file holds the handlers that replace brokers' addresses. A response that can be large is never decoded whole.
 
+// routeID is the client id of a request, as far as firstClientID reads it.
+func routeID(r *produce.Request) string { return r.ClientID[:min(len(r.ClientID), observe.MaxText)] }
+
 func rewriteAddresses(c *Conn, r *produce.Request, _ time.Time) (kmsg.Response, error) {
 	resp := r.Key.Response()
 	resp.SetVersion(r.Version)
-	if err := protocol.DecodeResponse(r.Response.B, resp); err != nil || !c.route.Rewrite(resp) {
+	if err := protocol.DecodeResponse(r.Response.B, resp); err != nil || !c.route.Rewrite(routeID(r), resp) {
 		return nil, err
 	}
 	return resp, nil
@@ -31,7 +34,7 @@ func editMetadata(c *Conn, r *produce.Request) error {
 	if !ok {
 		return cutShort(r)
 	}
-	head, err := rewriteMetadataHead(c, r.Response.B[:length], r.Version)
+	head, err := rewriteMetadataHead(c, r, r.Response.B[:length])
 	if err == nil {
 		protocol.PassMetadataTopics(&heldFrame{kbin.Reader{Src: r.Response.B[length:]}}, r.Version, c.shared.Produce.Topics.Overhear)
 		r.Response.Grow(len(head) - length)
@@ -44,7 +47,7 @@ func streamMetadata(c *Conn, r *produce.Request, relay *frame.Relay) error {
 	relay.ReplaceHead(
 		func(start []byte) (int, bool) { return protocol.MetadataHeadLength(start, r.Version) },
 		func(head []byte) ([]byte, error) {
-			head, err := rewriteMetadataHead(c, head, r.Version)
+			head, err := rewriteMetadataHead(c, r, head)
 			if err != nil {
 				c.failWith(observe.BadResponse, err)
 			}
@@ -54,11 +57,12 @@ func streamMetadata(c *Conn, r *produce.Request, relay *frame.Relay) error {
 	return nil
 }
 
-func rewriteMetadataHead(c *Conn, head []byte, version int16) ([]byte, error) {
-	return protocol.RewriteMetadataHead(head, version, func(resp *kmsg.MetadataResponse) error {
-		err := c.route.Confirm(c.brokerLink.Load().Address(), resp)
+func rewriteMetadataHead(c *Conn, r *produce.Request, head []byte) ([]byte, error) {
+	return protocol.RewriteMetadataHead(head, r.Version, func(resp *kmsg.MetadataResponse) error {
+		err := c.route.Admit(resp.ClusterID)
 		if err == nil {
-			c.route.Rewrite(resp)
+			c.route.Rewrite(routeID(r), resp)
+			c.noteTold(resp)
 		}
 		return err
 	})
@@ -70,15 +74,15 @@ type tailed struct {
 	// emptyTail is the length of a tail without addresses or tagged fields.
 	emptyTail int
 	// rewrite keeps the length of the tail, since that of a streamed response has been sent by then.
-	rewrite func(c *Conn, tail []byte, version int16) error
+	rewrite func(c *Conn, r *produce.Request, tail []byte) error
 }
 
 var (
-	fetched = tailed{func(s protocol.Stream, _ int16) { protocol.PassFetchBody(s) }, 1, func(c *Conn, tail []byte, version int16) error {
-		return protocol.RewriteFetchTags(tail, version, func(resp *kmsg.FetchResponse) { c.route.Rewrite(resp) })
+	fetched = tailed{func(s protocol.Stream, _ int16) { protocol.PassFetchBody(s) }, 1, func(c *Conn, r *produce.Request, tail []byte) error {
+		return protocol.RewriteFetchTags(tail, r.Version, func(resp *kmsg.FetchResponse) { c.route.Rewrite(routeID(r), resp) })
 	}}
-	shareFetch = tailed{protocol.PassShareFetchBody, 2, func(c *Conn, tail []byte, version int16) error {
-		return protocol.RewriteShareFetchTail(tail, version, func(resp *kmsg.ShareFetchResponse) { c.route.Rewrite(resp) })
+	shareFetch = tailed{protocol.PassShareFetchBody, 2, func(c *Conn, r *produce.Request, tail []byte) error {
+		return protocol.RewriteShareFetchTail(tail, r.Version, func(resp *kmsg.ShareFetchResponse) { c.route.Rewrite(routeID(r), resp) })
 	}}
 )
 
@@ -97,7 +101,7 @@ func (t tailed) streamTail(c *Conn, r *produce.Request, relay *frame.Relay) erro
 	case tail > maxTail:
 		return fmt.Errorf("a %s response ends in %d bytes of addresses and tagged fields", r.Key.Name(), tail)
 	default:
-		relay.Edit(func(tail []byte) error { return t.rewrite(c, tail, r.Version) })
+		relay.Edit(func(tail []byte) error { return t.rewrite(c, r, tail) })
 	}
 	return nil
 }
@@ -118,7 +122,7 @@ func (t tailed) edit(c *Conn, r *produce.Request) error {
 	if !body.Ok() || resp.ReadFrom(slices.Concat(head, body.Src)) != nil {
 		return cutShort(r)
 	}
-	if c.route.Rewrite(resp) {
+	if c.route.Rewrite(routeID(r), resp) {
 		tail := resp.AppendTo(nil)[len(head):]
 		r.Response.B = r.Response.B[:len(r.Response.B)-len(body.Src)]
 		r.Response.Grow(len(tail))

@@ -48,7 +48,7 @@ func init() {
 		kmsg.Produce:          {request: decodeProduce, response: produceResponse},
 		kmsg.Fetch:            {request: limitFetch, edit: editFetch, stream: streamFetch},
 		kmsg.ShareFetch:       {request: limitFetch, edit: shareFetch.edit, stream: shareFetch.stream},
-		kmsg.Metadata:         {edit: editMetadata, stream: streamMetadata},
+		kmsg.Metadata:         {request: readMetadataRequest, edit: editMetadata, stream: streamMetadata},
 		kmsg.OffsetCommit:     watched,
 		kmsg.TxnOffsetCommit:  watched,
 		kmsg.JoinGroup:        watched,
@@ -83,7 +83,7 @@ func decodeProduce(r *reader, request *produce.Request, header protocol.RequestH
 }
 
 func produceResponse(c *Conn, r *produce.Request, now time.Time) (kmsg.Response, error) {
-	if resp, changed := r.ProduceResponse(now); c.route.Rewrite(resp) || changed {
+	if resp, changed := r.ProduceResponse(now); c.route.Rewrite(routeID(r), resp) || changed {
 		return resp, nil
 	}
 	return nil, nil

@@ -61,8 +61,12 @@ type Conn struct {
 	cancel context.CancelFunc
 	// clientID is that of the latest request.
 	clientID atomic.Pointer[string]
-	sasl     authentication
-	consumer consume.Watcher
+	// namesTopics is true once a Metadata request at the bootstrap address has asked for certain topics.
+	namesTopics atomic.Bool
+	// readAhead holds the first bytes of the first request, if the route needed them.
+	readAhead []byte
+	sasl      authentication
+	consumer  consume.Watcher
 	// versions is the broker's response to the client's ApiVersions, until the broker is identified.
 	versions atomic.Pointer[kmsg.ApiVersionsResponse]
 	// stopped is true once no more requests are read, and gone once the client has closed its side.
@@ -73,12 +77,12 @@ type Conn struct {
 	arrival                    arrival
 }
 
-// New returns a connection for Serve.
-func New(shared *Shared, client net.Conn, route route.Route) *Conn {
-	if shared.TLS != nil {
+// New returns a connection for Serve. Peer is the client's address, which behind a balancer is not the socket's.
+func New(shared *Shared, client net.Conn, peer net.Addr, usesTLS bool, route route.Route) *Conn {
+	if usesTLS {
 		client = tls.Server(client, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return shared.TLS.Server(), nil }})
 	}
-	c := &Conn{shared: shared, route: route, socket: socket.New(client), peer: client.RemoteAddr().String(), openedAt: time.Now()}
+	c := &Conn{shared: shared, route: route, socket: socket.New(client), peer: peer.String(), openedAt: time.Now()}
 	c.host, _, _ = net.SplitHostPort(c.peer)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.memory = shared.Memory.open(c.ctx)
@@ -90,10 +94,16 @@ func New(shared *Shared, client net.Conn, route route.Route) *Conn {
 // Serve returns when the connection is closed and all its batches are observed.
 func (c *Conn) Serve() {
 	defer c.Close()
-	if !c.handshake() {
+	serverName, ok := c.handshake()
+	if !ok {
 		return
 	}
-	conn, err := c.route.Dial(c.ctx)
+	conn, err := c.route.Dial(c.ctx, route.Hello{ServerName: serverName, ClientID: c.firstClientID})
+	if c.route.Entry() == route.OneBroker {
+		c.shared.Monitor.Reached(c.host)
+	} else if c.isBootstrap() {
+		defer c.shared.Monitor.Bootstraps.Left(c.host, c.peer)
+	}
 	if err != nil {
 		c.failWith(observe.BrokerUnreachable, err)
 		return
@@ -119,20 +129,31 @@ func (c *Conn) Serve() {
 }
 
 // handshake completes the client's TLS handshake, before any of the proxy's credentials are used for it.
-func (c *Conn) handshake() bool {
+func (c *Conn) handshake() (serverName string, ok bool) {
 	secured, ok := c.socket.Conn.(*tls.Conn)
 	if !ok {
-		return true
+		return "", true
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, handshakeTimeout)
 	defer cancel()
 	err := secured.HandshakeContext(ctx)
-	if _, plaintext := errors.AsType[tls.RecordHeaderError](err); plaintext {
+	switch record, plaintext := errors.AsType[tls.RecordHeaderError](err); {
+	case plaintext && frame.IsProxyHeader(record.RecordHeader[:]):
+		c.report(observe.ProxyProtocol, c.unexpectedProxyHeader())
+	case plaintext:
 		c.report(observe.TLSFailed, errors.New("this port expects TLS, and the client sends plaintext; set its security.protocol to SSL or SASL_SSL"))
-	} else if err != nil && !broker.HungUp(err) { // probes of the port hang up
+	case err != nil && !broker.HungUp(err): // probes of the port hang up
 		c.report(observe.TLSFailed, fmt.Errorf("TLS handshake with the client: %w", err))
 	}
-	return err == nil
+	return secured.ConnectionState().ServerName, err == nil
+}
+
+func (c *Conn) unexpectedProxyHeader() error {
+	peer := socket.AddrPort(c.socket.RemoteAddr()).Addr()
+	if c.shared.Config.ProxyProtocolPeers().Contains(peer) {
+		return fmt.Errorf("%s sends a second PROXY header; have each balancer on the way read the one that it gets", peer)
+	}
+	return fmt.Errorf("%s sends a PROXY header, and is not in --proxy-protocol; list it there, or turn the PROXY protocol off in the balancer", peer)
 }
 
 // guard keeps a bug that one connection meets from ending the others.
@@ -257,6 +278,8 @@ func (c *Conn) Watch(timeout time.Duration, pressed bool) {
 	reading, writing, streaming := c.reading.Tick(nil), c.socket.Writing.Tick(c.socket), c.streaming.Tick(c.socket)
 	linger := min(brokerTimeout, lingerTimeout)
 	switch link, ending := c.brokerLink.Load(), c.ending.Tick(nil) >= linger; {
+	case link != nil && !c.stopped.Load() && c.route.Misled():
+		c.Stop()
 	case reading >= clientTimeout:
 		c.failWith(observe.ClientStalled, fmt.Errorf("the client has sent nothing for %s in the middle of a request", reading))
 	case pressed && measured && arrived < leastPace*int(paceWindow/time.Second):

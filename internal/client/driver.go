@@ -137,7 +137,7 @@ func (d *driver) identify() {
 		err = d.link.Ask(protocol.BrokersRequest(versions), &metadata)
 	}
 	if err == nil {
-		err = d.route.Confirm(d.link.Address(), &metadata)
+		err = d.route.Confirm(&metadata)
 	}
 	switch {
 	case err == nil && d.shared.Fetch != nil && limits.IsPlaceholder(metadata.ClusterID): // objects are kept under the cluster id

@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/frame"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
@@ -23,8 +22,8 @@ type reader struct {
 	budget working
 	// batch holds requests that arrived together. They are forwarded together, since a write costs far more than the
 	// bytes in it, and before the reader waits for anything.
-	batch      []*produce.Request
-	bareTokens int // how many SASL tokens without a Kafka header come next
+	batch  []*produce.Request
+	tokens bareTokens
 
 	who observe.Client
 	now time.Time // when the latest request was read
@@ -36,6 +35,7 @@ type reader struct {
 
 func newReader(c *Conn, d *driver) *reader {
 	frames := frame.NewReader(c.socket, int(min(c.shared.Config.MaxClientRequest, frame.AnyLength)))
+	frames.Unread(c.readAhead)
 	frames.OnRead = func(bytes int) {
 		c.reading.Begin()
 		c.arrival.add(bytes)
@@ -61,6 +61,10 @@ func (r *reader) run() {
 			request.Release()
 			return
 		}
+		if r.tokens.unanswered {
+			r.sendUnanswered(request)
+			continue
+		}
 		r.driver.requests.Add(1)
 		r.batch = append(r.batch, request)
 	}
@@ -78,7 +82,7 @@ func (r *reader) read(request *produce.Request) (err error) {
 	if r.frames.Buffered() {
 		r.reading.Begin()
 	}
-	r.frames.Bare = r.bareTokens > 0
+	r.frames.Bare = r.tokens.left > 0
 	request.Frame, err = r.frames.Read(func(bytes int) error { return r.reserveFrame(request, bytes) })
 	r.arrival.end()
 	if r.reading.End(); err != nil {
@@ -96,7 +100,9 @@ func (r *reader) readFailed(err error) {
 	} else if errors.Is(err, frame.ErrTooLong) {
 		err = fmt.Errorf("%w; raise --max-client-request, whose default may have been lowered to fit the container's memory", err)
 	}
-	if malformed || errors.Is(err, io.ErrUnexpectedEOF) {
+	if errors.Is(err, frame.ErrProxyHeader) && r.now.IsZero() {
+		r.report(observe.ProxyProtocol, r.unexpectedProxyHeader())
+	} else if malformed || errors.Is(err, io.ErrUnexpectedEOF) {
 		r.report(observe.BadRequest, fmt.Errorf("from the client: %w", err))
 	}
 	if !malformed && !r.stopped.Load() {
@@ -130,9 +136,13 @@ func (r *reader) reserveBacklog() error {
 
 // handle reads a request's header, and gives it to its API's handler.
 func (r *reader) handle(request *produce.Request) error {
-	if r.bareTokens > 0 {
-		r.bareTokens, request.Key, request.Version, request.BeforeAuthentication = r.bareTokens-1, kmsg.SASLAuthenticate, broker.BareToken, true
-		r.sasl.request(request.Frame.B[4:])
+	if r.now.IsZero() && r.tokens == (bareTokens{}) && protocol.IsGSSToken(request.Frame.B) {
+		if err := r.expectTokens(gssapi); err != nil {
+			return err
+		}
+	}
+	if r.tokens.left > 0 {
+		r.takeToken(request)
 		return nil
 	}
 	header, err := protocol.ParseRequestHeader(request.Frame.B)
@@ -167,5 +177,6 @@ func (r *reader) tellDiagnosis(request *produce.Request) {
 	if request.Key <= kmsg.MaxKey && r.told[request.Key] != uint8(request.Version+1) {
 		r.told[request.Key] = uint8(request.Version + 1)
 		r.shared.Monitor.Diagnosis.Request(r.who, request.Key, request.Version, r.now)
+		r.noteUse(request.Key)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
@@ -42,15 +44,59 @@ func (a *authentication) response(message []byte, ok bool) {
 	}
 }
 
-// beginSASL takes a SaslHandshake. After v0, tokens have no Kafka header, and only the mechanism tells how many come.
+const gssapi = "GSSAPI"
+
+var errOwnSASL = errors.New("the client tries to authenticate with SASL, but the proxy does that for it; turn SASL off in the client, or drop --sasl-mechanism")
+
+// bareTokens follows the SASL tokens after SaslHandshake v0. They have no Kafka header, and only the mechanism tells how many come.
+type bareTokens struct {
+	left int
+	// With Kerberos a client sends its ticket, perhaps an empty token, and then its choice of security layer (RFC 4752, 3.1). Only
+	// the first and the last are counted, and the last is unanswered.
+	kerberos, unanswered bool
+}
+
+func (r *reader) expectTokens(mechanism string) error {
+	switch r.tokens = (bareTokens{left: protocol.SASLRoundTrips(mechanism)}); {
+	case r.shared.Config.Mechanism() != "":
+		return errOwnSASL
+	case mechanism == gssapi:
+		r.tokens = bareTokens{left: 2, kerberos: true}
+	case r.tokens.left == 0:
+		return fmt.Errorf("the SASL mechanism %q cannot pass with SaslHandshake v0", observe.Text(mechanism))
+	}
+	return nil
+}
+
+func (r *reader) takeToken(request *produce.Request) {
+	request.Key, request.Version, request.BeforeAuthentication = kmsg.SASLAuthenticate, broker.BareToken, true
+	token := request.Frame.B[4:]
+	if !r.tokens.kerberos || len(token) > 0 {
+		r.tokens.left--
+	}
+	if r.tokens.unanswered = r.tokens.kerberos && r.tokens.left == 0; !r.tokens.unanswered {
+		r.sasl.request(token)
+	}
+}
+
+// sendUnanswered sends a token past the pipeline, in which every request but a Produce has a response.
+func (r *reader) sendUnanswered(request *produce.Request) {
+	defer request.Release()
+	r.tokens.unanswered = false
+	if r.flush(); r.driver.waitUntil(r.ctx, r.driver.isEmpty) {
+		_ = r.driver.link.Send(nil, request.Frame.B) // the receiver meets any failure too
+	}
+}
+
+// beginSASL takes a SaslHandshake.
 func beginSASL(r *reader, request *produce.Request, header protocol.RequestHeader) error {
 	if r.shared.Config.Mechanism() != "" {
-		return errors.New("the client tries to authenticate with SASL, but the proxy does that for it; turn SASL off in the client, or drop --sasl-mechanism")
+		return errOwnSASL
 	}
 	mechanism := protocol.SASLMechanism(request.Frame.B, header)
 	if header.Version == 0 {
-		if r.bareTokens = protocol.SASLRoundTrips(mechanism); r.bareTokens == 0 {
-			return fmt.Errorf("the SASL mechanism %q cannot pass with SaslHandshake v0", observe.Text(mechanism))
+		if err := r.expectTokens(mechanism); err != nil {
+			return err
 		}
 	}
 	r.sasl.mu.Lock()
@@ -67,8 +113,11 @@ func readSASLRequest(r *reader, request *produce.Request, header protocol.Reques
 func readSASLResponse(c *Conn, r *produce.Request) error {
 	if r.Version == broker.BareToken { // a broker rejects those by closing the connection
 		c.sasl.response(r.Response.B[4:], true)
-	} else {
-		c.sasl.response(protocol.SASLResponseMessage(r.Response.B, r.Version))
+		return nil
+	}
+	message, accepted := protocol.SASLResponseMessage(r.Response.B, r.Version)
+	if c.sasl.response(message, accepted); !accepted { // the broker's own message can quote a token
+		c.report(observe.ClientAuthentication, fmt.Errorf("the broker rejected the SASL credentials of %s at %s", observe.Printable(r.ClientID), c.host))
 	}
 	return nil
 }

@@ -85,53 +85,60 @@ func (t *ownTrouble) end(key string, now time.Time) {
 	}
 }
 
-// Cluster notes why the proxy cannot serve the cluster, or with nil that it can.
-func (e *Engine) Cluster(failure error, now time.Time) {
+// whileFailing keeps an error of the proxy's active for as long as it is given a failure.
+func (e *Engine) whileFailing(kind string, failure error, now time.Time, describe func() Finding) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if failure == nil {
-		e.own.end(noBroker, now)
+		e.own.end(kind, now)
 		return
 	}
-	if c := e.own.conditions[brokerUnreachable]; now.Sub(c.FirstSeen) < quietFor { // it was the first sign of this
-		delete(e.own.conditions, brokerUnreachable)
-	}
-	e.own.tell(noBroker, condition{Finding: Finding{
-		Kind: noBroker, Severity: isError, Title: "No broker responds",
-		Evidence: fmt.Sprintf("Without one, clients retry until their own timeouts, and the records that they then drop are in no count here. The cause: %s", cause(failure)),
-		Options: []Option{
-			step(inBroker, "start the brokers, or restore the network to them").noting("batchfit then recovers by itself."),
-			step(inProxy, "correct --brokers, or the TLS and SASL flags, and restart batchfit").noting("\"batchfit check\" tries them."),
-		},
-	}}, now)
+	f := describe()
+	f.Kind, f.Severity = kind, isError
+	e.own.tell(kind, condition{Finding: f}, now)
+}
+
+// Cluster notes why no broker responds, or with nil that one does.
+func (e *Engine) Cluster(failure error, now time.Time) {
+	e.whileFailing(noBroker, failure, now, func() Finding {
+		if c := e.own.conditions[brokerUnreachable]; now.Sub(c.FirstSeen) < quietFor { // it was the first sign of this
+			delete(e.own.conditions, brokerUnreachable)
+		}
+		return Finding{
+			Title:    "No broker responds",
+			Evidence: fmt.Sprintf("Without one, clients retry until their own timeouts, and the records that they then drop are in no count here. The cause: %s", cause(failure)),
+			Options: []Option{
+				step(inBroker, "start the brokers, or restore the network to them").noting("batchfit then recovers by itself."),
+				step(inProxy, "correct --brokers, or the TLS and SASL flags, and restart batchfit").noting("\"batchfit check\" tries them."),
+			},
+		}
+	})
 }
 
 // Ports notes that some broker has no port, or with nil that all have.
 func (e *Engine) Ports(shortage error, now time.Time) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if shortage == nil {
-		e.own.end(tooFewPorts, now)
-		return
-	}
-	e.own.tell(tooFewPorts, condition{Finding: Finding{
-		Kind: tooFewPorts, Severity: isError, Title: "Some brokers have no port",
-		Evidence: fmt.Sprintf("Clients cannot reach them, nor the partitions that they lead: %s", cause(shortage)),
-		Options:  []Option{step(inProxy, "raise --broker-ports to more than the number of brokers, and restart batchfit")},
-	}}, now)
+	e.whileFailing(tooFewPorts, shortage, now, func() Finding {
+		return Finding{
+			Title:    "Some brokers have no port",
+			Evidence: fmt.Sprintf("Clients cannot reach them, nor the partitions that they lead: %s", cause(shortage)),
+			Options:  []Option{step(inProxy, "raise --broker-ports to more than the number of brokers, and restart batchfit")},
+		}
+	})
 }
 
 func cause(err error) string { return asCause(err.Error()) }
 
 // Fault notes a fault that keeps clients from a broker, and ignores the others.
 func (e *Engine) Fault(fault observe.Fault, err error, now time.Time) {
-	f := Finding{Kind: string(fault), Severity: isWarning}
+	f, beforeServing := connectionFinding(fault)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	switch {
-	case fault == observe.BrokerUnreachable && !e.own.holds(noBroker, now):
+	case beforeServing:
+		f.Evidence = fmt.Sprintf("Such connections are closed, and their clients retry. The latest cause: %s", cause(err))
+	case fault == observe.BrokerUnreachable && !e.own.holds(noBroker, now) && !e.own.holds(onlySeedReachable, now):
 		f.Title, f.Evidence = "A broker cannot be reached", fmt.Sprintf("Clients were cut off, and retry. Partitions that it leads take no records. The latest cause: %s", cause(err))
-		f.Options = []Option{step(inBroker, "start that broker, or make its advertised address reachable from batchfit")}
+		f.Options = append([]Option{step(inBroker, "start that broker")}, tunnelOptions()...)
 	case fault == observe.TooManyConnections && e.settings != nil:
 		f.Title, f.Evidence = "Connections are turned away", fmt.Sprintf("Their clients retry. The latest cause: %s", cause(err))
 		f.Options = []Option{setting(inProxy, "batchfit's ", "--max-connections", strconv.Itoa(2*e.settings.MaxConnections)), step(inApplication, "close the clients that are no longer used")}
@@ -163,20 +170,16 @@ func (e *Engine) AnotherCluster(address, id, ownID string) {
 
 // Journal notes why the journal takes no pieces, or with nil that it does.
 func (e *Engine) Journal(trouble error, now time.Time) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if trouble == nil {
-		e.own.end(journalDown, now)
-		return
-	}
-	e.own.tell(journalDown, condition{Finding: Finding{
-		Kind: journalDown, Severity: isError, Title: "The journal cannot be written",
-		Evidence: fmt.Sprintf("Oversized batches of idempotent producers get REQUEST_TIMED_OUT, and are sent again and again. The cause: %s", cause(trouble)),
-		Options: []Option{
-			step(inProxy, "remove that cause").noting("batchfit then recovers by itself."),
-			setting(inProxy, "batchfit's ", "--state", "none").noting("That needs a restart, and gives up what the journal protects."),
-		},
-	}}, now)
+	e.whileFailing(journalDown, trouble, now, func() Finding {
+		return Finding{
+			Title:    "The journal cannot be written",
+			Evidence: fmt.Sprintf("Oversized batches of idempotent producers get REQUEST_TIMED_OUT, and are sent again and again. The cause: %s", cause(trouble)),
+			Options: []Option{
+				step(inProxy, "remove that cause").noting("batchfit then recovers by itself."),
+				setting(inProxy, "batchfit's ", "--state", "none").noting("That needs a restart, and gives up what the journal protects."),
+			},
+		}
+	})
 }
 
 // MissingJournal says why a proxy runs without a journal, and what that risks.

@@ -58,6 +58,10 @@ const (
 	Stopping = "stopping"
 	// TooFewPorts means that clients cannot reach some of the brokers.
 	TooFewPorts = tooFewPorts
+	// AuthenticationFailed means that the brokers reject the proxy's own credentials.
+	AuthenticationFailed = authenticationFailed
+	// OnlySeedReachable means that no broker responds at its advertised address.
+	OnlySeedReachable = onlySeedReachable
 )
 
 // Topic sums the batches of a topic. Its percentiles are at most a sixteenth too high.

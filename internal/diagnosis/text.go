@@ -91,7 +91,10 @@ func (r *Report) losses() string {
 }
 
 func (p *Proxy) line() string {
-	status := cmp.Or(map[string]string{NoBroker: "has had no broker", TooFewPorts: "has had too few ports", Ready: "has been ready"}[p.Status], "has been "+observe.Printable(p.Status))
+	status := cmp.Or(map[string]string{
+		NoBroker: "has had no broker", TooFewPorts: "has had too few ports", Ready: "has been ready",
+		AuthenticationFailed: "has been unable to authenticate", OnlySeedReachable: "has reached only the seed",
+	}[p.Status], "has been "+observe.Printable(p.Status))
 	mode := observe.Printable(p.Mode) + " mode"
 	if p.Rules > 0 {
 		mode += " with " + count(p.Rules, "rule", "rules")

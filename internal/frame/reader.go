@@ -39,6 +39,9 @@ func Malformed(err error) error {
 // ErrTLS marks, beside ErrMalformed, the start of a TLS record.
 var ErrTLS = errors.New("the peer speaks TLS")
 
+// ErrProxyHeader marks, beside ErrMalformed, the start of a PROXY header.
+var ErrProxyHeader = errors.New("the peer sends a PROXY header")
+
 // ErrTooLong marks, beside ErrMalformed, a frame that is longer than the Reader allows.
 var ErrTooLong = errors.New("over the limit")
 
@@ -71,6 +74,14 @@ type Reader struct {
 // NewReader returns a Reader that rejects frames longer than maxLength.
 func NewReader(src io.Reader, maxLength int) *Reader {
 	return &Reader{src: src, maxLength: maxLength, trusted: FirstAllocation, size: minLookahead}
+}
+
+// Unread gives a new Reader bytes that were taken from its source before.
+func (r *Reader) Unread(start []byte) {
+	if len(start) > 0 {
+		r.ahead = buffer.Get(len(start))
+		r.ahead.B = append(r.ahead.B, start...)
+	}
 }
 
 // Wait waits until the next frame has begun.
@@ -216,11 +227,13 @@ func (r *Reader) peekLength() (int, error) {
 		return 0, err
 	}
 	length := int(int32(binary.BigEndian.Uint32(prefix)))
-	switch other := otherProtocol(prefix[:4]); {
-	case other == "TLS":
+	switch {
+	case IsTLS(prefix):
 		return 0, Malformed(ErrTLS)
-	case other != "":
-		return 0, fmt.Errorf("%w: the peer speaks %s, and the Kafka protocol was expected", ErrMalformed, other)
+	case IsProxyHeader(prefix):
+		return 0, Malformed(ErrProxyHeader)
+	case isHTTP(prefix):
+		return 0, fmt.Errorf("%w: the peer speaks HTTP, and the Kafka protocol was expected", ErrMalformed)
 	case length < 0, length < 4 && !r.Bare:
 		return 0, fmt.Errorf("%w: its length is %d, too short for a header", ErrMalformed, length)
 	case length > r.maxLength:
@@ -229,17 +242,25 @@ func (r *Reader) peekLength() (int, error) {
 	return length, nil
 }
 
-// otherProtocol names what an absurd length prefix really is. Each of these would be over 300 MB.
-func otherProtocol(prefix []byte) string {
+// These tell from four bytes what an absurd length prefix really is. Each would be over 200 MB.
+
+// IsTLS reports whether a stream starts with a TLS record.
+func IsTLS(prefix []byte) bool {
 	const tlsAlert, tlsHandshake = 0x15, 0x16
-	if (prefix[0] == tlsAlert || prefix[0] == tlsHandshake) && prefix[1] == 3 && prefix[2] <= 4 {
-		return "TLS"
-	}
-	switch string(prefix) {
+	return (prefix[0] == tlsAlert || prefix[0] == tlsHandshake) && prefix[1] == 3 && prefix[2] <= 4
+}
+
+// IsProxyHeader reports whether a stream starts with a PROXY header, v1 or v2.
+func IsProxyHeader(prefix []byte) bool {
+	return string(prefix[:4]) == "PROX" || string(prefix[:4]) == "\r\n\r\n"
+}
+
+func isHTTP(prefix []byte) bool {
+	switch string(prefix[:4]) {
 	case "GET ", "POST", "PUT ", "HEAD", "OPTI", "PRI ", "HTTP":
-		return "HTTP"
+		return true
 	}
-	return ""
+	return false
 }
 
 func cutOff(err error, got int) error {

@@ -39,7 +39,7 @@ type Inventory struct {
 
 // Open dials nothing yet. Topics are read with the account of --sasl-mechanism, or without one with the proxy's own.
 func Open(cfg *config.Config, log zerolog.Logger) (*Inventory, error) {
-	dialer, err := broker.NewDialer(new(socket.System), cfg.Security, log)
+	dialer, err := broker.NewDialer(new(socket.System), cfg, log)
 	if err != nil {
 		return nil, err
 	}

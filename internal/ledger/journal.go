@@ -37,8 +37,9 @@ type JournalOptions struct {
 
 // journal is what the ledger knows of its journal.
 type journal struct {
-	shared bool
-	index  index
+	shared        bool
+	index         index
+	latestCluster string
 	// next is the position after the last entry that was read, and readAt when the latest round began that read to the end.
 	next   int64
 	readAt time.Time

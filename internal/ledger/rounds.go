@@ -87,12 +87,23 @@ func (l *Ledger) Read(position int64, data []byte, now time.Time) error {
 		return nil
 	}
 	l.hasPieces.Store(true)
+	j.latestCluster = e.cluster
 	j.index.add(hash, at, e.isAuthorized())
 	// While it is read from the start, an entry may be older than what a producer holds.
 	if p := l.producers[e.key]; p != nil && e.cluster == l.cluster && (!j.reading || j.shared && p.loaded) {
 		p.merge(e)
 	}
 	return nil
+}
+
+// JournaledCluster returns the id of the cluster of the latest entry that was read from the journal, or "".
+func (l *Ledger) JournaledCluster() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.journal == nil {
+		return ""
+	}
+	return l.journal.latestCluster
 }
 
 // Loaded takes the entry at the round's ith load, or nil if the journal no longer has it.

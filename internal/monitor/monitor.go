@@ -19,30 +19,32 @@ import (
 	"github.com/batchfit/batchfit/metrics"
 )
 
-const maxWarnedClients = 1000
+const maxWarned = 1000
 
 // Monitor is safe for concurrent use.
 type Monitor struct {
-	Log       zerolog.Logger
-	Events    *eventlog.Log
-	Metrics   *metrics.Metrics
-	Diagnosis *diagnosis.Engine
-	Usage     *usage.Record
-	Tail      tail.Hub
-	Closings  observe.Closings
+	Log        zerolog.Logger
+	Events     *eventlog.Log
+	Metrics    *metrics.Metrics
+	Diagnosis  *diagnosis.Engine
+	Usage      *usage.Record
+	Tail       tail.Hub
+	Closings   observe.Closings
+	Bootstraps observe.Bootstraps
 
 	evictions struct { // the caller's of Evictions
 		counted, logged int
 		loggedAt        time.Time
 	}
 
-	mu     sync.Mutex      // guards warned
-	warned map[string]bool // the ids of the clients that were reported as too old
+	mu sync.Mutex // guards the rest
+	// These hold the ids of the clients that were reported as too old, and the destinations that were reported as passed.
+	warned, warnedOfPassing map[string]bool
 }
 
 // New returns a Monitor. Events.Run must run for the log to get its summaries.
 func New(log zerolog.Logger, m *metrics.Metrics, engine *diagnosis.Engine, record *usage.Record) *Monitor {
-	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: engine, Usage: record, warned: map[string]bool{}}
+	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: engine, Usage: record, warned: map[string]bool{}, warnedOfPassing: map[string]bool{}}
 }
 
 // Recorder reports the batches of one connection. It looks their statistics up once for a run of the same topic. It is
@@ -130,7 +132,7 @@ func (m *Monitor) Acks0InDoubt(who observe.Client, records int) {
 func (m *Monitor) ExplainClosing(c observe.Closing, peer string, who observe.Client) (explained bool) {
 	switch fault := m.Closings.Explain(c); fault {
 	case observe.LegacyProduce:
-		if m.Metrics.Fault(fault); m.isFirstWarning(observe.Text(who.ID)) {
+		if m.Metrics.Fault(fault); m.isFirstWarning(m.warned, observe.Text(who.ID)) {
 			m.Log.Warn().Str("fault", string(fault)).Str("client", peer).Str("client_id", observe.Text(who.ID)).Int16("produce_version", c.Version).
 				Msg("this client can write nothing: Kafka 4 closes the connection on Produce v0 to v2; run batchfit with --bridge, or upgrade the client to Kafka 0.11 or later")
 		}
@@ -154,12 +156,12 @@ func (m *Monitor) ReviewClosings() {
 	}
 }
 
-func (m *Monitor) isFirstWarning(clientID string) bool {
+func (m *Monitor) isFirstWarning(warned map[string]bool, subject string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	first := !m.warned[clientID] && len(m.warned) < maxWarnedClients
+	first := !warned[subject] && len(warned) < maxWarned
 	if first {
-		m.warned[clientID] = true
+		warned[subject] = true
 	}
 	return first
 }

@@ -142,23 +142,39 @@ type Fault string
 
 // The faults.
 const (
-	BadRequest           Fault = "bad_request"
-	BadResponse          Fault = "bad_response"
-	BrokerUnreachable    Fault = "broker_unreachable"
-	BrokerClosed         Fault = "broker_closed"
-	BrokerStalled        Fault = "broker_stalled"
-	ClientStalled        Fault = "client_stalled"
-	TLSFailed            Fault = "tls_failed"
-	AuthenticationFailed Fault = "sign_in_failed"
-	RequestTooLarge      Fault = "request_too_large"
-	LegacyProduce        Fault = "legacy_produce"
-	AnotherCluster       Fault = "another_cluster"
-	TooManyConnections   Fault = "too_many_connections"
-	ResponseNotHeld      Fault = "response_not_held"
+	BadRequest             Fault = "bad_request"
+	BadResponse            Fault = "bad_response"
+	BrokerUnreachable      Fault = "broker_unreachable"
+	BrokerClosed           Fault = "broker_closed"
+	BrokerStalled          Fault = "broker_stalled"
+	ClientStalled          Fault = "client_stalled"
+	TLSFailed              Fault = "tls_failed"
+	AuthenticationFailed   Fault = "sign_in_failed"
+	RequestTooLarge        Fault = "request_too_large"
+	LegacyProduce          Fault = "legacy_produce"
+	AnotherCluster         Fault = "another_cluster"
+	TooManyConnections     Fault = "too_many_connections"
+	ResponseNotHeld        Fault = "response_not_held"
+	ClientAuthentication   Fault = "client_authentication_failed"
+	ProxyProtocol          Fault = "proxy_protocol"
+	NotAllowed             Fault = "not_allowed"
+	NotRedirected          Fault = "not_redirected"
+	DestinationUnreachable Fault = "destination_unreachable"
+	Loop                   Fault = "loop"
 	// DecompressionLimit alone does not end its connection: the batch is sent whole, and the broker decides.
 	DecompressionLimit Fault = "decompression_limit"
 	AcceptFailed       Fault = "accept_failed"
 	Internal           Fault = "internal"
+)
+
+// Passage is what a redirected connection carries that passes unread. Its values are metric labels.
+type Passage string
+
+// The passages.
+const (
+	PassedTLS   Passage = "tls"
+	PassedKafka Passage = "kafka"
+	PassedOther Passage = "other"
 )
 
 // ErrorName returns Kafka's name for an error code other than 0.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -27,33 +28,46 @@ type Cluster struct {
 	// OnAnotherCluster, if set before Run, is called whenever a broker is turned away, and with no id once one at that
 	// address is admitted.
 	OnAnotherCluster func(address, id, ownID string)
+	// PassesTLS, if set before Run, makes a broker that expects TLS count as one that responds.
+	PassesTLS bool
 
-	seeds  []string
-	dialer *broker.Dialer
-	log    zerolog.Logger
-	wake   chan struct{} // asks Run for a probe
+	seeds      []string
+	dialer     *broker.Dialer
+	log        zerolog.Logger
+	wake       chan struct{}   // asks Run for a probe
+	firstProbe <-chan struct{} // is closed at the end of the first
+	// rejectsPing is true once a broker has closed the connection on a Ping, and responded to ApiVersions.
+	rejectsPing atomic.Bool
 
 	mu sync.Mutex // guards the rest
 	// id is kept for the life of the process: offsets, producer ids and the ledger mean nothing in another cluster.
 	id string
 	// foreign holds the addresses at which another cluster was last seen, each with its error.
-	foreign   map[string]error
+	foreign map[string]error
+	// brokers comes only from the proxy's own Metadata requests, since a response can vary with the client id.
 	brokers   map[int32]string
 	onBrokers func(before, now map[int32]string)
 	// responding is the address that responded to the last probe; if none did, failure says why.
 	responding string
 	failure    error
+	kept       *broker.Conn // to that address, or nil
+	// reached is an advertised address that has responded; if none does, unreachable says why.
+	reached     string
+	unreachable error
 	// requiresSASL is true once the cluster is known to give Metadata only to clients that have authenticated.
 	requiresSASL bool
+	requiresTLS  bool
 	// nextProbe is closed at the end of the next probe to start.
 	nextProbe chan struct{}
 }
 
-// NewCluster returns a Cluster that knows only its seeds. NewPorts must be called before it is used.
+// NewCluster returns a Cluster that knows only its seeds.
 func NewCluster(seeds []string, dialer *broker.Dialer, log zerolog.Logger) *Cluster {
+	first := make(chan struct{})
 	return &Cluster{
 		seeds: seeds, dialer: dialer, log: log, wake: make(chan struct{}, 1),
-		foreign: map[string]error{}, brokers: map[int32]string{}, failure: ErrNotProbed, nextProbe: make(chan struct{}),
+		onBrokers: func(_, _ map[int32]string) {},
+		foreign:   map[string]error{}, brokers: map[int32]string{}, failure: ErrNotProbed, firstProbe: first, nextProbe: first,
 	}
 }
 
@@ -62,6 +76,19 @@ func (c *Cluster) RequiresSASL() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.requiresSASL
+}
+
+// RequiresTLS reports whether the brokers expect TLS that the proxy passes unread.
+func (c *Cluster) RequiresTLS() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.requiresTLS
+}
+
+func (c *Cluster) ownID() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.id
 }
 
 // admit fails if a broker gives a cluster id, and that is not the first that was seen.
@@ -101,6 +128,16 @@ func (c *Cluster) Failure() error {
 	return c.failure
 }
 
+// Unreachable returns an error if the cluster responds, but no broker does at its advertised address.
+func (c *Cluster) Unreachable() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure != nil {
+		return nil
+	}
+	return c.unreachable
+}
+
 // Foreign returns the error of an address at which another cluster was last seen, and nil for any other.
 func (c *Cluster) Foreign(address string) error {
 	c.mu.Lock()
@@ -108,27 +145,62 @@ func (c *Cluster) Foreign(address string) error {
 	return c.foreign[address]
 }
 
-// learn notes the broker addresses in a response, and returns them.
-func (c *Cluster) learn(resp kmsg.Response) []protocol.Address {
-	addresses := protocol.Addresses(resp)
-	if len(addresses) == 0 {
-		return nil
+// longestHost is the length of the longest name in DNS.
+const longestHost = 253
+
+func joinAddress(host string, port int32) string {
+	return net.JoinHostPort(host, strconv.Itoa(int(port)))
+}
+
+// learn notes the brokers in the response to the proxy's own Metadata request, and reports whether they have changed.
+func (c *Cluster) learn(metadata *kmsg.MetadataResponse) (changed bool) {
+	brokers := map[int32]string{}
+	for _, a := range protocol.Addresses(metadata) {
+		brokers[a.NodeID] = joinAddress(*a.Host, *a.Port)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Only Metadata lists every broker, and so shows which have left.
-	brokers := make(map[int32]string, len(addresses))
-	if resp.Key() != kmsg.Metadata.Int16() {
-		maps.Copy(brokers, c.brokers)
-	}
-	for _, a := range addresses {
-		brokers[a.NodeID] = net.JoinHostPort(*a.Host, strconv.Itoa(int(*a.Port)))
-	}
-	if !maps.Equal(brokers, c.brokers) {
+	if changed = len(brokers) > 0 && !maps.Equal(brokers, c.brokers); changed {
 		c.onBrokers(c.brokers, brokers)
+		c.brokers = brokers
 	}
-	c.brokers = brokers
-	return addresses
+	return changed
+}
+
+// learnIfAuthenticated is learn for a request on a client's connection, which is needed only where the probe cannot ask.
+func (c *Cluster) learnIfAuthenticated(metadata *kmsg.MetadataResponse) {
+	if c.RequiresSASL() && c.learn(metadata) {
+		c.requestProbe()
+	}
+}
+
+func (c *Cluster) requestProbe() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+// awaitFirstProbe waits until the cluster has been tried once, or ctx ends.
+func (c *Cluster) awaitFirstProbe(ctx context.Context) {
+	select {
+	case <-c.firstProbe:
+	case <-ctx.Done():
+	}
+}
+
+// dialFailed asks for a probe that does not rely on what the address has shown before: an open connection says nothing of
+// new ones, as after a change of password.
+func (c *Cluster) dialFailed(address string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if address == c.responding {
+		c.dropKept()
+	}
+	if address == c.reached {
+		c.reached = ""
+	}
+	c.requestProbe()
 }
 
 // DialAny connects to a broker that responds.
@@ -157,15 +229,14 @@ func (c *Cluster) dial(ctx context.Context, choose func() (string, error)) (*bro
 			var conn *broker.Conn
 			if conn, err = c.dialer.Dial(ctx, address); err == nil {
 				return conn, nil
+			} else if ctx.Err() == nil && !probed {
+				c.dialFailed(address)
 			}
 		}
 		if probed {
 			return nil, err
 		}
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
+		c.requestProbe()
 		select {
 		case <-nextProbe:
 		case <-ctx.Done():

@@ -10,21 +10,19 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/batchfit/batchfit/internal/broker"
-	"github.com/batchfit/batchfit/protocol"
 )
 
 const (
 	probeInterval = 5 * time.Second
 	retryInterval = time.Second
+	// unreadInterval is for brokers whose TLS passes unread: each probe is a failed handshake in their log.
+	unreadInterval = 10 * time.Minute
 	// probeSpacing keeps clients that redial a dead port from driving a flood of probes.
 	probeSpacing = 100 * time.Millisecond
-	probeTimeout = 3 * time.Second
-	// headStart is how long an address has to itself before the next is tried beside it.
-	headStart = 200 * time.Millisecond
+	// headStart is how long an address has to itself before the next is tried beside it. The kept connection has longer, or a
+	// distant cluster would get a new one at every probe.
+	headStart, keptHeadStart = 200 * time.Millisecond, time.Second
 )
 
 // ErrNotProbed is the cluster's failure until the first probe has ended.
@@ -32,13 +30,17 @@ var ErrNotProbed = errors.New("no broker has responded yet")
 
 // Run probes the cluster until ctx ends: at intervals, and when a connection finds its broker gone.
 func (c *Cluster) Run(ctx context.Context) {
+	defer c.Close()
 	var verifying sync.WaitGroup
 	defer verifying.Wait()
 	for verified := len(c.seeds) == 1; ctx.Err() == nil; {
 		interval := probeInterval
-		if err := c.Probe(ctx); err != nil && !errors.Is(err, broker.ErrAuthentication) {
+		switch err := c.Probe(ctx); {
+		case err != nil && !errors.Is(err, broker.ErrAuthentication):
 			interval = retryInterval
-		} else if err == nil && !verified { // a seed of another cluster is reported before it is needed
+		case c.RequiresTLS():
+			interval = unreadInterval
+		case err == nil && !verified: // a seed of another cluster is reported before it is needed
 			verified = true
 			verifying.Go(func() { c.Verify(ctx, c.seeds) })
 		}
@@ -54,11 +56,26 @@ func (c *Cluster) Run(ctx context.Context) {
 	}
 }
 
-// Probe asks the cluster once, and fails if none of its brokers responds.
+// Close closes the connection that Probe keeps.
+func (c *Cluster) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dropKept()
+}
+
+func (c *Cluster) dropKept() {
+	if c.kept != nil {
+		go c.kept.Close() // TLS writes an alert, which can block
+		c.kept = nil
+	}
+}
+
+// Probe asks the cluster once, and fails if none of its brokers responds. It keeps its connection for the next time: MSK takes
+// only 100 new connections with IAM a second.
 func (c *Cluster) Probe(ctx context.Context) error {
 	c.mu.Lock()
-	done := c.nextProbe
-	c.nextProbe = make(chan struct{})
+	done, kept := c.nextProbe, c.kept
+	c.nextProbe, c.kept = make(chan struct{}), nil
 	var candidates []string
 	for _, address := range slices.Concat([]string{c.responding}, c.seeds, slices.Sorted(maps.Values(c.brokers))) {
 		if address != "" && !slices.Contains(candidates, address) {
@@ -68,55 +85,116 @@ func (c *Cluster) Probe(ctx context.Context) error {
 	c.mu.Unlock()
 	defer close(done)
 
-	first := c.firstToRespond(ctx, candidates)
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
+	first := c.firstToRespond(ctx, candidates, kept)
 	if first.metadata != nil {
 		c.learn(first.metadata)
+	}
+	if first.err == nil {
+		c.noteListener(&first)
+		c.reachAdvertised(ctx, first.address)
+	}
+	if ctx.Err() != nil {
+		first.close()
+		return ctx.Err()
+	}
+	c.noteProbe(&first)
+	return first.err
+}
+
+func (c *Cluster) noteListener(r *probeResult) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.requiresSASL && !c.requiresSASL {
+		c.log.Info().Msg("the cluster requires SASL, so its brokers are learned from the clients' connections")
+	}
+	if r.requiresTLS && !c.requiresTLS {
+		c.log.Warn().Msg("the cluster requires TLS, which passes unread, so no batch is measured or split; to read it, set --broker-tls and --tls-cert")
+	}
+	c.requiresSASL, c.requiresTLS = r.requiresSASL, r.requiresTLS
+}
+
+func (c *Cluster) noteProbe(r *probeResult) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	rejected := errors.Is(r.err, broker.ErrAuthentication)
+	isNews := c.failure == nil || errors.Is(c.failure, ErrNotProbed) || rejected != errors.Is(c.failure, broker.ErrAuthentication)
+	switch {
+	case r.err == nil && c.failure != nil:
+		c.log.Info().Str("broker", r.address).Msg("the cluster responds")
+	case rejected:
+		if r.err = fmt.Errorf("the cluster responds, but the proxy cannot authenticate; check %s: %w", c.dialer.CredentialFlags(), r.err); isNews {
+			c.log.Error().Err(r.err).Msg("the proxy's authentication fails; retrying")
+		}
+	case r.err != nil:
+		if r.err = fmt.Errorf("no broker of the cluster responds: %w", r.err); isNews {
+			c.log.Warn().Err(r.err).Msg("the cluster does not respond; retrying")
+		}
+	}
+	c.responding, c.failure, c.kept = r.address, r.err, r.conn
+}
+
+// reachAdvertised makes sure that some broker responds at the address that it advertises. Through a tunnel only the seeds may.
+// Once one has, it is tried again only after a failed dial, or when it is no longer advertised.
+func (c *Cluster) reachAdvertised(ctx context.Context, responding string) {
+	c.mu.Lock()
+	advertised := slices.Sorted(maps.Values(c.brokers))
+	if slices.Contains(advertised, responding) {
+		c.reached = responding
+	} else if !slices.Contains(advertised, c.reached) {
+		c.reached = ""
+	}
+	result := probeResult{address: c.reached}
+	c.mu.Unlock()
+	if result.address == "" && len(advertised) > 0 {
+		result = c.firstToRespond(ctx, advertised, nil)
+		if result.close(); ctx.Err() != nil {
+			return
+		}
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if result.err != nil {
+		result.err = fmt.Errorf("%s responds, but no broker does at the address that it advertises; reach them with --broker-map or --broker-socks5: %w", responding, result.err)
+	}
 	switch {
-	case first.err == nil && c.failure != nil:
-		c.log.Info().Str("broker", first.address).Msg("the cluster responds")
-	case first.err != nil && (c.failure == nil || errors.Is(c.failure, ErrNotProbed)):
-		c.log.Warn().Err(first.err).Msg("the cluster does not respond; retrying")
+	case result.err != nil && c.unreachable == nil:
+		c.log.Error().Err(result.err).Msg("only the seed can be dialled, so no record can be stored")
+	case result.err == nil && c.unreachable != nil:
+		c.log.Info().Str("broker", result.address).Msg("a broker responds at its advertised address")
 	}
-	if first.err == nil {
-		if first.requiresSASL && !c.requiresSASL {
-			c.log.Info().Msg("the cluster requires SASL, so its brokers are learned from the clients' connections")
-		}
-		c.requiresSASL = first.requiresSASL
-	}
-	c.responding, c.failure = first.address, first.err
-	return first.err
+	c.reached, c.unreachable = result.address, result.err
 }
 
-type probeResult struct {
-	address      string
-	metadata     *kmsg.MetadataResponse
-	requiresSASL bool
-	err          error
-}
-
-// firstToRespond tries the addresses in order, overlapping them, so that a silent one costs little.
-func (c *Cluster) firstToRespond(ctx context.Context, addresses []string) probeResult {
+// firstToRespond tries the addresses in order, overlapping them, so that a silent one costs little. It takes over the kept
+// connection, which may be nil.
+func (c *Cluster) firstToRespond(ctx context.Context, addresses []string, kept *broker.Conn) probeResult {
+	if kept != nil && kept.Address != addresses[0] {
+		_ = kept.Close()
+		kept = nil
+	}
 	var probes sync.WaitGroup
-	defer probes.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-
 	results := make(chan probeResult, len(addresses))
+	ctx, cancel := context.WithCancel(ctx)
+	defer func() {
+		cancel()
+		probes.Wait()
+		close(results)
+		for late := range results {
+			late.close()
+		}
+	}()
+
 	var failures []error
 	for started := 0; len(failures) < len(addresses); {
 		var next <-chan time.Time
 		if started < len(addresses) {
-			address := addresses[started]
-			probes.Go(func() { results <- c.probeOne(ctx, address) })
-			started++
-			next = time.After(headStart)
+			address, conn := addresses[started], kept
+			probes.Go(func() { results <- c.probeOne(ctx, address, conn) })
+			if next = time.After(headStart); kept != nil {
+				next = time.After(keptHeadStart)
+			}
+			started, kept = started+1, nil
 		}
 		select {
 		case result := <-results:
@@ -127,7 +205,7 @@ func (c *Cluster) firstToRespond(ctx context.Context, addresses []string) probeR
 		case <-next:
 		}
 	}
-	return probeResult{err: fmt.Errorf("no broker of the cluster responds: %w", errors.Join(failures...))}
+	return probeResult{err: errors.Join(failures...)}
 }
 
 // Verify returns an error for each address whose broker does not respond, or belongs to another cluster.
@@ -135,62 +213,23 @@ func (c *Cluster) Verify(ctx context.Context, addresses []string) []error {
 	failures := make([]error, len(addresses))
 	var probes sync.WaitGroup
 	for i, address := range addresses {
-		probes.Go(func() { failures[i] = c.probeOne(ctx, address).err })
+		probes.Go(func() {
+			result := c.probeOne(ctx, address, nil)
+			result.close()
+			failures[i] = result.err
+		})
 	}
 	probes.Wait()
 	return failures
 }
 
-func (c *Cluster) probeOne(ctx context.Context, address string) probeResult {
-	r := probeResult{address: address}
-	if r.err = c.describe(ctx, &r); r.err == nil && r.metadata != nil {
+func (c *Cluster) probeOne(ctx context.Context, address string, kept *broker.Conn) probeResult {
+	r := c.describe(ctx, address, kept)
+	if r.err == nil && r.metadata != nil {
 		r.err = c.admit(address, r.metadata.ClusterID)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	r.err = cmp.Or(r.err, c.foreign[address]) // with SASL the probe cannot see the cluster id
+	if r.err = cmp.Or(r.err, c.Foreign(address)); r.err != nil { // with SASL the probe cannot see the cluster id
+		r.close()
+	}
 	return r
-}
-
-// describe asks one broker for the cluster id and the list of brokers.
-func (c *Cluster) describe(ctx context.Context, r *probeResult) error {
-	var metadata kmsg.MetadataResponse
-	reached := false
-	err := c.visit(ctx, r.address, func(conn *broker.Conn) error {
-		versions, err := conn.Versions()
-		if err != nil {
-			return err
-		}
-		// On a SASL listener each such request is a failed authentication in the broker's log, so it is made once.
-		reached, r.requiresSASL = true, c.RequiresSASL()
-		if r.requiresSASL {
-			return nil
-		}
-		if err = conn.Ask(protocol.BrokersRequest(versions), &metadata); err == nil {
-			r.metadata = &metadata
-		}
-		return err
-	})
-	if !reached || !broker.HungUp(err) || c.dialer.Authenticates() {
-		return err
-	}
-	return c.visit(ctx, r.address, func(conn *broker.Conn) error {
-		var handshake kmsg.SASLHandshakeResponse
-		if conn.Ask(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}, &handshake) != nil || handshake.ErrorCode == kerr.IllegalSaslState.Code {
-			return fmt.Errorf("no response to Metadata: %w", err)
-		}
-		r.requiresSASL = true
-		return nil
-	})
-}
-
-func (c *Cluster) visit(ctx context.Context, address string, ask func(*broker.Conn) error) error {
-	conn, err := c.dialer.Dial(ctx, address)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(probeTimeout))
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
-	return ask(conn)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -107,8 +108,9 @@ func (h *Hub) current() []*Reader {
 
 // Subscribe adds a reader, which Unsubscribe must remove.
 func (h *Hub) Subscribe(filter Filter) (*Reader, error) {
-	for _, outcome := range filter.Outcomes {
-		if !slices.Contains(observe.Outcomes, observe.Outcome(outcome)) {
+	filter.Outcomes = slices.Clone(filter.Outcomes)
+	for i, outcome := range filter.Outcomes {
+		if filter.Outcomes[i] = strings.ToLower(strings.TrimSpace(outcome)); !slices.Contains(observe.Outcomes, observe.Outcome(filter.Outcomes[i])) {
 			return nil, fmt.Errorf("the outcome %q is not one of %v", outcome, observe.Outcomes)
 		}
 	}

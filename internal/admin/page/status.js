@@ -10,6 +10,8 @@ const states = {
   starting: ['warning', 'The proxy is starting'],
   no_broker: ['error', 'No broker responds'],
   too_few_ports: ['error', 'Some brokers have no port'],
+  authentication_failed: ['error', 'The proxy cannot authenticate'],
+  only_seed_reachable: ['error', 'Only the seed can be dialled'],
   stopping: ['warning', 'The proxy is stopping'],
 }
 

@@ -161,6 +161,13 @@ func (b *Broker) Requests(key kmsg.Key) []*Exchange {
 	return slices.DeleteFunc(slices.Clone(b.requests), func(e *Exchange) bool { return e.Key != key })
 }
 
+// Connections returns how many connections the broker has accepted.
+func (b *Broker) Connections() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.conns)
+}
+
 // Stored returns a snapshot of a partition.
 func (b *Broker) Stored(topic string, index int32) Log {
 	b.mu.Lock()

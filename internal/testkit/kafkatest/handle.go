@@ -15,7 +15,9 @@ func (e *Exchange) Handle() {
 	defer b.mu.Unlock()
 	switch req := e.Request.(type) {
 	case nil:
-		e.Hangup = true
+		if e.Hangup = e.Key != kmsg.ApiVersions; !e.Hangup { // KIP-511
+			e.Response = &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code}
+		}
 	case *kmsg.ApiVersionsRequest:
 		resp := &kmsg.ApiVersionsResponse{Version: req.Version}
 		for key := range kmsg.MaxKey + 1 {

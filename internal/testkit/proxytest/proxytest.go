@@ -116,6 +116,13 @@ func (p *Proxy) Dial() *kafkatest.Client {
 	return kafkatest.DialOn(p.t, p.network, p.Addr())
 }
 
+// DialPort connects a raw client to a port that lies above the bootstrap port by so many.
+func (p *Proxy) DialPort(above int) *kafkatest.Client {
+	p.t.Helper()
+	host, _, _ := net.SplitHostPort(p.Addr())
+	return kafkatest.DialOn(p.t, p.network, net.JoinHostPort(host, strconv.Itoa(p.Port()+above)))
+}
+
 // Port returns the bootstrap port.
 func (p *Proxy) Port() int {
 	_, port, _ := net.SplitHostPort(p.Addr())

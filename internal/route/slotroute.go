@@ -1,0 +1,151 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/protocol"
+)
+
+// noSlot is the slot of the bootstrap address, and of a broker that has none.
+const noSlot = -1
+
+// scheme is how slots appear to one client.
+type scheme interface {
+	// entry returns the slot that the client dialled.
+	entry(Hello) (slot int, kind Entry)
+	// address returns where the client is told to find a slot.
+	address(slot int) (host string, port int)
+}
+
+type slotRoute struct {
+	*Slots
+	scheme
+
+	// These are set by Dial.
+	slot    int
+	kind    Entry
+	reached string
+	// variantOf is the client id whose variant was dialled, or nil. Such a broker is believed only for that client id.
+	variantOf *string
+	// guessed is true while the slot's broker is not known, and Dial has taken any.
+	guessed atomic.Bool
+}
+
+func (r *slotRoute) Entry() Entry { return r.kind }
+
+func (r *slotRoute) Dial(ctx context.Context, hello Hello) (conn *broker.Conn, err error) {
+	if r.slot, r.kind = r.entry(hello); r.slot == noSlot {
+		conn, err = r.cluster.DialAny(ctx)
+	} else if conn = r.dialVariant(ctx, hello); conn == nil {
+		conn, err = r.dialTarget(ctx)
+	}
+	if err == nil {
+		r.reached = conn.Address
+	}
+	return conn, err
+}
+
+// dialVariant returns nil unless the client was given another address for the slot, and that responds. The proxy's own
+// credentials never go there.
+func (r *slotRoute) dialVariant(ctx context.Context, hello Hello) *broker.Conn {
+	r.cluster.mu.Lock()
+	varies := r.variants.has(r.slot, time.Now())
+	r.cluster.mu.Unlock()
+	if !varies || r.cluster.dialer.Lends() {
+		return nil
+	}
+	clientID := hello.ClientID()
+	r.cluster.mu.Lock()
+	v, found := r.variants[variantKey{clientID, r.slot}]
+	r.cluster.mu.Unlock()
+	if !found {
+		return nil
+	}
+	conn, err := r.cluster.dialer.Dial(ctx, v.address)
+	if err == nil {
+		r.variantOf = &clientID
+	}
+	return conn
+}
+
+// dialTarget takes any broker if the slot's can be learned only once a client has authenticated, or if only clients' responses
+// list it. Where those vary, every broker serves every partition.
+func (r *slotRoute) dialTarget(ctx context.Context) (*broker.Conn, error) {
+	unlisted := false
+	conn, err := r.cluster.dial(ctx, func() (string, error) {
+		target := r.targets[r.slot]
+		if unlisted = target == "" && r.variants.has(r.slot, time.Now()); target != "" {
+			return target, nil
+		}
+		host, port := r.address(r.slot)
+		return "", errors.Join(fmt.Errorf("no broker is known for %s", joinAddress(host, int32(port))), r.cluster.failure)
+	})
+	if err != nil && (unlisted || r.cluster.RequiresSASL()) {
+		r.guessed.Store(true)
+		return r.cluster.DialAny(ctx)
+	}
+	return conn, err
+}
+
+func (r *slotRoute) Admit(clusterID *string) error { return r.cluster.admit(r.reached, clusterID) }
+
+func (r *slotRoute) Confirm(metadata *kmsg.MetadataResponse) error {
+	if err := r.Admit(metadata.ClusterID); err != nil {
+		return err
+	}
+	if r.variantOf == nil {
+		r.cluster.learnIfAuthenticated(metadata)
+	}
+	if r.Misled() {
+		return ErrWrongBroker
+	}
+	return nil
+}
+
+func (r *slotRoute) Misled() bool {
+	if !r.guessed.Load() {
+		return false
+	}
+	r.cluster.mu.Lock()
+	defer r.cluster.mu.Unlock()
+	switch r.targets[r.slot] {
+	case r.reached:
+		r.guessed.Store(false)
+		return false
+	case "":
+		return !r.variants.has(r.slot, time.Now())
+	}
+	return true
+}
+
+// Rewrite gives a broker without a slot the port 0, since it must never be reached past the proxy.
+func (r *slotRoute) Rewrite(clientID string, resp kmsg.Response) bool {
+	addresses := protocol.Addresses(resp)
+	if len(addresses) == 0 {
+		return false
+	}
+	believed, now := r.variantOf == nil || *r.variantOf == clientID, time.Now()
+	r.cluster.mu.Lock()
+	defer r.cluster.mu.Unlock()
+	slots := r.slotsFor(addresses)
+	for _, a := range addresses {
+		slot, ok := slots[a.NodeID]
+		if !ok {
+			slot = noSlot
+		}
+		if ok && believed && len(*a.Host) <= longestHost && r.variants.note(variantKey{strings.Clone(clientID), slot}, joinAddress(*a.Host, *a.Port), r.targets[slot], now) {
+			r.cluster.requestProbe()
+		}
+		host, port := r.address(slot)
+		*a.Host, *a.Port = host, int32(port)
+	}
+	return true
+}
