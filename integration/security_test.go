@@ -5,12 +5,15 @@ package integration
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -200,11 +203,34 @@ func TestProxyAuthenticatesForAClientThatCannotAndRenewsItsSession(t *testing.T)
 			p := proxytest.Start(t, s.seed("SASL_SSL"), func(c *config.Config) {
 				c.BrokerTLSCA, c.SASLMechanism, c.SASLUser = s.ca.CertFile, mechanism, "app"
 				c.SASLPasswordFile, c.SASLTokenFile = secretFile(t, password), secretFile(t, token())
+				if mechanism == config.OAuthBearer {
+					c.SASLExtensions = "logicalCluster=lkc-1,identityPoolId=pool-1"
+				}
 			})
 			s.produceFor(6*time.Second, p)
 			k.Equal(t, "faults", p.Metric("batchfit_connection_faults_total"), 0)
 		})
 	}
+}
+
+func TestIdleProxyKeepsOneConnectionToASASLListener(t *testing.T) {
+	s := secureKafka(t)
+	counted := func(settings func(*config.Config)) (*proxytest.Proxy, *atomic.Int32) {
+		connections, seed := new(atomic.Int32), s.seed("SASL_PLAINTEXT")
+		counter := k.Forward(t, "127.0.0.1:0", func(client net.Conn) net.Conn {
+			connections.Add(1)
+			return k.To(seed)(client)
+		})
+		return proxytest.Start(t, seed, settings, func(c *config.Config) { c.BrokerMap = []string{seed + "=" + counter} }), connections
+	}
+	passing, unauthenticated := counted(func(*config.Config) {})
+	lending, authenticated := counted(func(c *config.Config) {
+		c.SASLMechanism, c.SASLUser, c.SASLPasswordFile = config.ScramSHA256, "app", secretFile(t, password)
+	})
+	time.Sleep(16 * time.Second) // three probes, and four of the broker's sessions
+	k.Must(t, errors.Join(passing.Ready(), lending.Ready()))
+	k.Equal(t, "connections with credentials", authenticated.Load(), 1)
+	k.Equal(t, "connections without, of which two find that it requires SASL", unauthenticated.Load(), 3)
 }
 
 func TestProxyShowsAClientCertificate(t *testing.T) {
@@ -228,7 +254,7 @@ func TestCheckNamesWhatIsWrongWithASecuredCluster(t *testing.T) {
 		{[]string{s.Addr()}, true, []string{"19094 responds", "19095 responds", topic + " split 50000 topic"}},
 		{authentication(password), true, []string{"Authentication with scram-sha-256 worked", topic + " split unknown to be learned (TOPIC_AUTHORIZATION_FAILED)"}},
 		{[]string{s.seed("SASL_PLAINTEXT")}, true, []string{"requires SASL"}},
-		{authentication("wrong"), false, []string{"SASL_AUTHENTICATION_FAILED"}},
+		{authentication("wrong"), false, []string{"cannot authenticate", "--sasl-password-file", "SASL_AUTHENTICATION_FAILED"}},
 		{[]string{s.seed("SASL_SSL")}, false, []string{"the broker expects TLS"}},
 		{[]string{s.seed("PLAINTEXT"), ca}, false, []string{"the proxy expects TLS"}},
 		{[]string{s.seed("SASL_SSL"), "--broker-tls"}, false, []string{"unknown authority"}},

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,6 +32,8 @@ type Options struct {
 	// Listeners names further listeners of each broker. Properties must map them to a security protocol, unless
 	// they are named after one.
 	Listeners []string
+	// ListenersAt is Listeners for a single broker, with the address of each.
+	ListenersAt map[string]string
 	// RoundTrip, if not 0, gives each broker a further listener, which it advertises at the near end of a link with that
 	// round trip. Properties must then leave the map of security protocols alone.
 	RoundTrip time.Duration
@@ -126,6 +129,7 @@ func (c *Cluster) start() (err error) {
 		for _, name := range c.Listeners {
 			node.Listeners[name] = FreeAddress(0)
 		}
+		maps.Copy(node.Listeners, c.ListenersAt)
 		if c.RoundTrip != 0 {
 			node.Listeners[distant] = FreeAddress(0)
 			if node.Link, err = slowlink.New(node.Listeners[distant], c.RoundTrip); err != nil {
