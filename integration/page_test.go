@@ -517,7 +517,8 @@ func TestPageSaysNothingIsWrongOnlyWhileTheProxyIsReadyAndNoFindingIsCurrent(t *
 	s.change(func() { s.report.Findings = s.report.Findings[1:] })
 	b.awaitText("#findings", "Nothing is wrong now.")
 
-	for status, words := range map[string]string{"starting": "The proxy is starting", "no_broker": "No broker responds", "stopping": "The proxy is stopping"} {
+	for status, words := range map[string]string{"starting": "The proxy is starting", "no_broker": "No broker responds", "stopping": "The proxy is stopping",
+		"authentication_failed": "cannot authenticate", "only_seed_reachable": "Only the seed"} {
 		s.change(func() { s.report.Proxies[0].Status = status })
 		b.load(s.url)
 		k.Contains(t, b.text("header"), words)
@@ -526,6 +527,16 @@ func TestPageSaysNothingIsWrongOnlyWhileTheProxyIsReadyAndNoFindingIsCurrent(t *
 	s.change(func() { s.report.Proxies[0].Status, s.status = "ready", http.StatusBadGateway })
 	b.awaitText("header", "The report fails with HTTP 502", "Stale")
 	b.wantNoText("main", "Nothing is wrong")
+}
+
+func TestPageGivesTheBootstrapAddressThatClientsCanDial(t *testing.T) {
+	t.Parallel()
+	s := newStage(t)
+	s.change(func() { s.report.Batches, s.report.Proxies[0].Published = 0, "kafka.example.com:9092" })
+	b := openTab(t, s.url, desktop)
+	b.awaitText(".first-step", "bootstrap.servers at kafka.example.com:9092")
+	s.change(func() { s.report.Proxies[0].Transparent = true })
+	b.awaitText(".first-step", "batchfit redirect", "its usual bootstrap.servers")
 }
 
 func TestPageFilterTakesEveryKindOfName(t *testing.T) {

@@ -51,7 +51,8 @@ func hasFinding(p *proxytest.Proxy, kind string) bool {
 }
 
 func TestBrokersPortsFollowTheAdvertisedPort(t *testing.T) {
-	_, _, client := start(t, func(c *config.Config) { c.AdvertiseHost, c.AdvertisePort = "proxy.test", 31000 })
+	_, p, client := start(t, func(c *config.Config) { c.AdvertiseHost, c.AdvertisePort = "proxy.test", 31000 })
+	k.Equal(t, "bootstrap address", p.Report().Proxies[0].Published, "proxy.test:31000")
 	k.Equal(t, "address", advertised(client)[1], "proxy.test:31002")
 }
 

@@ -1,7 +1,10 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
+	"net"
+	"strconv"
 	"sync"
 	"time"
 
@@ -56,11 +59,19 @@ func (p *Proxy) updateStatus() (name string, since time.Time) {
 	return name, p.status.since
 }
 
+func (p *Proxy) published() string {
+	cfg := &p.config
+	if cfg.AdvertiseHost == "" && cfg.AdvertisePort == 0 && cfg.SNIHost == "" {
+		return ""
+	}
+	return net.JoinHostPort(cfg.AdvertiseHost, strconv.Itoa(cmp.Or(cfg.AdvertisePort, portOf(p.listeners[0]))))
+}
+
 // report covers all that the proxy has seen if since is zero.
 func (p *Proxy) report(since time.Time) diagnosis.Report {
 	settings := p.shared.Produce.Config.Load()
 	own := diagnosis.Proxy{Admin: p.AdminAddr(), Bootstrap: p.Addr(), Mode: string(settings.Mode), Rules: len(settings.Rules), StartedAt: p.startedAt}
-	own.Offload = p.shared.Produce.StoreURI
+	own.Offload, own.Published, own.Transparent = p.shared.Produce.StoreURI, p.published(), settings.Transparent
 	own.Status, own.StatusSince = p.updateStatus()
 	r := p.shared.Monitor.Diagnosis.ReportSince(since, time.Now())
 	removal := p.shared.Monitor.Usage.Summary(r.Now, since)

@@ -82,7 +82,7 @@ func flagsSet(parsed *kong.Context) map[string]bool {
 // choice is one of a flag's named values, typed in any letter case.
 type choice string
 
-func (c *choice) UnmarshalText(text []byte) error {
+func (c *choice) UnmarshalText(text []byte) error { //nolint:unparam // encoding.TextUnmarshaler's signature
 	*c = choice(strings.ToLower(strings.TrimSpace(string(text))))
 	return nil
 }

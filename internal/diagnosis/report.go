@@ -46,6 +46,10 @@ type Proxy struct {
 	StartedAt   time.Time `json:"started_at"`
 	Status      string    `json:"status"`
 	StatusSince time.Time `json:"status_since"`
+	// Published is the bootstrap address as clients dial it, if the flags make that differ. It lacks the host if that is not known.
+	Published string `json:"published,omitempty"`
+	// Transparent is true if clients keep the brokers' own addresses.
+	Transparent bool `json:"transparent,omitempty"`
 	// Offload is the URI of the offload store, as stubs name it. It is absent while offload is off.
 	Offload string `json:"offload,omitempty"`
 }

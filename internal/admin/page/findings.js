@@ -94,8 +94,12 @@ function finding(f) {
 }
 
 // firstStep is shown whatever the findings are: a proxy that has had no traffic may have some about itself.
-export function firstStep({ batches, proxies: [{ bootstrap }] }) {
+export function firstStep({ batches, proxies: [proxy] }) {
   if (batches > 0) return null
+  if (proxy.transparent) {
+    return html('p', 'first-step empty card', 'No batches yet. Run ', code('batchfit redirect'), ', then start a producer with its usual ', code('bootstrap.servers'), '.')
+  }
+  const bootstrap = proxy.published ?? proxy.bootstrap
   const [, anyHostPort] = bootstrap.match(/^(?:0\.0\.0\.0|\[::\])?:(\d+)$/) ?? []
   return html('p', 'first-step empty card', 'No batches yet. Point a producer’s ', code('bootstrap.servers'), ' at ',
     anyHostPort ? ['port ', code(anyHostPort), ' of the proxy’s host'] : code(bootstrap), '.')
