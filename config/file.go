@@ -142,6 +142,9 @@ func (f *File) readSetting(flag *kong.Flag, key, value *yaml.Node) {
 		texts = append(texts, text)
 	}
 	text := strings.Join(texts, ",")
+	if text == "" && flag.Name == "allow-from" {
+		f.wrong(key, "allow-from: "+noClients)
+	}
 	if text == "" {
 		return
 	}

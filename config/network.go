@@ -25,6 +25,9 @@ type Network struct {
 	Transparent   bool     `help:"Serve the connections that \"batchfit redirect\" sends here: dial their original destination, and rewrite no address. Linux only."`
 }
 
+// noClients keeps a template that renders an empty list from opening the proxy to all.
+const noClients = "has no address in it; leave it out to allow every client"
+
 // Networks is a set of IP networks.
 type Networks []netip.Prefix
 
@@ -67,9 +70,6 @@ func parseNetworks(list []string, wrong func(problem string)) (networks Networks
 			continue
 		}
 		networks = append(networks, network.Masked())
-	}
-	if len(list) > 0 && len(entries(list)) == 0 {
-		wrong("has no address in it")
 	}
 	return networks
 }
@@ -175,6 +175,9 @@ func (c *Config) PortRange() int {
 func (c *Config) checkNetwork(ownAddress func(host string, port int) string, wrong func(flag, problem string)) {
 	parseNetworks(c.ProxyProtocol, func(problem string) { wrong("proxy-protocol", problem) })
 	parseNetworks(c.AllowFrom, func(problem string) { wrong("allow-from", problem) })
+	if len(c.AllowFrom) > 0 && len(entries(c.AllowFrom)) == 0 {
+		wrong("allow-from", noClients)
+	}
 	for _, to := range parseAddressMap(c.BrokerMap, func(problem string) { wrong("broker-map", problem) }) {
 		if host, port, err := splitAddress(to); err == nil && c.BrokerSOCKS5 == "" && ownAddress(host, port) != "" {
 			wrong("broker-map", ownAddress(host, port))

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -91,8 +92,13 @@ func (s site) transparentTLS(t *testing.T) {
 	k.Equal(t, "topics seen", len(p.report().Topics), 0)
 	p.Stop(os.Interrupt)
 
-	// Both remedies work.
+	// A certificate alone must not end TLS that the proxy would then not speak to the broker.
 	own := s.identity(t, "stand-in", "kafka.test")
+	p = s.serve(t, "--transparent", "--brokers", "kafka.test:9094", "--tls-cert", own.CertFile, "--tls-key", own.KeyFile)
+	k.Contains(t, mustOutput(t, append([]string{"kcat", "-L", "-b", "kafka.test:9094"}, trust...)...), "broker 1 at kafka.test:9094")
+	p.Stop(os.Interrupt)
+
+	// Both remedies work.
 	p = s.serve(t, "--transparent", "--brokers", "kafka.test:9094", "--broker-tls-ca", s.ca.CertFile, "--tls-cert", own.CertFile, "--tls-key", own.KeyFile)
 	s.produceWithKcat(t, "kafka.test:9094", trust...)
 	s.produceWithKcat(t, "kafka.test:9094")
@@ -136,7 +142,12 @@ func (s site) otherDestinations(t *testing.T) {
 // saslBehindABalancer has the proxy start again while a client knows the broker, and the proxy only the bootstrap address.
 func (s site) saslBehindABalancer(t *testing.T) {
 	s.nft(t, "chain output { type nat hook output priority -100; ip daddr 192.0.2.30 tcp dport 9093 dnat ip to 192.0.2.10; }")
-	other := otherCluster(t, "192.0.2.20:9093")
+	other, open := otherCluster(t, "192.0.2.20:9093"), otherCluster(t, "192.0.2.11:9093")
+	var hasAuthenticated atomic.Bool
+	other.Script(func(e *k.Exchange) {
+		e.Hangup = e.Key == kmsg.Metadata && !hasAuthenticated.Load()
+		hasAuthenticated.CompareAndSwap(false, e.Key == kmsg.SASLAuthenticate)
+	})
 	s.redirect(t, "9093")
 	p := s.serve(t, "--transparent", "--brokers", "bootstrap.test:9093")
 	authenticated := func(address string) *k.Client {
@@ -145,6 +156,12 @@ func (s site) saslBehindABalancer(t *testing.T) {
 		k.Ask[*kmsg.SASLAuthenticateResponse](client, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00app\x00" + password)})
 		return client
 	}
+	// A cluster without SASL can be asked, so not even a first request with acks=0 is lost.
+	request := k.Produce("events", k.Uncompressed(k.Noise(1, 5, 100)))
+	request.Acks = 0
+	k.Dial(t, "one.test:9093").Send(request)
+	k.Eventually(t, "the records are stored", func() bool { return len(open.Stored("events", 0).Records) == 5 })
+
 	// Nothing shows yet whose these brokers are. Each costs its client one connection, and then passes unread.
 	for _, address := range []string{"other.test:9093", "kafka.test:9093"} {
 		first := authenticated(address)

@@ -77,10 +77,10 @@ func TestProbeOfASASLListenerKeepsItsConnectionWhereTheBrokerAllows(t *testing.T
 		connections int
 	}{"as Kafka does": {true, 3}, "not otherwise": {false, 14}} {
 		t.Run(name, func(t *testing.T) {
-			requireSASL := func(b *k.Broker) {
+			hangUp := func(b *k.Broker) {
 				b.Script(func(e *k.Exchange) { e.Hangup = e.Key == kmsg.Metadata || e.Request == nil && !c.takesTooNew })
 			}
-			withScriptedBroker(t, requireSASL, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy) {
+			withScriptedBroker(t, hangUp, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy) {
 				time.Sleep(time.Minute)
 				k.Must(t, p.Ready())
 				k.Equal(t, "connections", broker.Connections(), c.connections)
@@ -155,4 +155,25 @@ func TestWebIdentityRoleKeepsItsSessionNameAcrossRefreshes(t *testing.T) {
 			k.Equal(t, "session name", fmt.Sprint(name), want)
 		}
 	}
+}
+
+// requireSASL makes a broker give Metadata only once some client has authenticated.
+func requireSASL(broker *k.Broker) {
+	var authenticated atomic.Bool
+	broker.Script(func(e *k.Exchange) {
+		if e.Key == kmsg.SASLAuthenticate {
+			authenticated.Store(true)
+		}
+		e.Hangup = e.Key == kmsg.Metadata && !authenticated.Load()
+	})
+}
+
+func TestSlowAuthenticationAtAPortWhoseBrokerIsNotKnownYetIsNotCutOff(t *testing.T) {
+	withScriptedBroker(t, requireSASL, func(t *testing.T, _ *k.Broker, p *proxytest.Proxy) {
+		client := p.DialPort(2)
+		k.Ask[*kmsg.SASLHandshakeResponse](client, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
+		time.Sleep(5 * time.Second)
+		k.Ask[*kmsg.SASLAuthenticateResponse](client, new(kmsg.SASLAuthenticateRequest))
+		k.WantCode(t, client.Produce(topic, large(1)), nil)
+	})
 }

@@ -51,13 +51,13 @@ func (p *Proxy) serveRedirected(conn net.Conn, keepOpen func() bool) {
 		patience = brokerPatience
 	}
 	speaks := ingress.Sniff(conn, patience)
-	readable := speaks != ingress.TLS && !p.cluster.RequiresTLS() || speaks == ingress.TLS && p.shared.TLS != nil
+	readable := speaks != ingress.TLS || p.shared.TLS != nil && !p.cluster.RequiresTLS()
 	switch {
 	case address != "" && speaks == ingress.Silent:
 		return
 	case address != "" && readable:
 		r = p.redirected.Route(address, destination)
-	case speaks == ingress.Kafka && readable:
+	case speaks == ingress.Kafka:
 		r = p.redirected.Identify(p.accepting, destination)
 	}
 	switch {

@@ -10,7 +10,9 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -165,4 +167,47 @@ func TestCheckSaysWhatTheBrokersAndTheClientsSee(t *testing.T) {
 	_, serveTLS := withTLS(t, "b2.kafka.test")
 	out, err = runCheck(t, broker.Addr(), serveTLS, bySNI)
 	k.Contains(t, out+fmt.Sprint(err), "SERVER NAME", "--tls-cert does not name b1.kafka.test")
+}
+
+func TestBootstrapLeavesASeedThatServesOnlyTheProbesOldConnection(t *testing.T) {
+	t.Parallel()
+	for name, later := range map[string]func(*testing.T) func(net.Conn) net.Conn{
+		"it closes new ones": func(*testing.T) func(net.Conn) net.Conn { return func(net.Conn) net.Conn { return nil } },
+		"they lead to another cluster": func(t *testing.T) func(net.Conn) net.Conn {
+			return k.To(brokerOf(t, "127.0.0.1:0", new("second")).Addr())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			broker := brokerOf(t, "127.0.0.1:0", new("first"))
+			var lead atomic.Pointer[func(net.Conn) net.Conn]
+			lead.Store(new(k.To(broker.Addr())))
+			p := proxytest.Start(t, k.Forward(t, "127.0.0.1:0", func(client net.Conn) net.Conn { return (*lead.Load())(client) }))
+			lead.Store(new(later(t)))
+			k.Eventually(t, "a client is served", func() bool {
+				client := p.Dial()
+				defer client.Close()
+				_, _ = client.Write(kmsg.NewRequestFormatter().AppendRequest(nil, new(kmsg.MetadataRequest), 1))
+				_, err := k.ReadFrame(client)
+				return err == nil
+			})
+		})
+	}
+}
+
+// A balancer sends no client to a proxy that is not ready, and with SASL only a client can show that the brokers have moved.
+func TestAddressesThatNoClientConfirmsDoNotKeepTheProxyUnready(t *testing.T) {
+	prepare := func(broker *k.Broker) {
+		requireSASL(broker)
+		advertise(broker, "127.0.0.1:1")
+	}
+	withScriptedBroker(t, prepare, func(t *testing.T, _ *k.Broker, p *proxytest.Proxy) {
+		client := p.Dial()
+		k.Ask[*kmsg.SASLAuthenticateResponse](client, new(kmsg.SASLAuthenticateRequest))
+		advertised(client)
+		time.Sleep(50 * time.Second)
+		k.Contains(t, fmt.Sprint(p.Ready()), "--broker-map")
+		time.Sleep(20 * time.Second)
+		k.Must(t, p.Ready())
+	})
 }

@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -77,4 +78,25 @@ func TestProxysCredentialsGoOnlyToTheBrokersOfItsOwnMetadata(t *testing.T) {
 	guessed.WantClosed()
 	k.WantCode(t, k.Dial(t, addresses[2]).Produce(topic, large(3)), nil)
 	wantStored(t, other, large(3))
+}
+
+func TestHostThatOneClientNamedNeverGetsAnothersPassword(t *testing.T) {
+	t.Parallel()
+	usual, stranger := brokerOf(t, "127.0.0.1:0", new("first")), brokerOf(t, "127.0.0.1:0", new("second"))
+	var authenticated atomic.Bool
+	usual.Script(func(e *k.Exchange) {
+		if e.Hangup = e.Key == kmsg.Metadata && !authenticated.Load(); e.Key == kmsg.Metadata && e.ClientID == zoned {
+			e.Response = &kmsg.MetadataResponse{Version: e.Request.GetVersion(), Brokers: []kmsg.MetadataResponseBroker{stranger.Node(1)}}
+		}
+	})
+	p := proxytest.Start(t, usual.Addr())
+	authenticated.Store(true)
+	redirected := as(zoned, k.Dial(t, advertised(as(zoned, p.Dial()))[1]))
+	redirected.Send(k.Produce(topic, small(1)))
+	redirected.WantClosed()
+	k.Equal(t, "faults", p.Faults("another_cluster"), 1)
+
+	usual.Close()
+	p.Dial().WantClosed()
+	k.Equal(t, "connections to the stranger", stranger.Connections(), 1)
 }

@@ -42,7 +42,9 @@ func loadBeside(own kong.Plugins, args []string) (*settings, error) {
 		parser := kong.Must(&struct{ kong.Plugins }{append(kong.Plugins{&s}, own...)}, append(options, kong.DefaultEnvars("BATCHFIT"), kong.NoDefaultHelp())...)
 		parsed, err := parser.Parse(args)
 		if err == nil {
-			s.set = flagsSet(parsed)
+			if s.set = flagsSet(parsed); s.set["allow-from"] && len(s.AllowFrom) == 0 {
+				s.AllowFrom = []string{""} // for Check to reject
+			}
 		}
 		return &s, slices.DeleteFunc(parser.Model.Flags, func(f *kong.Flag) bool { return f.Name == "config" || f.Tag.Group == commandGroup }), err
 	}

@@ -66,6 +66,7 @@ type Link struct {
 	lastAcks0       Request
 	mutedUntil      time.Time
 	responded       bool // since the last tick
+	everResponded   bool
 }
 
 // Link takes the connection over. The caller must end ctx when it closes the link.
@@ -195,6 +196,13 @@ func (l *Link) Oldest() (r Request, ok bool) {
 	return l.inFlight[0], true
 }
 
+// HasResponded reports whether the broker has responded to anything that the link sent.
+func (l *Link) HasResponded() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.everResponded
+}
+
 // TakeUnconfirmed is for a link that has ended. It counts the records with acks=0 that are not confirmed and that it has
 // not counted before, and returns the latest such request.
 func (l *Link) TakeUnconfirmed() (records int, latest Request) {
@@ -265,7 +273,7 @@ func (l *Link) received(err error) error {
 	l.waiting.Begin()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.confirmed, l.responded = l.inFlight[0].acks0Before, true
+	l.confirmed, l.responded, l.everResponded = l.inFlight[0].acks0Before, true, true
 	if l.inFlight = slices.Delete(l.inFlight, 0, 1); len(l.inFlight) == 0 {
 		select {
 		case l.drained <- struct{}{}:

@@ -197,6 +197,9 @@ func (c *Conn) brokerEnded(err error, d *driver) {
 		c.consumer.BrokerClosed()
 	}
 	lost, inFlight := d.link.Oldest()
+	if !d.link.HasResponded() && (inFlight || c.ctx.Err() == nil) {
+		c.route.Unresponsive()
+	}
 	unconfirmed, latest := c.reportUnconfirmed(d.link)
 	if unconfirmed > 0 {
 		lost = latest

@@ -16,12 +16,14 @@ const (
 	maxBookEntries = 4096
 	// noteLifetime is twice the time after which clients refresh their metadata.
 	noteLifetime = 10 * time.Minute
+	// foreignLifetime is longer, since with SASL it costs a client a connection to find that out again.
+	foreignLifetime = 24 * time.Hour
 	// A name is resolved again for a destination that matches nothing, and in any case after a while.
 	resolveOnMiss, resolveAlways = 5 * time.Second, time.Minute
 	resolveTimeout               = 2 * time.Second
 )
 
-// owner says whose broker is at an address. Where several addresses resolve to a destination, the highest counts.
+// owner says whose broker is at an address.
 type owner uint8
 
 const (
@@ -55,7 +57,7 @@ type bookEntry struct {
 }
 
 func (e *bookEntry) owner(now time.Time) (o owner) {
-	if now.Sub(e.notedAt) < noteLifetime {
+	if age := now.Sub(e.notedAt); age < noteLifetime || age < foreignLifetime && e.noted == foreign && !e.listed {
 		o = e.noted
 	}
 	if e.listed {
@@ -84,11 +86,11 @@ func (b *book) note(o owner, addresses ...string) {
 	}
 }
 
-// find returns whose a destination is, and the address by which it is known. If nothing matches, it resolves the names
+// find returns whose a destination is, and the address by which it is known. Unless it is the cluster's, it resolves the names
 // that have not been within maxAge.
 func (b *book) find(ctx context.Context, destination netip.AddrPort, maxAge time.Duration) (string, owner) {
 	b.update(b.listed())
-	if address, o := b.match(destination, resolveAlways); o > undecided {
+	if address, o := b.match(destination, resolveAlways); o == ours {
 		return address, o
 	}
 	b.resolve(ctx, destination.Port(), maxAge)
@@ -108,8 +110,8 @@ func (b *book) update(listed []string) {
 	maps.DeleteFunc(b.entries, func(_ string, e *bookEntry) bool { return e.owner(now) == unknown })
 }
 
-// match looks among the names that were resolved within maxAge. It prefers one that is listed, and then a name to an IP address,
-// since TLS verifies it.
+// match looks among the names that were resolved within maxAge. It prefers one that is listed, as IP addresses are reused; then the
+// highest owner; and then a name to an IP address, since TLS verifies it.
 func (b *book) match(destination netip.AddrPort, maxAge time.Duration) (address string, o owner) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -118,9 +120,9 @@ func (b *book) match(destination netip.AddrPort, maxAge time.Duration) (address 
 		if e.port != destination.Port() || now.Sub(e.resolvedAt) > maxAge || !slices.Contains(e.ips, destination.Addr()) {
 			continue
 		}
-		rank := 4 * int(e.owner(now))
+		rank := 2 * int(e.owner(now))
 		if e.listed {
-			rank += 2
+			rank += 2 * int(foreign)
 		}
 		if candidate != destination.String() {
 			rank++

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -46,11 +47,14 @@ type Cluster struct {
 	foreign map[string]error
 	// brokers comes only from the proxy's own Metadata requests, since a response can vary with the client id.
 	brokers   map[int32]string
+	listedAt  time.Time
 	onBrokers func(before, now map[int32]string)
 	// responding is the address that responded to the last probe; if none did, failure says why.
 	responding string
 	failure    error
 	kept       *broker.Conn // to that address, or nil
+	// redial is true if the next probe must not use that connection.
+	redial bool
 	// reached is an advertised address that has responded; if none does, unreachable says why.
 	reached     string
 	unreachable error
@@ -107,18 +111,21 @@ func (c *Cluster) admit(address string, id *string) error {
 		delete(c.foreign, address)
 		return nil
 	}
-	other, own := observe.Text(*id), observe.Text(c.id)
-	err := fmt.Errorf("%w: its cluster id is %q, and the first one seen was %q", ErrAnotherCluster, other, own)
+	err := anotherCluster(*id, c.id)
 	if _, before := c.foreign[address]; !before {
 		c.log.Error().Str("broker", address).Err(err).Msg("rejecting a broker; correct --brokers or DNS, or restart the proxy to move to that cluster")
 	}
 	if c.foreign[address] = err; address == c.responding {
-		c.responding, c.failure = "", fmt.Errorf("%s: %w", address, err)
+		c.responding, c.failure, c.redial = "", fmt.Errorf("%s: %w", address, err), true
 	}
 	if c.OnAnotherCluster != nil {
-		c.OnAnotherCluster(address, other, own)
+		c.OnAnotherCluster(address, observe.Text(*id), observe.Text(c.id))
 	}
 	return err
+}
+
+func anotherCluster(id, ownID string) error {
+	return fmt.Errorf("%w: its cluster id is %q, and the first one seen was %q", ErrAnotherCluster, observe.Text(id), observe.Text(ownID))
 }
 
 // Failure returns why no broker responded to the latest probe, or nil.
@@ -160,6 +167,7 @@ func (c *Cluster) learn(metadata *kmsg.MetadataResponse) (changed bool) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.listedAt = time.Now()
 	if changed = len(brokers) > 0 && !maps.Equal(brokers, c.brokers); changed {
 		c.onBrokers(c.brokers, brokers)
 		c.brokers = brokers
@@ -190,14 +198,11 @@ func (c *Cluster) awaitFirstProbe(ctx context.Context) {
 }
 
 // dialFailed asks for a probe that does not rely on what the address has shown before: an open connection says nothing of
-// new ones, as after a change of password.
+// new ones, as after a change of password, or at a balancer that drains.
 func (c *Cluster) dialFailed(address string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if address == c.responding {
-		c.dropKept()
-	}
-	if address == c.reached {
+	if c.redial = c.redial || address == c.responding; address == c.reached {
 		c.reached = ""
 	}
 	c.requestProbe()

@@ -18,6 +18,9 @@ const (
 	retryInterval = time.Second
 	// unreadInterval is for brokers whose TLS passes unread: each probe is a failed handshake in their log.
 	unreadInterval = 10 * time.Minute
+	// listLifetime is how long the proxy is unready for brokers that it cannot reach, unless their addresses are confirmed. With
+	// SASL only a client can show that they have moved, and a balancer sends none to a proxy that is not ready.
+	listLifetime = time.Minute
 	// probeSpacing keeps clients that redial a dead port from driving a flood of probes.
 	probeSpacing = 100 * time.Millisecond
 	// headStart is how long an address has to itself before the next is tried beside it. The kept connection has longer, or a
@@ -60,12 +63,8 @@ func (c *Cluster) Run(ctx context.Context) {
 func (c *Cluster) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.dropKept()
-}
-
-func (c *Cluster) dropKept() {
 	if c.kept != nil {
-		go c.kept.Close() // TLS writes an alert, which can block
+		_ = c.kept.Close()
 		c.kept = nil
 	}
 }
@@ -74,8 +73,8 @@ func (c *Cluster) dropKept() {
 // only 100 new connections with IAM a second.
 func (c *Cluster) Probe(ctx context.Context) error {
 	c.mu.Lock()
-	done, kept := c.nextProbe, c.kept
-	c.nextProbe, c.kept = make(chan struct{}), nil
+	done, kept, redial := c.nextProbe, c.kept, c.redial
+	c.nextProbe, c.kept, c.redial = make(chan struct{}), nil, false
 	var candidates []string
 	for _, address := range slices.Concat([]string{c.responding}, c.seeds, slices.Sorted(maps.Values(c.brokers))) {
 		if address != "" && !slices.Contains(candidates, address) {
@@ -85,6 +84,10 @@ func (c *Cluster) Probe(ctx context.Context) error {
 	c.mu.Unlock()
 	defer close(done)
 
+	if kept != nil && (redial || kept.Address != candidates[0]) {
+		_ = kept.Close()
+		kept = nil
+	}
 	first := c.firstToRespond(ctx, candidates, kept)
 	if first.metadata != nil {
 		c.learn(first.metadata)
@@ -138,6 +141,9 @@ func (c *Cluster) noteProbe(r *probeResult) {
 func (c *Cluster) reachAdvertised(ctx context.Context, responding string) {
 	c.mu.Lock()
 	advertised := slices.Sorted(maps.Values(c.brokers))
+	if time.Since(c.listedAt) > listLifetime {
+		advertised = nil
+	}
 	if slices.Contains(advertised, responding) {
 		c.reached = responding
 	} else if !slices.Contains(advertised, c.reached) {
@@ -160,19 +166,15 @@ func (c *Cluster) reachAdvertised(ctx context.Context, responding string) {
 	switch {
 	case result.err != nil && c.unreachable == nil:
 		c.log.Error().Err(result.err).Msg("only the seed can be dialled, so no record can be stored")
-	case result.err == nil && c.unreachable != nil:
+	case result.address != "" && c.unreachable != nil:
 		c.log.Info().Str("broker", result.address).Msg("a broker responds at its advertised address")
 	}
 	c.reached, c.unreachable = result.address, result.err
 }
 
 // firstToRespond tries the addresses in order, overlapping them, so that a silent one costs little. It takes over the kept
-// connection, which may be nil.
+// connection, which is nil or to the first.
 func (c *Cluster) firstToRespond(ctx context.Context, addresses []string, kept *broker.Conn) probeResult {
-	if kept != nil && kept.Address != addresses[0] {
-		_ = kept.Close()
-		kept = nil
-	}
 	var probes sync.WaitGroup
 	results := make(chan probeResult, len(addresses))
 	ctx, cancel := context.WithCancel(ctx)
@@ -224,7 +226,12 @@ func (c *Cluster) Verify(ctx context.Context, addresses []string) []error {
 }
 
 func (c *Cluster) probeOne(ctx context.Context, address string, kept *broker.Conn) probeResult {
-	r := c.describe(ctx, address, kept)
+	r := probeResult{address: address, conn: kept, requiresSASL: c.RequiresSASL()}
+	if r.requiresSASL { // each Metadata request would be a failed authentication in the broker's log
+		r.err = c.ping(ctx, &r)
+	} else {
+		r = c.describe(ctx, address, kept)
+	}
 	if r.err == nil && r.metadata != nil {
 		r.err = c.admit(address, r.metadata.ClusterID)
 	}

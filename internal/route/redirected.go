@@ -57,12 +57,11 @@ func (t *Redirected) Identify(ctx context.Context, destination netip.AddrPort) R
 	if _, owner := t.book.find(ctx, destination, resolveOnMiss); owner != unknown || t.cluster.dialer.Lends() {
 		return nil
 	}
-	if t.cluster.RequiresSASL() {
-		return &directRoute{Redirected: t, address: destination.String(), destination: destination, onTrial: true}
-	}
 	r := t.cluster.describe(ctx, destination.String(), nil)
 	r.close()
 	switch {
+	case r.requiresSASL && t.cluster.RequiresSASL():
+		return &directRoute{Redirected: t, address: destination.String(), destination: destination, onTrial: true}
 	case r.requiresSASL:
 		t.book.note(undecided, destination.String())
 	case r.metadata != nil && t.judge(destination, r.metadata) == ours:
@@ -116,6 +115,8 @@ type directRoute struct {
 func (*directRoute) Entry() Entry { return Direct }
 func (*directRoute) Misled() bool { return false }
 
+func (r *directRoute) Unresponsive() { r.cluster.dialFailed(r.address) }
+
 func (r *directRoute) Dial(ctx context.Context, _ Hello) (*broker.Conn, error) {
 	conn, err := r.cluster.dialer.DialAt(ctx, r.address, r.destination.String())
 	if err != nil && ctx.Err() == nil {
@@ -127,11 +128,13 @@ func (r *directRoute) Dial(ctx context.Context, _ Hello) (*broker.Conn, error) {
 // Confirm ends a connection to another cluster, and lets the client's next one pass through.
 func (r *directRoute) Confirm(metadata *kmsg.MetadataResponse) error {
 	if r.onTrial && r.judge(r.destination, metadata) != ours {
+		r.cluster.log.Info().Str("destination", r.address).Msg("closing a connection, as this broker is not known to be the cluster's; the client's next one passes unread")
 		return ErrWrongBroker
 	}
 	err := r.Admit(metadata.ClusterID)
 	if errors.Is(err, ErrAnotherCluster) {
 		r.judge(r.destination, metadata)
+		r.book.note(foreign, r.address)
 	} else {
 		r.cluster.learnIfAuthenticated(metadata)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/internal/broker"
+	"github.com/batchfit/batchfit/internal/limits"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -35,8 +36,11 @@ type slotRoute struct {
 	reached string
 	// variantOf is the client id whose variant was dialled, or nil. Such a broker is believed only for that client id.
 	variantOf *string
-	// guessed is true while the slot's broker is not known, and Dial has taken any.
-	guessed atomic.Bool
+	// guessed is true if the slot's broker was not known, and any was taken.
+	guessed bool
+
+	// inDoubt is true for a guess, from Confirm until the slot's broker is known. Before that, the client may be about to show it.
+	inDoubt atomic.Bool
 }
 
 func (r *slotRoute) Entry() Entry { return r.kind }
@@ -89,13 +93,28 @@ func (r *slotRoute) dialTarget(ctx context.Context) (*broker.Conn, error) {
 		return "", errors.Join(fmt.Errorf("no broker is known for %s", joinAddress(host, int32(port))), r.cluster.failure)
 	})
 	if err != nil && (unlisted || r.cluster.RequiresSASL()) {
-		r.guessed.Store(true)
+		r.guessed = true
 		return r.cluster.DialAny(ctx)
 	}
 	return conn, err
 }
 
-func (r *slotRoute) Admit(clusterID *string) error { return r.cluster.admit(r.reached, clusterID) }
+func (r *slotRoute) Unresponsive() {
+	if r.variantOf == nil {
+		r.cluster.dialFailed(r.reached)
+	}
+}
+
+// Admit keeps nothing of a variant, whose host a client may have chosen.
+func (r *slotRoute) Admit(clusterID *string) error {
+	if r.variantOf == nil {
+		return r.cluster.admit(r.reached, clusterID)
+	}
+	if id, own := limits.KnownClusterID(clusterID), r.cluster.ownID(); id != "" && id != own {
+		return anotherCluster(id, own)
+	}
+	return nil
+}
 
 func (r *slotRoute) Confirm(metadata *kmsg.MetadataResponse) error {
 	if err := r.Admit(metadata.ClusterID); err != nil {
@@ -104,21 +123,21 @@ func (r *slotRoute) Confirm(metadata *kmsg.MetadataResponse) error {
 	if r.variantOf == nil {
 		r.cluster.learnIfAuthenticated(metadata)
 	}
-	if r.Misled() {
+	if r.inDoubt.Store(r.guessed); r.Misled() {
 		return ErrWrongBroker
 	}
 	return nil
 }
 
 func (r *slotRoute) Misled() bool {
-	if !r.guessed.Load() {
+	if !r.inDoubt.Load() {
 		return false
 	}
 	r.cluster.mu.Lock()
 	defer r.cluster.mu.Unlock()
 	switch r.targets[r.slot] {
 	case r.reached:
-		r.guessed.Store(false)
+		r.inDoubt.Store(false)
 		return false
 	case "":
 		return !r.variants.has(r.slot, time.Now())

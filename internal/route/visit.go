@@ -36,11 +36,7 @@ func (r *probeResult) close() {
 
 // describe asks a broker for the cluster id and the list of brokers. It first tries the kept connection, unless that is nil.
 func (c *Cluster) describe(ctx context.Context, address string, kept *broker.Conn) probeResult {
-	r := probeResult{address: address, conn: kept, requiresSASL: c.RequiresSASL()}
-	if r.requiresSASL { // each Metadata request would be a failed authentication in the broker's log
-		r.err = c.ping(ctx, &r)
-		return r
-	}
+	r := probeResult{address: address, conn: kept}
 	reached := false
 	ask := func(conn *broker.Conn) error {
 		versions, err := conn.Versions()
