@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -229,7 +230,7 @@ func TestIdleProxyKeepsOneConnectionToASASLListener(t *testing.T) {
 	})
 	time.Sleep(16 * time.Second) // three probes, and four of the broker's sessions
 	k.Must(t, errors.Join(passing.Ready(), lending.Ready()))
-	k.Equal(t, "connections with credentials", authenticated.Load(), 1)
+	k.Equal(t, "connections with credentials, of which one verifies the map", authenticated.Load(), 2)
 	k.Equal(t, "connections without, of which two find that it requires SASL", unauthenticated.Load(), 3)
 }
 
@@ -265,4 +266,33 @@ func TestCheckNamesWhatIsWrongWithASecuredCluster(t *testing.T) {
 		k.Contains(t, strings.Join(strings.Fields(string(out)), " "), c.want...)
 		k.Equal(t, "success of "+string(out), err == nil, c.succeeds)
 	}
+}
+
+func TestCheckFindsBrokersThatTheMapHasSwapped(t *testing.T) {
+	s := secureKafka(t)
+	one, two := s.Nodes[0].Address, s.Nodes[1].Address
+	check := func(brokerMap string) (string, error) {
+		out, err := realkafka.Command(batchfit(t)[0], "check", "--brokers", one, "--state", "none", "--broker-map", brokerMap).CombinedOutput()
+		return string(out), err
+	}
+	out, err := check(one + "=" + two + "," + two + "=" + one)
+	k.Contains(t, fmt.Sprint(out, err), "node 1: --broker-map leads to another node", "node 2: --broker-map leads to another node", "exit status 1")
+	_, err = check(one + "=" + one + "," + two + "=" + two)
+	k.Must(t, err)
+}
+
+func TestLeaderWhosePortIsNotPublishedIsReported(t *testing.T) {
+	s := secureKafka(t)
+	topic, published := s.topic(), realkafka.FreeAddress(brokerPorts)
+	_, portText, _ := net.SplitHostPort(published)
+	first, _ := strconv.Atoi(portText)
+	p := proxytest.Start(t, s.Addr(), func(c *config.Config) { c.AdvertisePort = first })
+	leader := int(s.describe(topic).Partitions[0].Leader)
+	for _, above := range []int{0, 1 + (3 - leader)} { // the bootstrap port, and the other broker's
+		k.Forward(t, fmt.Sprint("127.0.0.1:", first+above), k.To(fmt.Sprint("127.0.0.1:", p.Port()+above)))
+	}
+	startDriver(t, java(t, "3.9.1", "Produce"), published, topic, "none").send(lines(0, 10, 100)...)
+	k.Eventually(t, "the client has reached the other broker", func() bool { return p.Metric("batchfit_connections_accepted_total") > 1 })
+	time.Sleep(10 * time.Second) // it takes twice that
+	p.WantLog("never reach a broker's port", "--broker-ports", fmt.Sprint("127.0.0.1:", first+1+leader))
 }

@@ -38,7 +38,11 @@ func (s site) redirectRules(t *testing.T) {
 	k.Contains(t, rules(), before, "meta skuid != 65532 tcp dport 9092 redirect to :19092", "tcp dport 9094-9095 redirect")
 	k.Equal(t, "rules", strings.Count(rules(), ":19092"), 2)
 
-	out, err := output(s.asUser(proxyUID, "redirect", "--remove"))
+	out, err := output(s.asUser("0", "check", "--transparent", "--brokers", "kafka.test:9093", "--listen", "127.0.0.1:19099", "--state", "none"))
+	k.Contains(t, fmt.Sprint(err, out), "exit status 1", "those of uid 65532", "is 19092, and the port of --listen is 19099", "lacks 9093")
+	k.Contains(t, mustOutput(t, s.asUser(proxyUID, "check", "--transparent", "--brokers", "kafka.test:9092", "--state", "none")...), "as root to compare")
+
+	out, err = output(s.asUser(proxyUID, "redirect", "--remove"))
 	k.Contains(t, fmt.Sprint(err, out), "exit status 1", "NET_ADMIN")
 	k.Contains(t, mustOutput(t, s.asUser("0", "redirect", "--remove")...), "are removed")
 	k.Contains(t, mustOutput(t, s.asUser("0", "redirect", "--remove")...), "no rules")
@@ -52,6 +56,7 @@ func (s site) transparent(t *testing.T) {
 	s.produceWithKcat(t, "kafka6.test:9095") // another listener of the same cluster
 	listed := k.Ask[*kmsg.MetadataResponse](k.Dial(t, "kafka.test:9092"), new(kmsg.MetadataRequest)).Brokers[0]
 	k.Equal(t, "the broker's address", fmt.Sprint(listed.Host, ":", listed.Port), "kafka.test:9092")
+	k.Contains(t, mustOutput(t, s.asUser("0", "check", "--transparent", "--brokers", "kafka.test:9092", "--state", "none")...), "redirected to port 19092")
 	p.wantOwnFindings()
 }
 
@@ -68,6 +73,7 @@ func (s site) kerberos(t *testing.T) {
 	failing := startDriver(t, javaWithLogin("4.4.0"), append([]string{"127.0.0.1:19092", s.smallTopic(), "none"}, settings...)...).send(line(0, 100))
 	k.Eventually(t, "the client fails", func() bool { return len(failing.printed("error")) > 0 })
 	k.Contains(t, failing.printed("error")[0], "SaslAuthenticationException")
+	k.Contains(t, p.log(), `"mechanism":"GSSAPI"`, "use --transparent")
 	failing.kill()
 	p.Stop(os.Interrupt)
 
@@ -190,6 +196,7 @@ func (s site) loop(t *testing.T) {
 	s.redirect(t, "9092")
 	p := s.serveAs(t, "1234", "--transparent", "--brokers", "kafka.test:9092")
 	k.Contains(t, p.waitFinding("loop"), "192.0.2.10:9092", "uid 1234", "--skip-uid")
+	p.wantOwnFindings("loop")
 	for _, address := range []string{"kafka.test:9092", "other.test:9092"} {
 		client := k.Dial(t, address)
 		client.Send(kmsg.NewPtrApiVersionsRequest())

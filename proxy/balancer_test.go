@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"runtime"
 	"strings"
+	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/pires/go-proxyproto"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/batchfit/batchfit/config"
@@ -267,6 +271,13 @@ func TestClientsThatNeverReachABrokersPortAreReported(t *testing.T) {
 func TestClientsThatNeedNoBrokersPortOrReachOneAreNotReported(t *testing.T) {
 	for name, use := range map[string]func(*proxytest.Proxy, *k.Client){
 		"lists the cluster": func(_ *proxytest.Proxy, client *k.Client) { advertised(client) },
+		"lists it three times": func(p *proxytest.Proxy, _ *k.Client) {
+			for range 3 {
+				client := p.Dial()
+				advertised(client)
+				advertised(client)
+			}
+		},
 		"describes a topic": func(_ *proxytest.Proxy, client *k.Client) { askForTopic(client); _ = client.Close() },
 		"goes on":           func(p *proxytest.Proxy, client *k.Client) { askForTopic(client); advertised(p.DialPort(2)) },
 		"produces there":    func(_ *proxytest.Proxy, client *k.Client) { askForTopic(client); client.Produce(topic, small(1)) },
@@ -279,4 +290,71 @@ func TestClientsThatNeedNoBrokersPortOrReachOneAreNotReported(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestLeaderWhosePortNoClientReachesIsReported(t *testing.T) {
+	for name, c := range map[string]struct {
+		leader   int32
+		code     int16
+		reported bool
+	}{"its port is not published": {2, 0, true}, "it leads nothing of the client's": {1, 0, false}, "an error explains the asking": {2, kerr.ReplicaNotAvailable.Code, false}} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, _ *k.Client) {
+				broker.Set(func(s *k.BrokerState) { s.Nodes = append(s.Nodes, broker.Node(2)) })
+				broker.Script(func(e *k.Exchange) {
+					e.Handle()
+					if resp, ok := e.Response.(*kmsg.MetadataResponse); ok && len(resp.Topics) > 0 {
+						resp.Topics[0].Partitions = []kmsg.MetadataResponseTopicPartition{{Leader: c.leader, ErrorCode: c.code}}
+					}
+				})
+				client := p.DialPort(2)
+				for range 25 {
+					askForTopic(client)
+					time.Sleep(time.Second)
+				}
+				if k.Equal(t, "there is a finding", hasFinding(p, "bootstrap_only"), c.reported); c.reported {
+					f := findingOf(t, p, "bootstrap_only")
+					k.Contains(t, f.Evidence+f.Remedy, "leader is at 127.0.0.1:19095", "--broker-ports")
+					advertised(p.DialPort(3))
+					k.Equal(t, "state", findingOf(t, p, "bootstrap_only").State, "ended")
+				}
+			})
+		})
+	}
+}
+
+func TestHandshakeForANameThatTheCertificateLacksIsReported(t *testing.T) {
+	ca, serveTLS := withTLS(t, "b1.kafka.test")
+	_, p, _ := start(t, serveTLS, bySNI)
+	_, err := dialName(p, ca, "b2.kafka.test").Write([]byte{0})
+	k.Contains(t, fmt.Sprint(err), "not b2.kafka.test")
+	k.Eventually(t, "there is a finding", func() bool { return hasFinding(p, "tls_failed") })
+	k.Contains(t, findingOf(t, p, "tls_failed").Evidence, "--tls-cert does not name b2.kafka.test")
+}
+
+func TestTransparentProxyThatGetsNoConnectionSaysSo(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("--transparent needs Linux")
+	}
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		network := new(k.VirtualNetwork)
+		listen := func(cfg config.Config, options proxy.Options) (*proxy.Proxy, error) {
+			cfg.Listen, cfg.Admin, cfg.Transparent = "127.0.0.1:19092", "127.0.0.1:19090", true
+			return proxy.ListenOn(withoutIPv6{network}, cfg, options)
+		}
+		p := proxytest.StartWith(t, listen, network, virtualBroker(t, network).Addr())
+		time.Sleep(time.Minute)
+		p.WantLog("no connection has been redirected", "--ports, --to and --skip-uid")
+		k.Contains(t, findingOf(t, p, "nothing_redirected").Remedy, "batchfit redirect")
+	})
+}
+
+type withoutIPv6 struct{ socket.Network }
+
+func (n withoutIPv6) Listen(network, address string) (net.Listener, error) {
+	if strings.HasPrefix(address, "[") {
+		return nil, syscall.EADDRNOTAVAIL
+	}
+	return n.Network.Listen(network, address)
 }

@@ -73,10 +73,11 @@ type Proxy struct {
 
 	gate ingress.Gate
 	// With --transparent there is only redirected. Slots is nil unless each broker has a port.
-	redirected *route.Redirected
-	routeFor   func(port int, dialled net.Addr) route.Route
-	slots      *route.Slots
-	latestLoop atomic.Pointer[loop]
+	redirected    *route.Redirected
+	routeFor      func(port int, dialled net.Addr) route.Route
+	slots         *route.Slots
+	hasRedirected atomic.Bool
+	latestLoop    atomic.Pointer[loop]
 
 	listeners     []net.Listener
 	adminListener net.Listener
@@ -227,6 +228,14 @@ func (p *Proxy) Serve(ctx context.Context) error {
 	helpers.Go(func() { p.cluster.Run(background) })
 	helpers.Go(func() { p.shared.Monitor.Events.Run(background) })
 	helpers.Go(func() { p.watch(background) })
+	if len(p.config.BrokerMap) > 0 {
+		helpers.Go(func() {
+			p.cluster.WatchMap(background, func(failure error) { p.shared.Monitor.Diagnosis.BrokerMap(failure, time.Now()) })
+		})
+	}
+	if p.redirected != nil {
+		helpers.Go(func() { p.awaitRedirected(background) })
+	}
 	if p.journal != nil {
 		helpers.Go(func() { p.journal.Run(background) }) // and the usage record, which it keeps
 	} else {

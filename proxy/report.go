@@ -32,9 +32,11 @@ func (p *Proxy) updateStatus() (name string, since time.Time) {
 	} else if errors.Is(silent, broker.ErrAuthentication) {
 		silent, rejected = nil, silent
 	}
-	engine.Cluster(silent, now)
+	if !errors.Is(cmp.Or(silent, unreachable), errLoop) { // which has a finding of its own
+		engine.Cluster(silent, now)
+		engine.Advertised(unreachable, now)
+	}
 	engine.Authentication(rejected, now)
-	engine.Advertised(unreachable, now)
 	engine.Ports(shortage, now)
 	switch {
 	case p.stopping.Load():

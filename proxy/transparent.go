@@ -45,6 +45,7 @@ func (p *Proxy) serveRedirected(conn net.Conn, keepOpen func() bool) {
 		return
 	}
 
+	p.hasRedirected.Store(true)
 	var r route.Route
 	address, patience := p.redirected.Broker(p.accepting, destination), otherPatience
 	if address != "" {
@@ -118,6 +119,25 @@ func (p *Proxy) dialDestination(ctx context.Context, destination netip.AddrPort,
 	ctx, cancel := context.WithTimeout(ctx, passDialTimeout)
 	defer cancel()
 	return p.network.DialContext(ctx, "tcp", destination.String())
+}
+
+// awaitRedirected warns for as long as no connection has been redirected. The proxy lacks the right to read the rules.
+func (p *Proxy) awaitRedirected(ctx context.Context) {
+	const patience = 30 * time.Second
+	for wait, warned := patience, false; ; wait, warned = time.Second, true {
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return
+		}
+		some := p.hasRedirected.Load()
+		if p.shared.Monitor.Diagnosis.Redirected(some, time.Now()); some {
+			return
+		}
+		if !warned {
+			p.log.Warn().Msg("no connection has been redirected here; if a client is running, check --ports, --to and --skip-uid of \"batchfit redirect\", and that the client runs as another user")
+		}
+	}
 }
 
 // isJournaled reports whether the journal has entries of a cluster. It gives a journal that is being read a moment.

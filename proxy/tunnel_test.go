@@ -23,12 +23,15 @@ import (
 	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 )
 
-func advertise(broker *k.Broker, address string) {
-	host, portText, _ := net.SplitHostPort(address)
-	port, _ := strconv.Atoi(portText)
-	broker.Set(func(s *k.BrokerState) {
-		s.Nodes = []kmsg.MetadataResponseBroker{{NodeID: 1, Host: host, Port: int32(port)}}
-	})
+// advertise makes a broker list nodes 1 and up at these addresses.
+func advertise(broker *k.Broker, addresses ...string) {
+	var nodes []kmsg.MetadataResponseBroker
+	for i, address := range addresses {
+		host, portText, _ := net.SplitHostPort(address)
+		port, _ := strconv.Atoi(portText)
+		nodes = append(nodes, kmsg.MetadataResponseBroker{NodeID: int32(i + 1), Host: host, Port: int32(port)})
+	}
+	broker.Set(func(s *k.BrokerState) { s.Nodes = nodes })
 }
 
 func runCheck(t *testing.T, seed string, settings ...proxytest.Setting) (output string, err error) {
@@ -210,4 +213,20 @@ func TestAddressesThatNoClientConfirmsDoNotKeepTheProxyUnready(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		k.Must(t, p.Ready())
 	})
+}
+
+func TestMapThatMissesABrokerOrGivesTwoOneAddressIsReported(t *testing.T) {
+	t.Parallel()
+	broker, second, third := k.NewBroker(t, limit), closedPort(t), closedPort(t)
+	advertise(broker, broker.Addr(), second, third)
+	denyConfigs(broker)
+	mapped := func(c *config.Config) { c.BrokerMap = []string{second + "=" + broker.Addr(), "kafak=127.0.0.1"} }
+	p := proxytest.Start(t, broker.Addr(), mapped)
+	k.Eventually(t, "there is a finding", func() bool { return hasFinding(p, "broker_map") })
+	k.Contains(t, findingOf(t, p, "broker_map").Evidence, "node 2: --broker-map leads to another node", "node 3: dial")
+	out, err := runCheck(t, broker.Addr(), mapped)
+	k.Contains(t, out+fmt.Sprint(err), "--broker-map has kafak, which no broker", "node 2: --broker-map leads to another node")
+
+	advertise(broker, broker.Addr())
+	k.Eventually(t, "the finding has ended", func() bool { return findingOf(t, p, "broker_map").State == "ended" })
 }

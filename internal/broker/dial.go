@@ -5,6 +5,7 @@ package broker
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -57,6 +58,9 @@ func NewDialer(network socket.Network, cfg *config.Config, log zerolog.Logger) (
 	d.mechanism, err = newMechanism(cfg.LentAccount())
 	return d, err
 }
+
+// UsesTLS reports whether connections use TLS.
+func (d *Dialer) UsesTLS() bool { return d.tls != nil }
 
 // Lends reports whether a connection carries the proxy's own credentials or client certificate.
 func (d *Dialer) Lends() bool { return d.security.LendsCredentials() }
@@ -118,6 +122,8 @@ func (d *Dialer) setUp(ctx context.Context, c *Conn) error {
 		secured := tls.Client(c.Conn, d.tls.Client(host))
 		if err := secured.Handshake(); HungUp(err) {
 			return fmt.Errorf("the proxy expects TLS, but the broker closed the connection on the handshake; is this a PLAINTEXT listener? (%w)", err)
+		} else if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+			return fmt.Errorf("TLS handshake: %w; give the brokers' CA in --broker-tls-ca", err)
 		} else if err != nil {
 			return fmt.Errorf("TLS handshake: %w", err)
 		}

@@ -15,11 +15,16 @@ import (
 func (d *Dialer) Connect(ctx context.Context, address, at string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	if mapped, ok := d.addresses.Dialled(address); ok {
-		at = mapped
+	to, mapped := d.Mapped(address)
+	if mapped {
+		at = to
 	}
 	if d.socks5 == "" {
-		return d.network.DialContext(ctx, "tcp", at)
+		conn, err := d.network.DialContext(ctx, "tcp", at)
+		if err != nil && mapped {
+			err = fmt.Errorf("through --broker-map: %w", err)
+		}
+		return conn, err
 	}
 	server := &firstHop{Network: d.network}
 	socks, err := proxy.SOCKS5("tcp", d.socks5, nil, server)
@@ -31,6 +36,9 @@ func (d *Dialer) Connect(ctx context.Context, address, at string) (net.Conn, err
 	}
 	return server.conn, nil
 }
+
+// Mapped returns the address that --broker-map has for a broker's, if it has one.
+func (d *Dialer) Mapped(address string) (to string, mapped bool) { return d.addresses.Dialled(address) }
 
 // Tunnels reports whether a broker is dialled through --broker-map or --broker-socks5.
 func (d *Dialer) Tunnels(address string) bool {

@@ -44,7 +44,11 @@ func Run(ctx context.Context, cfg config.Config, defaultState string, out io.Wri
 	brokers := route.NewCluster(cfg.Seeds(), dialer, zerolog.Nop())
 	defer brokers.Close()
 	names := func(host string) bool { return listener == nil || listener.Names(host) }
-	return errors.Join(printCluster(ctx, out, cfg, defaultState, dialer, brokers, names), printStore(ctx, out, &cfg, dialer, brokers))
+	err = printCluster(ctx, out, cfg, defaultState, dialer, brokers, names)
+	if cfg.Transparent {
+		err = errors.Join(err, printRedirect(out, &cfg, brokers.Listed()))
+	}
+	return errors.Join(err, printStore(ctx, out, &cfg, dialer, brokers))
 }
 
 // printCluster takes a function that tells whether the listeners' certificate, if any, is valid for a host.
@@ -97,6 +101,7 @@ func printCluster(ctx context.Context, out io.Writer, cfg config.Config, default
 	if brokers.Unreachable() != nil {
 		err = errors.Join(errors.New("only the seed can be dialled, so the proxy would not be ready"), err)
 	}
+	printUnusedMap(out, &cfg, brokers.Listed())
 	if !cfg.Transparent { // whose clients have the proxy's address
 		printHostACLs(out, conn)
 	}

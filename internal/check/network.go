@@ -57,7 +57,7 @@ func printAddresses(out io.Writer, cfg *config.Config) {
 	}
 	switch _, port := advertisedPort(cfg); {
 	case cfg.Transparent:
-		fmt.Fprintln(out, "\nClients keep the brokers' addresses. \"batchfit redirect\" must cover every broker's port, and skip the proxy's user.")
+		fmt.Fprintln(out, "\nClients keep the brokers' addresses.")
 		return
 	case port == 0:
 	case cfg.SNIHost != "":
@@ -73,24 +73,41 @@ func printAddresses(out io.Writer, cfg *config.Config) {
 	fmt.Fprintln(out, "The brokers see the proxy's address, not the client's, so ACLs by host apply to the proxy. "+allowed)
 }
 
+func addressesOf(metadata *kmsg.MetadataResponse) map[int32]string {
+	addresses := map[int32]string{}
+	for _, b := range metadata.Brokers {
+		addresses[b.NodeID] = net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
+	}
+	return addresses
+}
+
+// printUnusedMap warns of the entries of --broker-map that match no seed and no broker.
+func printUnusedMap(out io.Writer, cfg *config.Config, brokers []string) {
+	for from, to := range cfg.BrokerAddresses() {
+		if !slices.ContainsFunc(brokers, func(address string) bool {
+			_, mapped := config.AddressMap{from: to}.Dialled(address)
+			return mapped
+		}) {
+			fmt.Fprintf(out, "\nWarning: --broker-map has %s, which no broker advertises now.\n", strings.TrimSuffix(from, ":"))
+		}
+	}
+}
+
 func (v clientView) printBrokers(ctx context.Context, out io.Writer, brokers *route.Cluster, metadata *kmsg.MetadataResponse, names func(host string) bool) (failures error) {
 	slices.SortFunc(metadata.Brokers, func(a, b kmsg.MetadataResponseBroker) int { return cmp.Compare(a.NodeID, b.NodeID) })
-	var addresses, unnamed []string
-	for _, b := range metadata.Brokers {
-		addresses = append(addresses, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))))
-	}
+	addresses, unnamed := addressesOf(metadata), []string(nil)
 	heading := []string{"NODE", "BROKER", "STATE"}
 	if v.bootstrap != nil {
 		v.bootstrap.Rewrite("", metadata)
 		heading = slices.Insert(heading, 2, v.column)
 	}
 	table, unreached := newTable(out, strings.Join(heading, "\t")), false
-	for i, err := range brokers.Verify(ctx, addresses) {
-		b := metadata.Brokers[i]
-		row := []string{fmt.Sprint(b.NodeID), observe.Printable(addresses[i]), "responds"}
-		if err != nil {
+	verified := brokers.VerifyBrokers(ctx, addresses)
+	for _, b := range metadata.Brokers {
+		row := []string{fmt.Sprint(b.NodeID), observe.Printable(addresses[b.NodeID]), "responds"}
+		if err := verified[b.NodeID]; err != nil {
 			row[2], failures = "FAILED", errors.Join(failures, fmt.Errorf("node %d: %w", b.NodeID, err))
-			unreached = unreached || !errors.Is(err, route.ErrAnotherCluster) && !errors.Is(err, broker.ErrAuthentication)
+			unreached = unreached || !errors.Is(err, route.ErrAnotherCluster) && !errors.Is(err, route.ErrAnotherNode) && !errors.Is(err, broker.ErrAuthentication)
 		}
 		if v.slots != nil {
 			row = slices.Insert(row, 2, fmt.Sprint(b.Port))

@@ -34,11 +34,14 @@ func editMetadata(c *Conn, r *produce.Request) error {
 	if !ok {
 		return cutShort(r)
 	}
-	head, err := rewriteMetadataHead(c, r, r.Response.B[:length])
+	head, missesBroker, err := rewriteMetadataHead(c, r, r.Response.B[:length])
 	if err == nil {
 		protocol.PassMetadataTopics(&heldFrame{kbin.Reader{Src: r.Response.B[length:]}}, r.Version, c.shared.Produce.Topics.Overhear)
 		r.Response.Grow(len(head) - length)
 		r.Response.B = slices.Replace(r.Response.B, 0, length, head...)
+	}
+	if missesBroker {
+		c.noteLeaders(r)
 	}
 	return err
 }
@@ -47,7 +50,7 @@ func streamMetadata(c *Conn, r *produce.Request, relay *frame.Relay) error {
 	relay.ReplaceHead(
 		func(start []byte) (int, bool) { return protocol.MetadataHeadLength(start, r.Version) },
 		func(head []byte) ([]byte, error) {
-			head, err := rewriteMetadataHead(c, r, head)
+			head, _, err := rewriteMetadataHead(c, r, head)
 			if err != nil {
 				c.failWith(observe.BadResponse, err)
 			}
@@ -57,15 +60,16 @@ func streamMetadata(c *Conn, r *produce.Request, relay *frame.Relay) error {
 	return nil
 }
 
-func rewriteMetadataHead(c *Conn, r *produce.Request, head []byte) ([]byte, error) {
-	return protocol.RewriteMetadataHead(head, r.Version, func(resp *kmsg.MetadataResponse) error {
+func rewriteMetadataHead(c *Conn, r *produce.Request, head []byte) (_ []byte, missesBroker bool, err error) {
+	head, err = protocol.RewriteMetadataHead(head, r.Version, func(resp *kmsg.MetadataResponse) error {
 		err := c.route.Admit(resp.ClusterID)
 		if err == nil {
 			c.route.Rewrite(routeID(r), resp)
-			c.noteTold(resp)
+			missesBroker = c.noteTold(resp)
 		}
 		return err
 	})
+	return head, missesBroker && err == nil, err
 }
 
 // tailed is a response whose records come first, and its addresses last.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 	"strconv"
 	"time"
 
@@ -43,17 +44,46 @@ func (c *Conn) isBootstrap() bool {
 }
 
 func readMetadataRequest(r *reader, request *produce.Request, header protocol.RequestHeader) error {
-	if r.isBootstrap() && protocol.NamesTopics(request.Frame.B, header) {
-		r.namesTopics.Store(true)
-	}
+	r.namesTopics.Store(protocol.NamesTopics(request.Frame.B, header))
 	return nil
 }
 
-// noteTold takes a Metadata response whose addresses have been rewritten.
-func (c *Conn) noteTold(resp *kmsg.MetadataResponse) {
+func toldAddress(b kmsg.MetadataResponseBroker) string {
+	return net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
+}
+
+// noteTold takes the head of a Metadata response whose addresses have been rewritten. It reports whether the response may show
+// that the client cannot reach a leader. With replicas, another may have that connection.
+func (c *Conn) noteTold(resp *kmsg.MetadataResponse) (missesBroker bool) {
+	m, nth := c.shared.Monitor, int(c.metadataResponses.Add(1))
 	if c.isBootstrap() && len(resp.Brokers) > 0 {
-		told := net.JoinHostPort(resp.Brokers[0].Host, strconv.Itoa(int(resp.Brokers[0].Port)))
-		c.shared.Monitor.Bootstraps.Told(c.identity(), c.peer, told, c.namesTopics.Load(), time.Now())
+		m.Bootstraps.Told(c.identity(), c.peer, toldAddress(resp.Brokers[0]), nth, c.namesTopics.Load(), time.Now())
+	}
+	return nth > 1 && c.namesTopics.Load() && !m.Bootstraps.Replicated &&
+		slices.ContainsFunc(resp.Brokers, func(b kmsg.MetadataResponseBroker) bool { return m.Leaders.IsMissed(toldAddress(b)) })
+}
+
+// noteLeaders takes all of such a response. An error in it is reason enough for a client to ask again.
+func (c *Conn) noteLeaders(r *produce.Request) {
+	const longest = 16 << 10 // as it is decoded outside the memory budget
+	resp, leaders := kmsg.MetadataResponse{Version: r.Version}, map[int32]bool{}
+	if len(r.Response.B) > longest || protocol.DecodeResponse(r.Response.B, &resp) != nil {
+		return
+	}
+	for _, topic := range resp.Topics {
+		if topic.ErrorCode != 0 {
+			return
+		}
+		for _, partition := range topic.Partitions {
+			if leaders[partition.Leader] = true; partition.ErrorCode != 0 {
+				return
+			}
+		}
+	}
+	for _, b := range resp.Brokers {
+		if leaders[b.NodeID] {
+			c.shared.Monitor.Leaders.Wanted(c.identity(), toldAddress(b), time.Now())
+		}
 	}
 }
 

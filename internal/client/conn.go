@@ -61,8 +61,9 @@ type Conn struct {
 	cancel context.CancelFunc
 	// clientID is that of the latest request.
 	clientID atomic.Pointer[string]
-	// namesTopics is true once a Metadata request at the bootstrap address has asked for certain topics.
-	namesTopics atomic.Bool
+	// namesTopics is true if the latest Metadata request asked for certain topics.
+	namesTopics       atomic.Bool
+	metadataResponses atomic.Int64
 	// readAhead holds the first bytes of the first request, if the route needed them.
 	readAhead []byte
 	sasl      authentication
@@ -100,7 +101,7 @@ func (c *Conn) Serve() {
 	}
 	conn, err := c.route.Dial(c.ctx, route.Hello{ServerName: serverName, ClientID: c.firstClientID})
 	if c.route.Entry() == route.OneBroker {
-		c.shared.Monitor.Reached(c.host)
+		c.shared.Monitor.ReachedBroker(c.host, c.route.Told())
 	} else if c.isBootstrap() {
 		defer c.shared.Monitor.Bootstraps.Left(c.host, c.peer)
 	}
@@ -137,7 +138,10 @@ func (c *Conn) handshake() (serverName string, ok bool) {
 	ctx, cancel := context.WithTimeout(c.ctx, handshakeTimeout)
 	defer cancel()
 	err := secured.HandshakeContext(ctx)
+	serverName = secured.ConnectionState().ServerName
 	switch record, plaintext := errors.AsType[tls.RecordHeaderError](err); {
+	case err != nil && serverName != "" && !c.shared.TLS.Names(serverName):
+		c.report(observe.TLSFailed, fmt.Errorf("--tls-cert does not name %s, which the client dialled; it is for %s: %w", observe.Printable(observe.Text(serverName)), c.shared.TLS.DescribeNames(), err))
 	case plaintext && frame.IsProxyHeader(record.RecordHeader[:]):
 		c.report(observe.ProxyProtocol, c.unexpectedProxyHeader())
 	case plaintext:
@@ -145,7 +149,7 @@ func (c *Conn) handshake() (serverName string, ok bool) {
 	case err != nil && !broker.HungUp(err): // probes of the port hang up
 		c.report(observe.TLSFailed, fmt.Errorf("TLS handshake with the client: %w", err))
 	}
-	return secured.ConnectionState().ServerName, err == nil
+	return serverName, err == nil
 }
 
 func (c *Conn) unexpectedProxyHeader() error {

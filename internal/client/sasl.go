@@ -11,6 +11,7 @@ import (
 	"github.com/batchfit/batchfit/internal/broker"
 	"github.com/batchfit/batchfit/internal/observe"
 	"github.com/batchfit/batchfit/internal/produce"
+	"github.com/batchfit/batchfit/internal/route"
 	"github.com/batchfit/batchfit/protocol"
 )
 
@@ -94,6 +95,9 @@ func beginSASL(r *reader, request *produce.Request, header protocol.RequestHeade
 		return errOwnSASL
 	}
 	mechanism := protocol.SASLMechanism(request.Frame.B, header)
+	if r.route.Entry() != route.Direct && (mechanism == gssapi || mechanism == "AWS_MSK_IAM") {
+		r.shared.Monitor.HostBoundMechanism(mechanism, r.peer)
+	}
 	if header.Version == 0 {
 		if err := r.expectTokens(mechanism); err != nil {
 			return err

@@ -331,7 +331,7 @@ func (s *situation) retryStorm(f *Finding, t *trouble) {
 		why = "They get " + observe.ErrorName(s.storm.code) + " behind a batch that failed; the count that follows is for that one."
 	case cause.storeFailed:
 		why = "They get REQUEST_TIMED_OUT while the offload store fails."
-	case cause.kind == oversized && cause.splitMode:
+	case cause.kind == oversized && cause.splitMode && !cause.idempotent:
 		why = "Without idempotence, each retry stores the first pieces again."
 	}
 	sum, _ := t.since(time.Time{})

@@ -12,6 +12,7 @@ import (
 
 const (
 	authenticationFailed, onlySeedReachable, bootstrapOnly = "authentication_failed", "only_seed_reachable", "bootstrap_only"
+	brokerMap, nothingRedirected                           = "broker_map", "nothing_redirected"
 	tlsUnread, passedThrough                               = "tls_unread", "passed_through"
 )
 
@@ -41,6 +42,38 @@ func (e *Engine) Advertised(failure error, now time.Time) {
 	})
 }
 
+// BrokerMap notes why some brokers cannot be reached with --broker-map, or with nil that all can.
+func (e *Engine) BrokerMap(failure error, now time.Time) {
+	e.whileFailing(brokerMap, failure, now, func() Finding {
+		return Finding{
+			Title:    "Some brokers are not where --broker-map says",
+			Evidence: fmt.Sprintf("The partitions that they lead take no records. The cause: %s", cause(failure)),
+			Options: []Option{
+				step(inProxy, "give each broker an entry of its own in --broker-map, and restart batchfit").noting("\"batchfit check\" tries them."),
+				step(inBroker, "start the broker or its tunnel, if that is down"),
+			},
+		}
+	})
+}
+
+// Redirected notes whether any connection has been redirected to a transparent proxy that has waited for one.
+func (e *Engine) Redirected(some bool, now time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if some {
+		e.own.end(nothingRedirected, now)
+		return
+	}
+	e.own.tell(nothingRedirected, condition{Finding: Finding{
+		Kind: nothingRedirected, Severity: isWarning, Title: "No connection has been redirected to batchfit",
+		Evidence: "If a client is running, it goes past batchfit, or reaches no broker.",
+		Options: []Option{
+			step(inProxy, "run \"batchfit redirect\" with every broker's port in --ports, and the port of --listen in --to").noting("As root, \"batchfit check\" compares them."),
+			step(inApplication, "run it as another user than that of --skip-uid, and start it after the redirect"),
+		},
+	}}, now)
+}
+
 func tunnelOptions() []Option {
 	return []Option{
 		step(inProxy, "give each advertised address the one to dial in --broker-map, or a SOCKS5 server in --broker-socks5, and restart batchfit"),
@@ -67,6 +100,12 @@ func connectionFinding(fault observe.Fault) (f Finding, found bool) {
 			step(inProxy, "with --transparent, run batchfit as the user that \"batchfit redirect --skip-uid\" names"),
 			step(inProxy, "if a broker advertises batchfit's address, give its real one in --broker-map, and restart batchfit"),
 		}
+	case observe.TLSFailed:
+		f.Title = "TLS handshakes with clients fail"
+		f.Options = []Option{
+			step(inProxy, "put every name that clients dial in the certificate of --tls-cert"),
+			step(inClient, "have it use TLS, trust that certificate's CA, and show a certificate if --tls-client-ca is set"),
+		}
 	case observe.ClientAuthentication:
 		f.Title = "The brokers reject a client's authentication"
 		f.Options = []Option{step(inClient, "correct its SASL credentials")}
@@ -89,6 +128,11 @@ func (e *Engine) Stranded(s observe.Stranded, now time.Time) {
 			step(inProxy, "publish or forward the whole range of --broker-ports").noting("With TLS, --sni-host needs only one port."),
 		},
 	}
+	if s.ReachesOthers {
+		f.Evidence = fmt.Sprintf("Clients at %s keep asking for the metadata of partitions whose leader is at %s, and no client has ever connected there, though some have to other brokers.",
+			s.Host, observe.Printable(s.Told))
+		f.Options = f.Options[1:]
+	}
 	if e.settings != nil && e.settings.SNIHost != "" {
 		f.Title = "Clients bootstrap, and never reach a broker's name"
 		f.Options = []Option{
@@ -110,18 +154,21 @@ func (e *Engine) Unstranded(host string, now time.Time) {
 
 // Passed notes a redirected connection that passes unread. It is told again while that is open.
 func (e *Engine) Passed(reason observe.Passage, destination string, now time.Time) {
+	if reason == observe.PassedOther {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	destination = e.own.notePassed(reason, destination, now)
 	f := Finding{
 		Kind: passedThrough, Severity: isWarning, Title: "Kafka connections pass unread",
-		Evidence: fmt.Sprintf("Connections to %s pass as plain TCP, since it is not known as a broker of batchfit's cluster. Their batches are not measured or split.", destination),
+		Evidence: fmt.Sprintf("Connections to %s pass as plain TCP, since batchfit does not know a broker of its cluster there. Their batches are not measured or split.", destination),
 		Options: []Option{
 			step(inProxy, "if it is an address of this cluster, add it to --brokers, and restart batchfit"),
 			step(inProxy, "if it is another cluster's, nothing has to change"),
 		},
 	}
-	switch reason {
-	case observe.PassedOther:
-		return
-	case observe.PassedTLS:
+	if reason == observe.PassedTLS {
 		f.Kind, f.Title = tlsUnread, "TLS connections pass unread"
 		f.Evidence = fmt.Sprintf("TLS connections to %s pass untouched, since batchfit cannot read them. Their batches are not measured or split.", destination)
 		f.Options = []Option{
@@ -129,13 +176,34 @@ func (e *Engine) Passed(reason observe.Passage, destination string, now time.Tim
 			step(inClient, "turn TLS off").with(step(inProxy, "set --broker-tls, and restart batchfit")).noting("The plaintext stays on loopback."),
 		}
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
 	e.own.tell(f.Kind, condition{Finding: f, passes: true}, now)
+}
+
+type passedTo struct {
+	reason      observe.Passage
+	destination string
+	at          time.Time
+}
+
+// notePassed returns some of the destinations that have lately been passed to for a reason.
+func (t *ownTrouble) notePassed(reason observe.Passage, destination string, now time.Time) string {
+	const most = 16
+	t.passed = slices.DeleteFunc(t.passed, func(p passedTo) bool {
+		return now.Sub(p.at) > quietFor || p.reason == reason && p.destination == destination
+	})
+	t.passed = append(t.passed[max(len(t.passed)-most+1, 0):], passedTo{reason, destination, now})
+	var destinations []string
+	for _, p := range t.passed {
+		if p.reason == reason {
+			destinations = append(destinations, p.destination)
+		}
+	}
+	slices.Sort(destinations)
+	return enumerated(destinations)
 }
 
 // IsAboutNetwork reports whether the finding is on how clients get to the proxy, and through it.
 func (f *Finding) IsAboutNetwork() bool {
 	_, beforeServing := connectionFinding(observe.Fault(f.Kind))
-	return beforeServing || slices.Contains([]string{bootstrapOnly, onlySeedReachable, tlsUnread, passedThrough}, f.Kind)
+	return beforeServing || slices.Contains([]string{bootstrapOnly, onlySeedReachable, brokerMap, nothingRedirected, tlsUnread, passedThrough}, f.Kind)
 }

@@ -45,6 +45,7 @@ type ownTrouble struct {
 	journalNeededAt time.Time
 	// withoutJournal is nil if there is one.
 	withoutJournal *MissingJournal
+	passed         []passedTo
 }
 
 func (c *condition) at(now time.Time) Finding {

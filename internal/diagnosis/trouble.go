@@ -109,15 +109,15 @@ type evidence struct {
 	largestValue, largestKeyAndHeaders int
 	obstacle                           observe.Obstacle
 
-	limit              int
-	overRequestLimit   bool
-	codec, storedCodec protocol.Codec
-	partition          int32
-	records            int
-	acks0, splitMode   bool
-	invalid            int16
-	outcome            observe.Outcome
-	compressedWith     protocol.Codec
+	limit                        int
+	overRequestLimit             bool
+	codec, storedCodec           protocol.Codec
+	partition                    int32
+	records                      int
+	acks0, splitMode, idempotent bool
+	invalid                      int16
+	outcome                      observe.Outcome
+	compressedWith               protocol.Codec
 	// saved is true if the proxy got the latest batch stored, by splitting, compressing or offloading.
 	saved bool
 	// storeFailed is true if the offload store is the cause of the latest failure, and heldOthers if batches behind
@@ -145,7 +145,7 @@ func (t *trouble) note(b *observe.Batch, failure observe.Failure) {
 	}
 	t.limit, t.overRequestLimit, t.codec, t.storedCodec = b.Limit, b.OverRequestLimit(), b.Codec, b.StoredCodec
 	t.partition, t.records, t.acks0, t.splitMode, t.user = b.Partition, b.Records, b.Acks == 0, b.SplitMode, b.User
-	t.invalid, t.outcome, t.compressedWith = b.Invalid, b.Outcome, b.CompressedWith
+	t.invalid, t.outcome, t.compressedWith, t.idempotent = b.Invalid, b.Outcome, b.CompressedWith, b.Idempotent
 	t.saved = failure.Records == 0 && (b.Outcome == observe.Split || b.Outcome == observe.Compressed || b.Outcome == observe.Offloaded)
 	if failure.Records > 0 {
 		t.cause, t.storeFailed = observe.Text(cmp.Or(b.Offload.StoreError, b.Cause)), b.Offload.StoreError != "" || b.Offload.BehindStoreFailure

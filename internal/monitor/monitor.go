@@ -31,6 +31,7 @@ type Monitor struct {
 	Tail       tail.Hub
 	Closings   observe.Closings
 	Bootstraps observe.Bootstraps
+	Leaders    observe.Leaders
 
 	evictions struct { // the caller's of Evictions
 		counted, logged int
@@ -38,13 +39,13 @@ type Monitor struct {
 	}
 
 	mu sync.Mutex // guards the rest
-	// These hold the ids of the clients that were reported as too old, and the destinations that were reported as passed.
-	warned, warnedOfPassing map[string]bool
+	// These hold the ids of the clients that were reported as too old, and the destinations and mechanisms that were reported.
+	warned, warnedOfNetwork map[string]bool
 }
 
 // New returns a Monitor. Events.Run must run for the log to get its summaries.
 func New(log zerolog.Logger, m *metrics.Metrics, engine *diagnosis.Engine, record *usage.Record) *Monitor {
-	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: engine, Usage: record, warned: map[string]bool{}, warnedOfPassing: map[string]bool{}}
+	return &Monitor{Log: log, Events: eventlog.New(log), Metrics: m, Diagnosis: engine, Usage: record, warned: map[string]bool{}, warnedOfNetwork: map[string]bool{}}
 }
 
 // Recorder reports the batches of one connection. It looks their statistics up once for a run of the same topic. It is

@@ -8,9 +8,10 @@ import (
 const (
 	// StrandedAfter is how long a client may take from its bootstrap to a broker's address.
 	StrandedAfter = 10 * time.Second
-	// repeatedAsks within that time show a client that keeps refreshing its metadata. A tool that lists the cluster asks fewer times.
-	repeatedAsks = 3
-	maxHosts     = 4096
+	// So many Metadata requests within that time show a client that keeps refreshing its metadata. A tool that lists the
+	// cluster makes fewer.
+	asksOfConnection, asksOfHost = 3, 10
+	maxHosts                     = 4096
 )
 
 // Stranded is a host whose clients have bootstrapped, and have never connected to a broker's address.
@@ -18,6 +19,8 @@ type Stranded struct {
 	Client
 	// Told is one of the addresses that they were given.
 	Told string
+	// ReachesOthers is true if that is the only address that they miss.
+	ReachesOthers bool
 	// IsNew is true the first time that Review returns it.
 	IsNew bool
 }
@@ -35,15 +38,16 @@ type Bootstraps struct {
 
 type waitingHost struct {
 	Stranded
-	since time.Time
-	asks  int
+	since      time.Time
+	asks       int
+	refreshing bool
 	// open holds the bootstrap connections that have asked for named topics, as a client does that means to use them.
 	open     map[string]bool
 	reported bool
 }
 
-// Told notes a Metadata response on the bootstrap connection from peer.
-func (b *Bootstraps) Told(who Client, peer, address string, namesTopics bool, now time.Time) {
+// Told notes the nth Metadata response on the bootstrap connection from peer.
+func (b *Bootstraps) Told(who Client, peer, address string, nth int, namesTopics bool, now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	w := b.waiting[who.Host]
@@ -56,7 +60,8 @@ func (b *Bootstraps) Told(who Client, peer, address string, namesTopics bool, no
 		}
 		b.waiting[who.Host] = w
 	}
-	if w.Client, w.Told, w.asks = who, address, w.asks+1; namesTopics && !b.Replicated {
+	w.Client, w.Told, w.asks = who, address, w.asks+1
+	if w.refreshing = w.refreshing || w.asks >= asksOfHost || min(nth, w.asks) >= asksOfConnection; namesTopics && !b.Replicated {
 		w.open[peer] = true
 	}
 }
@@ -92,8 +97,8 @@ func (b *Bootstraps) Review(now time.Time) (stranded []Stranded) {
 	for host, w := range b.waiting {
 		switch {
 		case now.Sub(w.since) < StrandedAfter:
-		case w.asks >= repeatedAsks || len(w.open) > 0 || w.reported && w.asks > 0:
-			w.IsNew, w.reported, w.since, w.asks = !w.reported, true, now, 0
+		case w.refreshing || len(w.open) > 0 || w.reported && w.asks > 0:
+			w.IsNew, w.reported, w.since, w.asks, w.refreshing = !w.reported, true, now, 0, false
 			stranded = append(stranded, w.Stranded)
 		case !w.reported || now.Sub(w.since) >= time.Minute:
 			delete(b.waiting, host)

@@ -10,6 +10,9 @@ import (
 // Install needs Linux.
 func Install(Rules) error { return ErrUnsupported }
 
+// Installed needs Linux.
+func Installed() (Rules, error) { return Rules{}, ErrUnsupported }
+
 // Remove needs Linux.
 func Remove() (existed bool, err error) { return false, ErrUnsupported }
 

@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 )
+
+const chainName = "output"
 
 func table() *nftables.Table {
 	return &nftables.Table{Family: nftables.TableFamilyINet, Name: Table}
@@ -23,7 +26,7 @@ func Install(rules Rules) error {
 	// It runs before the usual priority, so that a connection is taken before another table translates its destination,
 	// as kube-proxy does for a Service. The proxy's own connection then gets that translation.
 	chain := netfilter.AddChain(&nftables.Chain{
-		Table: own, Name: "output", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityRef(*nftables.ChainPriorityNATDest - 1),
+		Table: own, Name: chainName, Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityRef(*nftables.ChainPriorityNATDest - 1),
 	})
 	const register, destinationPort = 1, 2
 	for _, ports := range rules.Ports {
@@ -47,6 +50,43 @@ func (p Ports) match(register uint32) expr.Any {
 		return &expr.Cmp{Op: expr.CmpOpEq, Register: register, Data: first}
 	}
 	return &expr.Range{Op: expr.CmpOpEq, Register: register, FromData: first, ToData: last}
+}
+
+// Installed reads back what Install has written. The rules have no ports if there is no table.
+func Installed() (rules Rules, err error) {
+	var netfilter nftables.Conn
+	tables, err := netfilter.ListTablesOfFamily(nftables.TableFamilyINet)
+	if err != nil || !slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == Table }) {
+		return rules, explain(err)
+	}
+	installed, err := netfilter.GetRules(table(), &nftables.Chain{Name: chainName})
+	for _, rule := range installed {
+		for _, e := range rule.Exprs {
+			rules.read(e)
+		}
+	}
+	return rules, explain(err)
+}
+
+func (r *Rules) read(e expr.Any) {
+	const portBytes, uidBytes = 2, 4
+	port := binaryutil.BigEndian.Uint16
+	switch e := e.(type) {
+	case *expr.Cmp:
+		if len(e.Data) == uidBytes {
+			r.SkipUID = binaryutil.NativeEndian.Uint32(e.Data)
+		} else if len(e.Data) == portBytes {
+			r.Ports = append(r.Ports, Ports{port(e.Data), port(e.Data)})
+		}
+	case *expr.Range:
+		if len(e.FromData) == portBytes {
+			r.Ports = append(r.Ports, Ports{port(e.FromData), port(e.ToData)})
+		}
+	case *expr.Immediate:
+		if len(e.Data) == portBytes {
+			r.To = port(e.Data)
+		}
+	}
 }
 
 // Remove deletes the table, if there is one.

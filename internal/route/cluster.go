@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -143,6 +144,13 @@ func (c *Cluster) Unreachable() error {
 		return nil
 	}
 	return c.unreachable
+}
+
+// Listed returns the seeds, and the addresses in the proxy's own Metadata.
+func (c *Cluster) Listed() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.AppendSeq(slices.Clone(c.seeds), maps.Values(c.brokers))
 }
 
 // Foreign returns the error of an address at which another cluster was last seen, and nil for any other.

@@ -3,7 +3,6 @@ package route
 import (
 	"context"
 	"errors"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -27,7 +26,7 @@ type Redirected struct {
 // NewRedirected returns the routes for --transparent.
 func NewRedirected(cluster *Cluster, journaled func(clusterID string) bool) *Redirected {
 	cluster.PassesTLS = true
-	return &Redirected{cluster: cluster, journaled: journaled, book: book{listed: cluster.listed, entries: map[string]*bookEntry{}}}
+	return &Redirected{cluster: cluster, journaled: journaled, book: book{listed: cluster.Listed, entries: map[string]*bookEntry{}}}
 }
 
 // Broker returns the address under which a destination is known as a broker of the cluster, or "". It resolves names.
@@ -73,7 +72,7 @@ func (t *Redirected) Identify(ctx context.Context, destination netip.AddrPort) R
 // judge decides by a destination's Metadata whose it is, and notes that of it and of the brokers that it lists.
 func (t *Redirected) judge(destination netip.AddrPort, metadata *kmsg.MetadataResponse) owner {
 	id, ownID, verdict := limits.KnownClusterID(metadata.ClusterID), t.cluster.ownID(), undecided
-	listed, addresses := t.cluster.listed(), advertisedIn(metadata)
+	listed, addresses := t.cluster.Listed(), advertisedIn(metadata)
 	unlisted := slices.DeleteFunc(slices.Clone(addresses), func(address string) bool {
 		return slices.ContainsFunc(listed, func(own string) bool { return strings.EqualFold(address, own) })
 	})
@@ -96,13 +95,6 @@ func advertisedIn(resp kmsg.Response) (addresses []string) {
 	return addresses
 }
 
-// listed returns the seeds, and the addresses in the proxy's own Metadata.
-func (c *Cluster) listed() []string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.AppendSeq(slices.Clone(c.seeds), maps.Values(c.brokers))
-}
-
 type directRoute struct {
 	*Redirected
 	// address is what TLS verifies and SASL signs, and destination what is dialled.
@@ -112,8 +104,9 @@ type directRoute struct {
 	onTrial bool
 }
 
-func (*directRoute) Entry() Entry { return Direct }
-func (*directRoute) Misled() bool { return false }
+func (*directRoute) Entry() Entry   { return Direct }
+func (r *directRoute) Told() string { return r.address }
+func (*directRoute) Misled() bool   { return false }
 
 func (r *directRoute) Unresponsive() { r.cluster.dialFailed(r.address) }
 

@@ -41,8 +41,9 @@ const (
 type Route interface {
 	// Dial connects to the broker.
 	Dial(ctx context.Context, hello Hello) (*broker.Conn, error)
-	// Entry is known once Dial has returned.
+	// Entry is known once Dial has returned, and for OneBroker so is the address that clients are Told for it.
 	Entry() Entry
+	Told() string
 	// Confirm takes the response to the proxy's own Metadata request on the connection, and fails if that must not be used.
 	// It is called once the client has authenticated, and before any other request.
 	Confirm(metadata *kmsg.MetadataResponse) error

@@ -45,6 +45,11 @@ type slotRoute struct {
 
 func (r *slotRoute) Entry() Entry { return r.kind }
 
+func (r *slotRoute) Told() string {
+	host, port := r.address(r.slot)
+	return joinAddress(host, int32(port))
+}
+
 func (r *slotRoute) Dial(ctx context.Context, hello Hello) (conn *broker.Conn, err error) {
 	if r.slot, r.kind = r.entry(hello); r.slot == noSlot {
 		conn, err = r.cluster.DialAny(ctx)
@@ -89,8 +94,7 @@ func (r *slotRoute) dialTarget(ctx context.Context) (*broker.Conn, error) {
 		if unlisted = target == "" && r.variants.has(r.slot, time.Now()); target != "" {
 			return target, nil
 		}
-		host, port := r.address(r.slot)
-		return "", errors.Join(fmt.Errorf("no broker is known for %s", joinAddress(host, int32(port))), r.cluster.failure)
+		return "", errors.Join(fmt.Errorf("no broker is known for %s", r.Told()), r.cluster.failure)
 	})
 	if err != nil && (unlisted || r.cluster.RequiresSASL()) {
 		r.guessed = true

@@ -75,7 +75,7 @@ func Explain(doing string, err error, acls string) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, kerr.SaslAuthenticationFailed): // the broker's message can quote a token
-		return errors.New("the broker rejected the credentials of --service-sasl-mechanism")
+		return errors.New("the broker rejected the credentials of --service-sasl-mechanism; check --service-sasl-user and --service-sasl-password-file, or the token")
 	case Denied(err):
 		remedy = "; " + acls
 	case errors.Is(err, kerr.IllegalSaslState):
