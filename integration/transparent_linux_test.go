@@ -54,6 +54,10 @@ func (s site) transparent(t *testing.T) {
 	p := s.serve(t, "--transparent", "--brokers", "kafka.test:9092")
 	s.produce(t, s.Commands["4.4.0"], "kafka.test:9092")
 	s.produceWithKcat(t, "kafka6.test:9095") // another listener of the same cluster
+	topic, values := s.smallTopic(), lines(0, 100, 100)
+	k.Must(t, s.client("kafka.test:9092").ProduceSync(s.ctx(), toRecords(topic, 0, values)...).FirstErr())
+	read := mustOutput(t, "kcat", "-q", "-b", "kafka.test:9092", "-G", "group", "-X", "auto.offset.reset=earliest", "-c", "100", topic)
+	k.Equal(t, "a group has read them", read == string(bytes.Join(values, []byte(" "))), true)
 	listed := k.Ask[*kmsg.MetadataResponse](k.Dial(t, "kafka.test:9092"), new(kmsg.MetadataRequest)).Brokers[0]
 	k.Equal(t, "the broker's address", fmt.Sprint(listed.Host, ":", listed.Port), "kafka.test:9092")
 	k.Contains(t, mustOutput(t, s.asUser("0", "check", "--transparent", "--brokers", "kafka.test:9092", "--state", "none")...), "redirected to port 19092")

@@ -19,7 +19,7 @@ func printRedirect(out io.Writer, cfg *config.Config, brokers []string) (failure
 	switch {
 	case err != nil:
 		fmt.Fprintln(out, "\n\"batchfit redirect\" must cover every broker's port, and skip the proxy's user. Run this check as root to compare its rules.")
-		return nil
+		return nil //nolint:nilerr // only root may read them
 	case len(rules.Ports) == 0:
 		fmt.Fprintln(out, "\nWarning: \"batchfit redirect\" has not been run in this network namespace, so clients go straight to the brokers.")
 		return nil
