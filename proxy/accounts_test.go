@@ -177,3 +177,31 @@ func TestSlowAuthenticationAtAPortWhoseBrokerIsNotKnownYetIsNotCutOff(t *testing
 		k.WantCode(t, client.Produce(topic, large(1)), nil)
 	})
 }
+
+func TestBrokerThatReplacesTheSeedIsLearnedFromAClientsOpenConnection(t *testing.T) {
+	t.Parallel()
+	old, replacement := k.NewBroker(t, limit), k.NewBroker(t, limit)
+	requireSASL(old)
+	p := proxytest.Start(t, old.Addr())
+	client := p.Dial()
+	k.Ask[*kmsg.SASLAuthenticateResponse](client, new(kmsg.SASLAuthenticateRequest))
+	advertised(client)
+	old.Set(func(s *k.BrokerState) { s.Nodes = []kmsg.MetadataResponseBroker{replacement.Node(2)} })
+	advertised(client)
+	p.WantLog("broker has a port", replacement.Addr())
+	old.Close()
+	k.WantCode(t, p.Dial().Produce(topic, large(1)), nil)
+	wantStored(t, replacement, large(1))
+}
+
+func TestOneClosedConnectionDoesNotMakeTheProbeGiveUpKeepingOne(t *testing.T) {
+	withScriptedBroker(t, requireSASL, func(t *testing.T, broker *k.Broker, _ *proxytest.Proxy) {
+		time.Sleep(time.Minute)
+		var closed atomic.Int32
+		broker.Script(func(e *k.Exchange) { e.Hangup = closed.Add(1) <= 2 })
+		time.Sleep(time.Minute)
+		before := broker.Connections()
+		time.Sleep(time.Minute)
+		k.Equal(t, "connections", broker.Connections(), before)
+	})
+}

@@ -296,8 +296,12 @@ func TestLeaderWhosePortNoClientReachesIsReported(t *testing.T) {
 	for name, c := range map[string]struct {
 		leader   int32
 		code     int16
+		clients  int
 		reported bool
-	}{"its port is not published": {2, 0, true}, "it leads nothing of the client's": {1, 0, false}, "an error explains the asking": {2, kerr.ReplicaNotAvailable.Code, false}} {
+	}{
+		"its port is not published": {2, 0, 1, true}, "it leads nothing of the client's": {1, 0, 1, false},
+		"an error explains the asking": {2, kerr.ReplicaNotAvailable.Code, 1, false}, "many clients refresh in turn": {2, 0, 5, false},
+	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy, _ *k.Client) {
 				broker.Set(func(s *k.BrokerState) { s.Nodes = append(s.Nodes, broker.Node(2)) })
@@ -307,9 +311,12 @@ func TestLeaderWhosePortNoClientReachesIsReported(t *testing.T) {
 						resp.Topics[0].Partitions = []kmsg.MetadataResponseTopicPartition{{Leader: c.leader, ErrorCode: c.code}}
 					}
 				})
-				client := p.DialPort(2)
-				for range 25 {
-					askForTopic(client)
+				var clients []*k.Client
+				for range c.clients {
+					clients = append(clients, p.DialPort(2))
+				}
+				for i := range 25 {
+					askForTopic(clients[i%c.clients])
 					time.Sleep(time.Second)
 				}
 				if k.Equal(t, "there is a finding", hasFinding(p, "bootstrap_only"), c.reported); c.reported {

@@ -66,10 +66,28 @@ func rewriteMetadataHead(c *Conn, r *produce.Request, head []byte) (_ []byte, mi
 		if err == nil {
 			c.route.Rewrite(routeID(r), resp)
 			missesBroker = c.noteTold(resp)
+			c.confirmAgain()
 		}
 		return err
 	})
 	return head, missesBroker && err == nil, err
+}
+
+// confirmAgain lets the route learn of brokers that have joined or moved, where only a client's connection can ask for them. A
+// request in the middle of a re-authentication would end the connection.
+func (c *Conn) confirmAgain() {
+	if !c.route.NeedsConfirming() || c.sasl.underWay.Load() {
+		return
+	}
+	if request := c.brokersRequest.Swap(nil); request != nil {
+		go c.guard(func() {
+			defer c.brokersRequest.Store(request)
+			var metadata kmsg.MetadataResponse
+			if c.brokerLink.Load().Ask(request, &metadata) == nil && c.route.Confirm(&metadata) != nil {
+				c.Stop()
+			}
+		})
+	}
 }
 
 // tailed is a response whose records come first, and its addresses last.

@@ -55,11 +55,13 @@ func toldAddress(b kmsg.MetadataResponseBroker) string {
 // noteTold takes the head of a Metadata response whose addresses have been rewritten. It reports whether the response may show
 // that the client cannot reach a leader. With replicas, another may have that connection.
 func (c *Conn) noteTold(resp *kmsg.MetadataResponse) (missesBroker bool) {
-	m, nth := c.shared.Monitor, int(c.metadataResponses.Add(1))
+	const hurried = 3 * time.Second // no healthy client keeps refreshing so soon
+	m, nth, now := c.shared.Monitor, int(c.metadataResponses.Add(1)), time.Now()
+	since := now.Sub(time.Unix(0, c.refreshedAt.Swap(now.UnixNano())))
 	if c.isBootstrap() && len(resp.Brokers) > 0 {
-		m.Bootstraps.Told(c.identity(), c.peer, toldAddress(resp.Brokers[0]), nth, c.namesTopics.Load(), time.Now())
+		m.Bootstraps.Told(c.identity(), c.peer, toldAddress(resp.Brokers[0]), nth, c.namesTopics.Load(), now)
 	}
-	return nth > 1 && c.namesTopics.Load() && !m.Bootstraps.Replicated &&
+	return since < hurried && c.namesTopics.Load() && !m.Bootstraps.Replicated &&
 		slices.ContainsFunc(resp.Brokers, func(b kmsg.MetadataResponseBroker) bool { return m.Leaders.IsMissed(toldAddress(b)) })
 }
 

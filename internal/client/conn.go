@@ -62,8 +62,11 @@ type Conn struct {
 	// clientID is that of the latest request.
 	clientID atomic.Pointer[string]
 	// namesTopics is true if the latest Metadata request asked for certain topics.
-	namesTopics       atomic.Bool
-	metadataResponses atomic.Int64
+	namesTopics atomic.Bool
+	// metadataResponses counts them, and refreshedAt is the time of the latest in Unix nanoseconds.
+	metadataResponses, refreshedAt atomic.Int64
+	// brokersRequest is the proxy's own for this broker. It is nil before the broker is identified, and while it is under way.
+	brokersRequest atomic.Pointer[kmsg.MetadataRequest]
 	// readAhead holds the first bytes of the first request, if the route needed them.
 	readAhead []byte
 	sasl      authentication
@@ -141,7 +144,7 @@ func (c *Conn) handshake() (serverName string, ok bool) {
 	serverName = secured.ConnectionState().ServerName
 	switch record, plaintext := errors.AsType[tls.RecordHeaderError](err); {
 	case err != nil && serverName != "" && !c.shared.TLS.Names(serverName):
-		c.report(observe.TLSFailed, fmt.Errorf("--tls-cert does not name %s, which the client dialled; it is for %s: %w", observe.Printable(observe.Text(serverName)), c.shared.TLS.DescribeNames(), err))
+		c.report(observe.TLSFailed, fmt.Errorf("TLS handshake with the client: %w; if it verifies the host, --tls-cert does not name %s, only %s", err, observe.Printable(observe.Text(serverName)), c.shared.TLS.DescribeNames()))
 	case plaintext && frame.IsProxyHeader(record.RecordHeader[:]):
 		c.report(observe.ProxyProtocol, c.unexpectedProxyHeader())
 	case plaintext:

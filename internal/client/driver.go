@@ -146,6 +146,7 @@ func (d *driver) identify() {
 		identified := limits.BrokerOf(versions, metadata.ClusterID)
 		d.shared.Monitor.Diagnosis.Broker(identified)
 		d.consumer.Broker(versions)
+		d.brokersRequest.Store(protocol.BrokersRequest(versions))
 		d.locked(func(p *produce.Pipeline) {
 			if p.Identified(identified); d.shared.Fetch != nil {
 				d.resolver = d.shared.Fetch.NewResolver(identified, d.link.Ask)

@@ -162,6 +162,9 @@ func (r *reader) handle(request *produce.Request) error {
 	}
 	r.now = time.Now()
 	api := apiOf(header.Key)
+	if r.sasl.underWay.Load() != api.beforeAuthentication {
+		r.sasl.underWay.Store(api.beforeAuthentication)
+	}
 	if request.BeforeAuthentication = api.beforeAuthentication; api.request != nil {
 		err = api.request(r, request, header)
 	}

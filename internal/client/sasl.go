@@ -18,6 +18,8 @@ import (
 // authentication follows a client's own SASL exchange with the broker, and changes nothing in it.
 type authentication struct {
 	accepted atomic.Pointer[string]
+	// underWay is true if the latest request is one of those that come before authentication ends.
+	underWay atomic.Bool
 
 	mu       sync.Mutex // guards exchange
 	exchange protocol.SASLExchange

@@ -158,10 +158,14 @@ func (e *Engine) AnotherCluster(address, id, ownID string) {
 		e.own.end(address, time.Now())
 		return
 	}
+	effect := "Clients are kept from it, so that their records do not go to another cluster."
+	if e.settings != nil && e.settings.Transparent {
+		effect = "Clients that dial it get there as they would without batchfit: their connections pass unread."
+	}
 	e.own.tell(address, condition{Finding: Finding{
 		Kind: anotherCluster, Severity: isError, Title: "A broker belongs to another cluster", Address: address,
-		Evidence: fmt.Sprintf("The broker at %s has the cluster id %s, and the first one that batchfit saw was %s. Clients are kept from it, so that their records do not go to another cluster.",
-			observe.Printable(address), observe.Printable(id), observe.Printable(ownID)),
+		Evidence: fmt.Sprintf("The broker at %s has the cluster id %s, and the first one that batchfit saw was %s. %s",
+			observe.Printable(address), observe.Printable(id), observe.Printable(ownID), effect),
 		Options: []Option{
 			step(inProxy, "take that broker out of --brokers, or correct its DNS name"),
 			step(inProxy, "to move to its cluster on purpose, stop the clients, then restart batchfit with only that cluster in --brokers"),

@@ -28,6 +28,8 @@ type owner uint8
 
 const (
 	unknown owner = iota
+	// secured is a broker that tells its cluster only to a client that has authenticated.
+	secured
 	// undecided is a Kafka broker whose cluster could not be compared with the proxy's.
 	undecided
 	ours

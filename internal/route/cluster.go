@@ -38,8 +38,9 @@ type Cluster struct {
 	log        zerolog.Logger
 	wake       chan struct{}   // asks Run for a probe
 	firstProbe <-chan struct{} // is closed at the end of the first
-	// rejectsPing is true once a broker has closed the connection on a Ping, and responded to ApiVersions.
-	rejectsPing atomic.Bool
+	// rejectsPing is true once a broker has closed the connection on a Ping, and responded to ApiVersions. If one
+	// takesPing twice on a connection, that was chance.
+	rejectsPing, takesPing atomic.Bool
 
 	mu sync.Mutex // guards the rest
 	// id is kept for the life of the process: offsets, producer ids and the ledger mean nothing in another cluster.

@@ -52,19 +52,21 @@ func (t *Redirected) Route(address string, destination netip.AddrPort) Route {
 // Identify is for a destination that Broker does not know, and to which a client speaks Kafka's protocol. It may be a balancer
 // in front of the cluster, or with SASL a broker that no client has shown yet. It returns nil for one that is neither.
 func (t *Redirected) Identify(ctx context.Context, destination netip.AddrPort) Route {
-	// A cluster id is no proof to which credentials could be entrusted.
-	if _, owner := t.book.find(ctx, destination, resolveOnMiss); owner != unknown || t.cluster.dialer.Lends() {
+	if t.cluster.dialer.Lends() { // a cluster id is no proof to which credentials could be entrusted
 		return nil
 	}
-	r := t.cluster.describe(ctx, destination.String(), nil)
-	r.close()
-	switch {
-	case r.requiresSASL && t.cluster.RequiresSASL():
-		return &directRoute{Redirected: t, address: destination.String(), destination: destination, onTrial: true}
-	case r.requiresSASL:
-		t.book.note(undecided, destination.String())
-	case r.metadata != nil && t.judge(destination, r.metadata) == ours:
-		return t.Route(destination.String(), destination)
+	_, owner := t.book.find(ctx, destination, resolveOnMiss)
+	if owner == unknown {
+		r := t.cluster.describe(ctx, destination.String(), nil)
+		if r.close(); r.requiresSASL { // finding that out has cost the broker two failed authentications
+			owner = secured
+			t.book.note(owner, destination.String())
+		} else if r.metadata != nil {
+			owner = t.judge(destination, r.metadata)
+		}
+	}
+	if owner == ours || owner == secured && t.cluster.RequiresSASL() {
+		return &directRoute{Redirected: t, address: destination.String(), destination: destination, onTrial: owner == secured}
 	}
 	return nil
 }
@@ -104,9 +106,10 @@ type directRoute struct {
 	onTrial bool
 }
 
-func (*directRoute) Entry() Entry   { return Direct }
-func (r *directRoute) Told() string { return r.address }
-func (*directRoute) Misled() bool   { return false }
+func (*directRoute) Entry() Entry          { return Direct }
+func (r *directRoute) Told() string        { return r.address }
+func (*directRoute) NeedsConfirming() bool { return false }
+func (*directRoute) Misled() bool          { return false }
 
 func (r *directRoute) Unresponsive() { r.cluster.dialFailed(r.address) }
 

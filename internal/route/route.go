@@ -52,6 +52,8 @@ type Route interface {
 	// Rewrite replaces the broker addresses in the response to a request with this client id with those that lead to the
 	// proxy, and reports whether it changed any.
 	Rewrite(clientID string, resp kmsg.Response) bool
+	// NeedsConfirming reports whether Rewrite has just seen addresses that only another Confirm on this connection can check.
+	NeedsConfirming() bool
 	// Unresponsive notes that the connection has ended without any response from the broker.
 	Unresponsive()
 	// Misled reports whether the connection has turned out to belong to another broker than it reached.

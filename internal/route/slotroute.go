@@ -41,6 +41,8 @@ type slotRoute struct {
 
 	// inDoubt is true for a guess, from Confirm until the slot's broker is known. Before that, the client may be about to show it.
 	inDoubt atomic.Bool
+	// differed is true if the latest response with addresses had a variant.
+	differed atomic.Bool
 }
 
 func (r *slotRoute) Entry() Entry { return r.kind }
@@ -103,15 +105,30 @@ func (r *slotRoute) dialTarget(ctx context.Context) (*broker.Conn, error) {
 	return conn, err
 }
 
-func (r *slotRoute) Unresponsive() {
+// isVariant is true until the proxy's own Metadata has the variant that was dialled, if one was.
+func (r *slotRoute) isVariant() bool {
 	if r.variantOf == nil {
+		return false
+	}
+	r.cluster.mu.Lock()
+	defer r.cluster.mu.Unlock()
+	return r.targets[r.slot] != r.reached
+}
+
+// NeedsConfirming is false where the probe can ask.
+func (r *slotRoute) NeedsConfirming() bool {
+	return r.differed.Load() && r.cluster.RequiresSASL() && !r.isVariant()
+}
+
+func (r *slotRoute) Unresponsive() {
+	if !r.isVariant() {
 		r.cluster.dialFailed(r.reached)
 	}
 }
 
 // Admit keeps nothing of a variant, whose host a client may have chosen.
 func (r *slotRoute) Admit(clusterID *string) error {
-	if r.variantOf == nil {
+	if !r.isVariant() {
 		return r.cluster.admit(r.reached, clusterID)
 	}
 	if id, own := limits.KnownClusterID(clusterID), r.cluster.ownID(); id != "" && id != own {
@@ -124,7 +141,7 @@ func (r *slotRoute) Confirm(metadata *kmsg.MetadataResponse) error {
 	if err := r.Admit(metadata.ClusterID); err != nil {
 		return err
 	}
-	if r.variantOf == nil {
+	if !r.isVariant() {
 		r.cluster.learnIfAuthenticated(metadata)
 	}
 	if r.inDoubt.Store(r.guessed); r.Misled() {
@@ -155,7 +172,7 @@ func (r *slotRoute) Rewrite(clientID string, resp kmsg.Response) bool {
 	if len(addresses) == 0 {
 		return false
 	}
-	believed, now := r.variantOf == nil || *r.variantOf == clientID, time.Now()
+	believed, differs, now := !r.isVariant() || *r.variantOf == clientID, false, time.Now()
 	r.cluster.mu.Lock()
 	defer r.cluster.mu.Unlock()
 	slots := r.slotsFor(addresses)
@@ -164,11 +181,14 @@ func (r *slotRoute) Rewrite(clientID string, resp kmsg.Response) bool {
 		if !ok {
 			slot = noSlot
 		}
-		if ok && believed && len(*a.Host) <= longestHost && r.variants.note(variantKey{strings.Clone(clientID), slot}, joinAddress(*a.Host, *a.Port), r.targets[slot], now) {
+		given := joinAddress(*a.Host, *a.Port)
+		differs = differs || given != r.targets[slot]
+		if ok && believed && len(*a.Host) <= longestHost && r.variants.note(variantKey{strings.Clone(clientID), slot}, given, r.targets[slot], now) {
 			r.cluster.requestProbe()
 		}
 		host, port := r.address(slot)
 		*a.Host, *a.Port = host, int32(port)
 	}
+	r.differed.Store(differs)
 	return true
 }

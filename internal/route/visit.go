@@ -81,9 +81,10 @@ func (c *Cluster) askForSASL(ctx context.Context, r *probeResult) error {
 // ping shows that a SASL listener responds, without authenticating. A broker that takes no Ping gets a connection each time.
 func (c *Cluster) ping(ctx context.Context, r *probeResult) error {
 	if r.conn != nil && c.visit(ctx, r, (*broker.Conn).Ping) == nil {
+		c.takesPing.Store(true)
 		return nil
 	}
-	if !c.rejectsPing.Load() {
+	if !c.rejectsPing.Load() || c.takesPing.Load() {
 		if err := c.visit(ctx, r, (*broker.Conn).Ping); !broker.HungUp(err) {
 			return err
 		}
