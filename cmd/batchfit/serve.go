@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -50,6 +51,7 @@ func (*serveCommand) Run(args commandArgs) error {
 	if err != nil {
 		return err
 	}
+	debug.FreeOSMemory() // parsing the flags leaves megabytes of garbage, which an idle sidecar would keep
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	go follow(ctx, s.File, hangups, func() { reload(p, args, limit, log) })
