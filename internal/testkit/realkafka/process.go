@@ -103,7 +103,7 @@ func (p *Process) Restart(signal os.Signal) error {
 // QuickStart is the flag that keeps a short-lived JVM from spending its time on optimizing.
 const QuickStart = "-XX:TieredStopAtLevel=1"
 
-// Java returns the command line of a small JVM that starts quickly.
+// Java returns the command line of a small JVM that starts quickly. Verifying released jars would take a fifth of its start.
 func Java(classpath string, args ...string) []string {
-	return append([]string{"java", "-Xmx512m", QuickStart, "-XX:+UseSerialGC", "-cp", classpath}, args...)
+	return append([]string{"java", "-Xmx512m", QuickStart, "-XX:+UseSerialGC", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote", "-cp", classpath}, args...)
 }
