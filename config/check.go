@@ -77,8 +77,9 @@ func (c *Config) checkAddresses(wrong func(flag, problem string)) (listenHost st
 	if len(c.Seeds()) == 0 {
 		wrong("brokers", "give at least one broker as HOST:PORT, or set BATCHFIT_BROKERS")
 	}
+	addresses := c.BrokerAddresses()
 	for _, seed := range c.Seeds() {
-		_, mapped := c.BrokerAddresses().Dialled(seed)
+		_, mapped := addresses.Dialled(seed)
 		switch host, port, err := splitAddress(seed); {
 		case err != nil:
 			wrong("brokers", err.Error())

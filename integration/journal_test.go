@@ -256,7 +256,7 @@ func TestWriteAloneIsEnoughToTellADuplicateOfOtherRecords(t *testing.T) {
 	producer, leader := s.newProducer(), s.Nodes[s.describe(topic).Partitions[0].Leader-1]
 	for seed, want := range []*kerr.Error{nil, kerr.OutOfOrderSequenceNumber} { // neither proxy has a journal
 		p := proxytest.Start(t, leader.Listeners["SASL_PLAINTEXT"], func(c *config.Config) {
-			c.SASLMechanism, c.SASLUser, c.SASLPasswordFile, c.Limit = "plain", "app", secretFile(t, password), 10500
+			c.SASLMechanism, c.SASLUser, c.SASLPasswordFile, c.Limit = "plain", "app", k.SecretFile(t, password), 10500
 		})
 		k.WantCode(t, s.produce(p.Dial(), topic, batchAt(producer, 0, k.Noise(uint64(seed), 30, 1000))), want)
 	}
@@ -273,7 +273,7 @@ func TestJournalTopicHasAnAccountOfItsOwn(t *testing.T) {
 	start := func(user, secret string) *proxytest.Proxy {
 		return proxytest.Start(t, s.seed("SASL_SSL"), func(c *config.Config) {
 			if c.BrokerTLSCA, c.State = s.ca.CertFile, "kafka://state"; user != "" {
-				c.ServiceSASLMechanism, c.ServiceSASLUser, c.ServiceSASLPasswordFile = "SCRAM-SHA-256", user, secretFile(t, secret)
+				c.ServiceSASLMechanism, c.ServiceSASLUser, c.ServiceSASLPasswordFile = "SCRAM-SHA-256", user, k.SecretFile(t, secret)
 			}
 		})
 	}

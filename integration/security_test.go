@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -108,13 +107,6 @@ func token() string {
 	return encode([]byte(`{"alg":"none"}`)) + "." + encode(claims) + "."
 }
 
-func secretFile(t *testing.T, secret string) string {
-	t.Helper()
-	file := filepath.Join(t.TempDir(), "secret")
-	k.Must(t, os.WriteFile(file, []byte(secret+"\n"), 0o600))
-	return file
-}
-
 // produceFor sends oversized batches to both partitions for a time, and checks the log.
 func (s secure) produceFor(duration time.Duration, p *proxytest.Proxy, options ...kgo.Opt) {
 	s.t.Helper()
@@ -203,7 +195,7 @@ func TestProxyAuthenticatesForAClientThatCannotAndRenewsItsSession(t *testing.T)
 			s := secureKafka(t)
 			p := proxytest.Start(t, s.seed("SASL_SSL"), func(c *config.Config) {
 				c.BrokerTLSCA, c.SASLMechanism, c.SASLUser = s.ca.CertFile, mechanism, "app"
-				c.SASLPasswordFile, c.SASLTokenFile = secretFile(t, password), secretFile(t, token())
+				c.SASLPasswordFile, c.SASLTokenFile = k.SecretFile(t, password), k.SecretFile(t, token())
 				if mechanism == config.OAuthBearer {
 					c.SASLExtensions = "logicalCluster=lkc-1,identityPoolId=pool-1"
 				}
@@ -226,7 +218,7 @@ func TestIdleProxyKeepsOneConnectionToASASLListener(t *testing.T) {
 	}
 	passing, unauthenticated := counted(func(*config.Config) {})
 	lending, authenticated := counted(func(c *config.Config) {
-		c.SASLMechanism, c.SASLUser, c.SASLPasswordFile = config.ScramSHA256, "app", secretFile(t, password)
+		c.SASLMechanism, c.SASLUser, c.SASLPasswordFile = config.ScramSHA256, "app", k.SecretFile(t, password)
 	})
 	time.Sleep(16 * time.Second) // three probes, and four of the broker's sessions
 	k.Must(t, errors.Join(passing.Ready(), lending.Ready()))
@@ -245,7 +237,7 @@ func TestCheckNamesWhatIsWrongWithASecuredCluster(t *testing.T) {
 	s := secureKafka(t)
 	topic, ca := s.topic("max.message.bytes=50000"), "--broker-tls-ca="+s.ca.CertFile
 	authentication := func(secret string) []string {
-		return []string{s.seed("SASL_SSL"), ca, "--sasl-mechanism=SCRAM-SHA-256", "--sasl-user=app", "--sasl-password-file=" + secretFile(t, secret)}
+		return []string{s.seed("SASL_SSL"), ca, "--sasl-mechanism=SCRAM-SHA-256", "--sasl-user=app", "--sasl-password-file=" + k.SecretFile(t, secret)}
 	}
 	for _, c := range []struct {
 		flags    []string

@@ -50,7 +50,7 @@ func (p *Proxy) accept(listener net.Listener, conns *sync.WaitGroup) {
 }
 
 // admit keeps descriptors for the admin server, so that probes and scrapes work however many clients come.
-func (p *Proxy) admit() (err error) {
+func (p *Proxy) admit() error {
 	const ownFiles = 32 // the log, the poller, the cluster's probe, DNS, and files that are read again
 	limit, forSockets := socket.Descriptors()
 	// Each port also takes one for a connection that it is turning away, and each client one for its broker.

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,13 +19,6 @@ import (
 	k "github.com/batchfit/batchfit/internal/testkit/kafkatest"
 	"github.com/batchfit/batchfit/internal/testkit/proxytest"
 )
-
-func secretFile(t *testing.T, secret string) string {
-	t.Helper()
-	file := filepath.Join(t.TempDir(), "secret")
-	k.Must(t, os.WriteFile(file, []byte(secret), 0o600))
-	return file
-}
 
 func lending(passwordFile string) proxytest.Setting {
 	return func(c *config.Config) { c.SASLMechanism, c.SASLUser, c.SASLPasswordFile = "plain", "app", passwordFile }
@@ -68,7 +60,7 @@ func TestProbeKeepsItsConnectionAndRenewsItsSession(t *testing.T) {
 		broker.Script(func(*k.Exchange) { time.Sleep(time.Minute) })
 		time.Sleep(25 * time.Second)
 		k.Contains(t, fmt.Sprint(p.Ready()), "no broker")
-	}, lending(secretFile(t, "right")))
+	}, lending(k.SecretFile(t, "right")))
 }
 
 func TestProbeOfASASLListenerKeepsItsConnectionWhereTheBrokerAllows(t *testing.T) {
@@ -90,7 +82,7 @@ func TestProbeOfASASLListenerKeepsItsConnectionWhereTheBrokerAllows(t *testing.T
 }
 
 func TestWrongPasswordIsNotReportedAsASilentCluster(t *testing.T) {
-	file := secretFile(t, "wrong")
+	file := k.SecretFile(t, "wrong")
 	withScriptedBroker(t, func(b *k.Broker) { acceptPassword(b, "right") }, func(t *testing.T, broker *k.Broker, p *proxytest.Proxy) {
 		wantRejected := func() {
 			t.Helper()
@@ -123,7 +115,7 @@ func TestClientsRejectedPasswordIsReportedWithoutIt(t *testing.T) {
 
 func TestProxySendsItsOAuthExtensions(t *testing.T) {
 	broker, _, _ := start(t, func(c *config.Config) {
-		c.SASLMechanism, c.SASLTokenFile, c.SASLExtensions = "OAUTHBEARER", secretFile(t, "token"), "logicalCluster=lkc-1, identityPoolId=pool-2"
+		c.SASLMechanism, c.SASLTokenFile, c.SASLExtensions = "OAUTHBEARER", k.SecretFile(t, "token"), "logicalCluster=lkc-1, identityPoolId=pool-2"
 	})
 	k.Contains(t, string(broker.Requests(kmsg.SASLAuthenticate)[0].Frame), "\x01auth=Bearer token\x01", "\x01logicalCluster=lkc-1\x01", "\x01identityPoolId=pool-2\x01")
 }
@@ -142,7 +134,7 @@ func TestWebIdentityRoleKeepsItsSessionNameAcrossRefreshes(t *testing.T) {
 		for name, value := range map[string]string{
 			"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "", "AWS_REGION": "eu-west-1", "AWS_PROFILE": "", "AWS_EC2_METADATA_DISABLED": "true",
 			"AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull, "AWS_ENDPOINT_URL_STS": sts.URL,
-			"AWS_ROLE_ARN": "arn:aws:iam::000000000000:role/made-up", "AWS_WEB_IDENTITY_TOKEN_FILE": secretFile(t, "made-up"), "AWS_ROLE_SESSION_NAME": set,
+			"AWS_ROLE_ARN": "arn:aws:iam::000000000000:role/made-up", "AWS_WEB_IDENTITY_TOKEN_FILE": k.SecretFile(t, "made-up"), "AWS_ROLE_SESSION_NAME": set,
 		} {
 			t.Setenv(name, value)
 		}

@@ -120,8 +120,8 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 		Memory: client.NewPools(&cfg),
 	}
 	p.shared.Produce.Config.Store(&p.config)
-	dialer, err := broker.NewDialer(network, &cfg, p.log)
-	if p.dialer = dialer; err != nil {
+	var err error
+	if p.dialer, err = broker.NewDialer(network, &cfg, p.log); err != nil {
 		return nil, err
 	}
 	if p.shared.TLS, err = certs.OpenListener(&cfg, p.log); err != nil {
@@ -141,7 +141,7 @@ func listen(network socket.Network, cfg config.Config, options Options) (*Proxy,
 	}
 	series.MemoryBound(footprint.Bound(&cfg))
 	m := monitor.New(p.log, series, diagnosis.NewWithin(statistics-statistics/7), usage.New(&cfg, p.startedAt))
-	p.shared.Monitor, p.cluster = m, route.NewCluster(cfg.Seeds(), dialer, p.log)
+	p.shared.Monitor, p.cluster = m, route.NewCluster(cfg.Seeds(), p.dialer, p.log)
 	m.Diagnosis.Settings(&p.config, p.startedAt)
 	p.cluster.OnAnotherCluster = m.Diagnosis.AnotherCluster
 	series.ReadAtScrape(metrics.Sources{ClusterUp: func() bool { return p.clusterTrouble() == nil }, RejectedByKafka4: m.RejectedByKafka4})

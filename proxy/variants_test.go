@@ -62,7 +62,7 @@ func TestBrokerThatOnlyOneClientIsToldOfTakesNoOthersPort(t *testing.T) {
 }
 
 func TestProxysCredentialsGoOnlyToTheBrokersOfItsOwnMetadata(t *testing.T) {
-	usual, p, _ := start(t, lending(secretFile(t, "secret")))
+	usual, p, _ := start(t, lending(k.SecretFile(t, "secret")))
 	other := k.NewBroker(t, limit)
 	varyMetadata(usual, zoned, other.Node(1), other.Node(2))
 	addresses := advertised(as(zoned, p.Dial()))

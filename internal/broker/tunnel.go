@@ -42,7 +42,7 @@ func (d *Dialer) Mapped(address string) (to string, mapped bool) { return d.addr
 
 // Tunnels reports whether a broker is dialled through --broker-map or --broker-socks5.
 func (d *Dialer) Tunnels(address string) bool {
-	_, mapped := d.addresses.Dialled(address)
+	_, mapped := d.Mapped(address)
 	return mapped || d.socks5 != ""
 }
 

@@ -27,7 +27,7 @@ func OpenListener(cfg *config.Config, log zerolog.Logger) (*Source, error) {
 		_, ok := cfg.NodeOf(name)
 		return ok
 	}
-	if cfg.SNIHost != "" && !s.Names(cfg.BrokerName(1)) && !slices.ContainsFunc(s.names(), isBroker) {
+	if cfg.SNIHost != "" && !s.Names(cfg.BrokerName(1)) && !slices.ContainsFunc(hostNames(s.leaf()), isBroker) {
 		return nil, fmt.Errorf("--sni-host: clients would reject %s for a name such as %s; it is for %s", cfg.TLSCert, cfg.BrokerName(1), s.DescribeNames())
 	}
 	return s, nil
@@ -41,12 +41,11 @@ func (s *Source) leaf() *x509.Certificate {
 // Names reports whether the certificate is valid for a host. Java and librdkafka take the common name if there is no other.
 func (s *Source) Names(host string) bool {
 	leaf := *s.leaf()
-	leaf.DNSNames = s.names()
+	leaf.DNSNames = hostNames(&leaf)
 	return leaf.VerifyHostname(host) == nil
 }
 
-func (s *Source) names() []string {
-	leaf := s.leaf()
+func hostNames(leaf *x509.Certificate) []string {
 	if len(leaf.DNSNames) == 0 && leaf.Subject.CommonName != "" {
 		return []string{leaf.Subject.CommonName}
 	}
@@ -55,8 +54,9 @@ func (s *Source) names() []string {
 
 // DescribeNames lists the hosts that the certificate is for.
 func (s *Source) DescribeNames() string {
-	names := slices.Clone(s.names())
-	for _, ip := range s.leaf().IPAddresses {
+	leaf := s.leaf()
+	names := slices.Clone(hostNames(leaf))
+	for _, ip := range leaf.IPAddresses {
 		names = append(names, ip.String())
 	}
 	if len(names) == 0 {

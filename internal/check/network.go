@@ -76,7 +76,7 @@ func printAddresses(out io.Writer, cfg *config.Config) {
 func addressesOf(metadata *kmsg.MetadataResponse) map[int32]string {
 	addresses := map[int32]string{}
 	for _, b := range metadata.Brokers {
-		addresses[b.NodeID] = net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
+		addresses[b.NodeID] = route.JoinAddress(b.Host, b.Port)
 	}
 	return addresses
 }

@@ -3,9 +3,7 @@ package client
 import (
 	"encoding/binary"
 	"io"
-	"net"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -48,9 +46,7 @@ func readMetadataRequest(r *reader, request *produce.Request, header protocol.Re
 	return nil
 }
 
-func toldAddress(b kmsg.MetadataResponseBroker) string {
-	return net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
-}
+func toldAddress(b kmsg.MetadataResponseBroker) string { return route.JoinAddress(b.Host, b.Port) }
 
 // noteTold takes the head of a Metadata response whose addresses have been rewritten. It reports whether the response may show
 // that the client cannot reach a leader. With replicas, another may have that connection.

@@ -127,6 +127,7 @@ func (d *driver) awaitJournal(out produce.Output) {
 // identify asks the broker which cluster it belongs to and which rules it applies.
 func (d *driver) identify() {
 	var metadata kmsg.MetadataResponse
+	var request *kmsg.MetadataRequest
 	var err error
 	versions := d.versions.Swap(nil)
 	if versions == nil { // some clients never ask, and KafkaJS asks one broker only
@@ -134,7 +135,8 @@ func (d *driver) identify() {
 		err = d.link.Ask(kmsg.NewPtrApiVersionsRequest(), versions)
 	}
 	if err == nil {
-		err = d.link.Ask(protocol.BrokersRequest(versions), &metadata)
+		request = protocol.BrokersRequest(versions)
+		err = d.link.Ask(request, &metadata)
 	}
 	if err == nil {
 		err = d.route.Confirm(&metadata)
@@ -146,7 +148,7 @@ func (d *driver) identify() {
 		identified := limits.BrokerOf(versions, metadata.ClusterID)
 		d.shared.Monitor.Diagnosis.Broker(identified)
 		d.consumer.Broker(versions)
-		d.brokersRequest.Store(protocol.BrokersRequest(versions))
+		d.brokersRequest.Store(request)
 		d.locked(func(p *produce.Pipeline) {
 			if p.Identified(identified); d.shared.Fetch != nil {
 				d.resolver = d.shared.Fetch.NewResolver(identified, d.link.Ask)

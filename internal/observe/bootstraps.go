@@ -55,13 +55,15 @@ func (b *Bootstraps) Told(who Client, peer, address string, nth int, namesTopics
 		if b.reached[who.Host] || len(b.reached) >= maxHosts || len(b.waiting) >= maxHosts {
 			return
 		}
-		if w = (&waitingHost{since: now, open: map[string]bool{}}); b.waiting == nil {
+		if b.waiting == nil {
 			b.waiting = map[string]*waitingHost{}
 		}
+		w = &waitingHost{since: now, open: map[string]bool{}}
 		b.waiting[who.Host] = w
 	}
 	w.Client, w.Told, w.asks = who, address, w.asks+1
-	if w.refreshing = w.refreshing || w.asks >= asksOfHost || min(nth, w.asks) >= asksOfConnection; namesTopics && !b.Replicated {
+	w.refreshing = w.refreshing || w.asks >= asksOfHost || min(nth, w.asks) >= asksOfConnection
+	if namesTopics && !b.Replicated {
 		w.open[peer] = true
 	}
 }

@@ -164,7 +164,8 @@ func (c *Cluster) Foreign(address string) error {
 // longestHost is the length of the longest name in DNS.
 const longestHost = 253
 
-func joinAddress(host string, port int32) string {
+// JoinAddress returns HOST:PORT for a broker in a response. Addresses are compared in this form.
+func JoinAddress(host string, port int32) string {
 	return net.JoinHostPort(host, strconv.Itoa(int(port)))
 }
 
@@ -172,7 +173,7 @@ func joinAddress(host string, port int32) string {
 func (c *Cluster) learn(metadata *kmsg.MetadataResponse) (changed bool) {
 	brokers := map[int32]string{}
 	for _, a := range protocol.Addresses(metadata) {
-		brokers[a.NodeID] = joinAddress(*a.Host, *a.Port)
+		brokers[a.NodeID] = JoinAddress(*a.Host, *a.Port)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -211,7 +212,10 @@ func (c *Cluster) awaitFirstProbe(ctx context.Context) {
 func (c *Cluster) dialFailed(address string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.redial = c.redial || address == c.responding; address == c.reached {
+	if address == c.responding {
+		c.redial = true
+	}
+	if address == c.reached {
 		c.reached = ""
 	}
 	c.requestProbe()

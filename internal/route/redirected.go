@@ -91,7 +91,7 @@ func (t *Redirected) judge(destination netip.AddrPort, metadata *kmsg.MetadataRe
 func advertisedIn(resp kmsg.Response) (addresses []string) {
 	for _, a := range protocol.Addresses(resp) {
 		if len(*a.Host) <= longestHost {
-			addresses = append(addresses, joinAddress(*a.Host, *a.Port))
+			addresses = append(addresses, JoinAddress(*a.Host, *a.Port))
 		}
 	}
 	return addresses

@@ -45,7 +45,7 @@ type Route interface {
 	Entry() Entry
 	Told() string
 	// Confirm takes the response to the proxy's own Metadata request on the connection, and fails if that must not be used.
-	// It is called once the client has authenticated, and before any other request.
+	// It is called once the client has authenticated, before any other request, and again if NeedsConfirming.
 	Confirm(metadata *kmsg.MetadataResponse) error
 	// Admit fails if the cluster id in a later Metadata response is another cluster's.
 	Admit(clusterID *string) error

@@ -49,7 +49,7 @@ func (r *slotRoute) Entry() Entry { return r.kind }
 
 func (r *slotRoute) Told() string {
 	host, port := r.address(r.slot)
-	return joinAddress(host, int32(port))
+	return JoinAddress(host, int32(port))
 }
 
 func (r *slotRoute) Dial(ctx context.Context, hello Hello) (conn *broker.Conn, err error) {
@@ -181,7 +181,7 @@ func (r *slotRoute) Rewrite(clientID string, resp kmsg.Response) bool {
 		if !ok {
 			slot = noSlot
 		}
-		given := joinAddress(*a.Host, *a.Port)
+		given := JoinAddress(*a.Host, *a.Port)
 		differs = differs || given != r.targets[slot]
 		if ok && believed && len(*a.Host) <= longestHost && r.variants.note(variantKey{strings.Clone(clientID), slot}, given, r.targets[slot], now) {
 			r.cluster.requestProbe()
